@@ -1,0 +1,3 @@
+from glucli.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The eight jobs as plain functions."""

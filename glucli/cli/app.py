@@ -1,0 +1,85 @@
+"""The `glu` command."""
+
+import io
+import os
+import sys
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from glucli import __version__
+from glucli.errors import GluError
+from glucli.wording import printable
+
+COMMANDS = ("size", "audit", "lint", "forward", "diff", "probe", "bench", "explain")
+
+
+class _LazyCommands(TyperGroup):
+    """Builds only the command that runs, from `command` in the module of its name."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            self.commands = dict.fromkeys(COMMANDS, self)  # Typer suggests from these names.
+            return None
+        single = typer.Typer(add_completion=False, rich_markup_mode="markdown")
+        single.command(cmd_name)(import_module(f"glucli.cli.{cmd_name}").command)
+        return typer.main.get_command(single)
+
+
+app = typer.Typer(
+    cls=_LazyCommands,
+    no_args_is_help=True,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"glu {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Size, audit and lint the feed-forward networks of transformers.
+
+    Example: `glu size --d 4096`
+    """
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line. Any failure is one line and status 2, since 1 means findings."""
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="glu")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return 130
+    except GluError as error:
+        message = str(error)
+    except Exception as error:
+        if os.environ.get("GLU_DEBUG"):
+            raise
+        message = f"a bug in glu: {error!r}; GLU_DEBUG=1 shows the traceback"
+    else:
+        return 0
+    print(f"error: {printable(message)}", file=sys.stderr)
+    return 2
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""The mathematics of feed-forward networks, with no I/O."""

@@ -1,0 +1,54 @@
+"""A text config as plain values that can say where they were written."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from glucli.ffn.model import KeyPath
+
+Syntax = Literal["json", "yaml", "toml", "shell"]
+
+
+class Span(Struct, frozen=True):
+    """A stretch of one line. All count from 1, in characters; `end_column` is one past it."""
+
+    file: str
+    line: int
+    column: int
+    end_column: int
+    text: str
+    """The whole line."""
+
+
+class Document(Struct, frozen=True):
+    file: str
+    syntax: Syntax
+    text: str
+    data: Mapping[str, Any]
+    locate: Callable[[KeyPath], Span | None]
+    """Find the value at a path of keys. Positions are worked out only when asked for."""
+
+    def spell(self, key: str, value: object) -> str:
+        """Write a key and its value as this file's syntax would."""
+        return spell(self.syntax, key, value)
+
+
+def spell(syntax: Syntax, key: str, value: object) -> str:
+    if syntax == "shell":
+        flag = f"--{key.removeprefix('--')}"
+        return flag if value is True else f"{flag} {value}"
+    if syntax == "yaml":
+        return f"{key}: {value if isinstance(value, str) else json.dumps(value)}"
+    return f'"{key}": {json.dumps(value)}' if syntax == "json" else f"{key} = {json.dumps(value)}"
+
+
+def span_at(file: str, text: str, start: int, end: int) -> Span:
+    """Turn character offsets into a Span, cut at the end of its first line."""
+    line_start = text.rfind("\n", 0, start) + 1
+    line_end = text.find("\n", start)
+    line = text[line_start : None if line_end < 0 else line_end]
+    column = start - line_start + 1
+    end_column = max(column + 1, min(end - line_start, len(line)) + 1)
+    return Span(file, text.count("\n", 0, start) + 1, column, end_column, line)

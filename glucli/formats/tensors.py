@@ -1,0 +1,72 @@
+"""What a checkpoint's headers say: names, types, shapes and places, but no values."""
+
+from collections.abc import Mapping
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from glucli.errors import InputError
+
+CheckpointFormat = Literal["safetensors", "gguf", "pytorch"]
+
+
+class ByteSource(Protocol):
+    """A file, here or on a server, that can be read a range at a time."""
+
+    @property
+    def name(self) -> str:
+        """What to call it in a message; a local file's path."""
+
+    @property
+    def size(self) -> int: ...
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Return `length` bytes, or fewer at the end of the file."""
+
+
+class Tensor(Struct, frozen=True, gc=False):
+    """One stored tensor. The fields are those of a safetensors entry, which decodes into it."""
+
+    dtype: str
+    """The safetensors name (BF16, F8_E4M3) or the GGML one (Q4_K)."""
+    shape: tuple[int, ...]
+    """In PyTorch's order, whatever the format."""
+    data_offsets: tuple[int, int]
+    """Start and end, counted from the shard's `data_start`."""
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.data_offsets[1] - self.data_offsets[0]
+
+
+class Shard(Struct, frozen=True):
+    source: ByteSource
+    data_start: int
+    tensors: Mapping[str, Tensor]
+    aliases: Mapping[str, str] = {}
+    """Names tied to a tensor in `tensors`, and not themselves listed there."""
+    strides: Mapping[str, tuple[int, ...]] = {}
+    """In elements, for the few tensors that are not contiguous."""
+
+
+class TensorIndex(Struct, frozen=True):
+    """The headers of one whole set of weights."""
+
+    name: str
+    format: CheckpointFormat
+    shards: tuple[Shard, ...]
+    metadata: Mapping[str, object] = {}
+    """GGUF keys without the vocabulary, or safetensors' `__metadata__`."""
+    sliced: bool = False
+    """The shards are tensor-parallel slices, in rank order: each has every name."""
+
+    def find(self, name: str) -> list[tuple[Shard, Tensor]]:
+        """Return where a tensor is stored: in one shard, or in all when they are slices."""
+        return [(shard, shard.tensors[name]) for shard in self.shards if name in shard.tensors]
+
+    def read(self, name: str) -> bytes:
+        """Return the bytes of a small tensor, such as one that records a shape."""
+        if not (found := self.find(name)):
+            raise InputError(self.name, f"has no tensor {name}")
+        shard, tensor = found[0]
+        return shard.source.read(shard.data_start + tensor.data_offsets[0], tensor.stored_bytes)

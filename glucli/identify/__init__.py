@@ -1,0 +1,1 @@
+"""A Document or a TensorIndex to a Reading."""

@@ -1,0 +1,15 @@
+"""The largest inputs that glu accepts, each far above anything real. See docs/limits.md."""
+
+MAX_CONFIG_BYTES = 16 * 2**20
+MAX_NESTING = 100
+MAX_EXPANDED_VALUES = 1_000_000  # Of a YAML file, with its aliases written out.
+MAX_INHERITANCE = 32
+
+MAX_HEADER_BYTES = 100_000_000  # The safetensors format's own cap.
+MAX_TENSORS = 2_000_000
+MAX_SHARDS = 10_000
+
+MAX_WIDTH = 2**31 - 1
+MAX_LAYERS = 10_000
+MAX_EXPERTS = 2**24
+MAX_RANKS = 2**16

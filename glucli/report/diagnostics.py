@@ -1,0 +1,56 @@
+"""Findings for people: where, why, and what to write instead."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from rich.cells import cell_len
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from glucli.report.terminal import BAD, CAUTION, GOOD, QUIET, line
+from glucli.results.common import Excerpt, Finding
+from glucli.wording import plural, printable
+
+SEVERITY_STYLES = {"error": f"bold {BAD}", "warning": f"bold {CAUTION}", "note": "bold cyan"}
+
+
+def place(finding: Finding) -> str:
+    return ":".join(str(part) for part in (finding.file, finding.line, finding.column) if part)
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    counts = Counter[str](finding.severity for finding in findings)
+    parts = [plural(counts[severity], severity) for severity in SEVERITY_STYLES if counts[severity]]
+    return ", ".join(parts) or "no findings"
+
+
+def diagnostic(finding: Finding) -> RenderableType:
+    return Group(*_lines(finding))
+
+
+def _lines(finding: Finding) -> Iterator[Text]:
+    style = SEVERITY_STYLES[finding.severity]
+    gutter = " " * len(str(finding.line or 1))
+    yield line((f"{finding.severity}[{finding.rule}]", style), (f": {finding.message}", "bold"))
+    yield _unbroken(line((f"{gutter}--> ", QUIET), place(finding)))
+    if finding.excerpt:
+        source, marks = _underlined(finding.excerpt)
+        yield line((f"{gutter} |", QUIET))
+        yield _unbroken(line((f"{finding.line} | ", QUIET), source))
+        yield _unbroken(line((f"{gutter} | ", QUIET), (marks, style)))
+    if finding.help:
+        yield line(("help", "bold"), f": {finding.help}")
+    for fix in finding.fix:
+        yield _unbroken(line((f"{gutter} + {fix}", GOOD)))
+
+
+def _underlined(excerpt: Excerpt) -> tuple[str, str]:
+    text, start, end = excerpt.text.replace("\t", " "), excerpt.start, excerpt.end
+    indent, width = cell_len(printable(text[:start])), cell_len(printable(text[start:end]))
+    return text, f"{' ' * indent}{'^' * max(1, width)} {excerpt.label}".rstrip()
+
+
+def _unbroken(text: Text) -> Text:
+    """Paths and source lines must stay whole to be clicked or copied."""
+    text.no_wrap, text.overflow = True, "ignore"
+    return text

@@ -1,0 +1,63 @@
+"""The pieces that every screen is made of.
+
+Nothing here reads markup, and all text passes through `printable`, so text from an input
+stays text. Colours are the terminal's own named ones, which suit light and dark themes.
+"""
+
+from rich import box
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from glucli.wording import printable
+
+ACCENT = "bold cyan"
+GOOD = "green"
+CAUTION = "yellow"
+BAD = "red"
+QUIET = "dim"
+
+Piece = str | tuple[str, str]
+
+
+def line(*pieces: Piece) -> Text:
+    """Join pieces of text, each plain or paired with a style."""
+    styled = ((piece, "") if isinstance(piece, str) else piece for piece in pieces)
+    return Text.assemble(*((printable(text), style) for text, style in styled))
+
+
+def heading(title: str, aside: str = "") -> RenderableType:
+    return Text("\n") + line((title, "bold"), (f"  {aside}" if aside else "", QUIET))
+
+
+def indented(content: RenderableType) -> RenderableType:
+    return Padding(content, (0, 0, 0, 2), expand=False)
+
+
+def table(*headers: str, left: int = 1) -> Table:
+    """Start a table whose first `left` columns are words and the rest figures."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, header in enumerate(headers):
+        justify = "left" if position < left else "right"
+        grid.add_column(line(header), justify=justify, overflow="fold")  # type: ignore[arg-type]
+    return grid
+
+
+def add_row(grid: Table, *cells: Piece | Text) -> None:
+    grid.add_row(*(cell if isinstance(cell, Text) else line(cell) for cell in cells))
+
+
+def facts(*rows: tuple[str, Piece | Text]) -> Table:
+    """Lay out labelled values, one a line."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style=QUIET, no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in rows:
+        add_row(grid, label, value)
+    return grid
+
+
+def share_bar(fraction: float, width: int = 20) -> Text:
+    filled = round(min(1.0, fraction) * width)
+    return line(("█" * filled, "cyan"), ("░" * (width - filled), QUIET))

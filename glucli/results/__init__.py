@@ -1,0 +1,1 @@
+"""What each job returns, which is also what `--format json` prints."""

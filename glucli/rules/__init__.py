@@ -1,0 +1,1 @@
+"""A Subject to Findings."""

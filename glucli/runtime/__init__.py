@@ -1,0 +1,1 @@
+"""Everything that needs weight values, and so torch."""

@@ -1,0 +1,1 @@
+"""Which bytes a name means: files, folders, shards, the Hub, a git revision."""

@@ -1,0 +1,25 @@
+"""Everything that one name on the command line stands for."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from glucli.formats.document import Document
+from glucli.formats.tensors import TensorIndex
+
+
+class Source(Struct, frozen=True):
+    name: str
+    config: Document | None = None
+    tensors: TensorIndex | None = None
+    adapter_config: Document | None = None
+    """PEFT's adapter_config.json, when the tensors are an adapter."""
+    quantization_config: Document | None = None
+    """A quantizer's own settings file, such as quantize_config.json."""
+    has_weights: bool = False
+    """Trained weights are here or beside the config, whether or not they were read."""
+    remote: bool = False
+    notes: tuple[str, ...] = ()
+    """Choices made on the user's behalf, such as which of two copies of the weights was read."""
+    open_relative: Callable[[Document, str], Document | None] | None = None
+    """Open a config that another names by a relative path, as one that inherits does."""
