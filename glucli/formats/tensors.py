@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from glucli.errors import InputError
+from glucli.wording import byte_size
 
 CheckpointFormat = Literal["safetensors", "gguf", "pytorch"]
 
@@ -49,6 +50,13 @@ class Shard(Struct, frozen=True):
     """In elements, for the few tensors that are not contiguous."""
 
 
+class Header(Struct, frozen=True):
+    """What one file says."""
+
+    shard: Shard
+    metadata: Mapping[str, object] = {}
+
+
 class TensorIndex(Struct, frozen=True):
     """The headers of one whole set of weights."""
 
@@ -70,3 +78,13 @@ class TensorIndex(Struct, frozen=True):
             raise InputError(self.name, f"has no tensor {name}")
         shard, tensor = found[0]
         return shard.source.read(shard.data_start + tensor.data_offsets[0], tensor.stored_bytes)
+
+
+def require_bytes(source: ByteSource, needed: int) -> None:
+    """Refuse a file that ends before the data that it announces."""
+    if needed > source.size:
+        raise InputError(
+            source.name,
+            f"truncated: it has {source.size:,} of {needed:,} bytes "
+            f"({byte_size(needed - source.size)} missing); download or copy it again",
+        )

@@ -1,0 +1,123 @@
+"""Files and folders on this machine."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from glucli.errors import InputError, UsageError, reading
+from glucli.formats.document import Document
+from glucli.formats.text import parse_document
+from glucli.limits import MAX_CONFIG_BYTES
+from glucli.sources import names
+from glucli.sources.source import Source
+
+T = TypeVar("T")
+
+
+class LocalFile:
+    """Holds no descriptor, since a checkpoint can have more shards than a process may open."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.name = str(path)
+        with reading(path):
+            status = Path(path).stat()
+        # Opening a named pipe would wait for ever, and a device has no end.
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a named pipe or a device"
+            raise InputError(path, f"{kind}, not a regular file")
+        self.size = status.st_size
+
+    def read(self, offset: int, length: int) -> bytes:
+        with reading(self.name), open(self.name, "rb") as file:  # noqa: PTH123
+            file.seek(min(offset, self.size))
+            return file.read(max(0, min(length, self.size - offset)))
+
+
+class LocalFolder:
+    remote = False
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @cached_property
+    def _listing(self) -> tuple[list[str], list[str]]:
+        def refuse(error: OSError) -> None:
+            raise error
+
+        with reading(self.root):
+            _, folders, files = next(os.walk(self.root, onerror=refuse))
+        return files, folders
+
+    @property
+    def files(self) -> list[str]:
+        return self._listing[0]
+
+    @property
+    def folders(self) -> list[str]:
+        return self._listing[1]
+
+    def path(self, file: str = "") -> str:
+        return str(self.root / file)
+
+    def child(self, folder: str) -> "LocalFolder":
+        return LocalFolder(self.root / folder)
+
+    def has(self, file: str) -> bool:
+        return os.path.lexists(self.path(file))
+
+    def open(self, file: str) -> LocalFile:
+        return LocalFile(self.path(file))
+
+    def read(self, file: str, limit: int) -> bytes:
+        return self.open(file).read(0, limit + 1)
+
+    def map(self, work: Callable[[str], T], files: Iterable[str]) -> Iterator[T]:
+        return map(work, files)
+
+
+def read_document(path: str | Path) -> Document:
+    return parse_document(str(path), LocalFile(path).read(0, MAX_CONFIG_BYTES + 1))
+
+
+def open_relative(document: Document, relative: str) -> Document | None:
+    """Open the config that `document` names, or return None if there is none."""
+    path = os.path.normpath(Path(document.file).parent / relative)
+    return read_document(path) if os.path.lexists(path) else None
+
+
+def has_weights_beside(path: str | Path) -> bool:
+    """Say whether a config is the kind that is saved with trained weights, and they are there."""
+    config = Path(path)
+    if config.name not in names.CONFIGS:
+        return any(os.path.lexists(config.with_suffix(suffix)) for suffix in names.FORMATS)
+    files = LocalFolder(config.parent).files
+    return bool(names.weights_among(files) or names.unread_among(files))
+
+
+def config_source(path: str | Path) -> Source:
+    """Read a config alone."""
+    return Source(
+        str(path),
+        read_document(path),
+        has_weights=has_weights_beside(path),
+        open_relative=open_relative,
+    )
+
+
+def write_whole(path: str | Path, data: bytes | str, inputs: Iterable[str | Path] = ()) -> None:
+    """Write a file whole or not at all, and never over one of `inputs`."""
+    target = Path(os.path.realpath(path))
+    with reading(path):
+        if target.exists():
+            LocalFile(path)  # Replacing a device or a pipe would destroy it.
+            if any(os.path.exists(file) and target.samefile(file) for file in inputs):  # noqa: PTH110
+                raise UsageError(f"{path} is an input; choose another name for the output")
+        draft = target.with_name(f".glu-{os.urandom(8).hex()}")
+        try:
+            draft.write_bytes(data.encode() if isinstance(data, str) else data)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)

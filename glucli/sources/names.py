@@ -1,0 +1,87 @@
+"""What a file is, going by its name."""
+
+import re
+from collections.abc import Collection
+from pathlib import PurePath
+
+from glucli.formats.tensors import CheckpointFormat
+
+FORMATS: dict[str, CheckpointFormat] = {
+    ".safetensors": "safetensors",
+    ".gguf": "gguf",
+    ".bin": "pytorch",
+    ".pt": "pytorch",
+    ".pth": "pytorch",
+    ".ckpt": "pytorch",
+}
+UNREAD_FORMATS = {
+    ".distcp": "a PyTorch distributed checkpoint",
+    ".h5": "a Keras checkpoint",
+    ".keras": "a Keras checkpoint",
+    ".msgpack": "a Flax checkpoint",
+    ".nemo": "a NeMo archive",
+    ".npz": "a NumPy archive",
+    ".onnx": "an ONNX graph",
+}
+
+CONFIGS = (
+    "config.json",
+    "params.json",  # Meta, Mistral, lingua.
+    "model_config.yaml",  # litgpt, NeMo.
+    "lit_config.json",
+    "model_config.json",  # nanotron.
+    "run_config.yaml",  # Megatron Bridge.
+    "config.yaml",  # OLMo.
+    "config.yml",
+    "config.toml",
+)
+"""The configs that are saved beside weights, the likeliest first."""
+ADAPTER_CONFIG = "adapter_config.json"
+QUANTIZER_CONFIGS = (
+    "quantize_config.json",
+    "quantization_config.json",
+    "quant_config.json",
+    "hf_quant_config.json",
+)
+
+_INDEX = re.compile(r".+(\.safetensors|\.bin)(\.\w+)?\.index(\.\w+)?\.json", re.IGNORECASE)
+# What trainers and exporters leave beside the weights, under the same suffixes.
+_NOT_WEIGHTS = re.compile(
+    r"(training_args|optim(izer)?|scheduler|scaler|rng_state|random_states|train|val|test"
+    r"|openvino|tokenizer|ggml)([._\d-].*)?\.(bin|pth?)|.*optim_states\.pt|distrib_optim\.pt"
+    r"|.*imatrix\.gguf|\._.*",
+    re.IGNORECASE,
+)
+
+
+def suffix_of(file: str) -> str:
+    return PurePath(file).suffix.lower()
+
+
+def is_index(file: str) -> bool:
+    return _INDEX.fullmatch(file) is not None
+
+
+def format_of(file: str) -> CheckpointFormat | None:
+    """Return the format of a checkpoint file, or of the shards that an index lists."""
+    index = _INDEX.fullmatch(file)
+    return FORMATS.get(index[1].lower() if index else suffix_of(file))
+
+
+def weights_among(files: Collection[str]) -> list[str]:
+    """Return the checkpoint files and indexes."""
+    return sorted(file for file in files if format_of(file) and not _NOT_WEIGHTS.fullmatch(file))
+
+
+def unread_among(files: Collection[str]) -> list[str]:
+    """Return the weights in formats that glu does not read."""
+    return sorted(file for file in files if suffix_of(file) in UNREAD_FORMATS)
+
+
+def config_for(weights: str, files: Collection[str]) -> str | None:
+    """Return the config that describes a checkpoint file or index."""
+    # A folder can hold two copies of one model, each with the config of its own framework.
+    own = {"consolidated": "params.json", "lit_model": "model_config.yaml"}
+    first = [config for stem, config in own.items() if weights.startswith(stem)]
+    namesakes = [PurePath(weights).stem + suffix for suffix in (".json", ".yaml", ".yml", ".toml")]
+    return next((file for file in (*first, *CONFIGS, *namesakes) if file in files), None)
