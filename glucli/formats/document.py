@@ -29,6 +29,8 @@ class Document(Struct, frozen=True):
     data: Mapping[str, Any]
     locate: Callable[[KeyPath], Span | None]
     """Find the value at a path of keys. Positions are worked out only when asked for."""
+    encoding: str = "utf-8"
+    """As the file was saved: utf-8-sig has a byte-order mark, which some frameworks refuse."""
 
     def spell(self, key: str, value: object) -> str:
         """Write a key and its value as this file's syntax would."""

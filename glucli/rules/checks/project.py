@@ -1,0 +1,109 @@
+"""What a project asks of its configs: that they parse, keep to a budget and ignore with reason."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from glucli.errors import ParseError
+from glucli.formats.document import Span
+from glucli.results.common import Finding
+from glucli.rules.rule import Problem, rule
+from glucli.rules.subject import Subject
+from glucli.wording import change, rounded
+
+
+@rule("syntax-error", severity="error")
+def syntax_error(subject: Subject) -> Iterator[Problem]:
+    """A file that looks like a model config won't parse.
+
+    ## Why it matters
+    The run that needs it will stop at once, and no other rule could check it. The usual causes
+    are a trailing comma or a comment in JSON, a tab in YAML, and a download that left an error
+    page or a Git LFS pointer. glu reads past a byte-order mark, but transformers and the
+    trainers that load JSON refuse one, and none of them reads UTF-16.
+
+    ## How to fix it
+    Mend the place shown, and save the file as UTF-8 without a byte-order mark. If it is a
+    template and not yet a config, list it under `exclude` in the settings.
+    """
+    declared, document = subject.declared, subject.document
+    if not declared or not document or declared.origin == "in-house":
+        return
+    marked = document.encoding == "utf-8-sig"
+    if document.encoding != "utf-8" and (document.syntax == "json" or not marked):
+        saved = "with a byte-order mark" if marked else f"as {document.encoding.upper()}"
+        yield Problem(
+            f"the file is saved {saved}, which {declared.origin} refuses",
+            "save it as UTF-8 without a byte-order mark",
+            at=Span(document.file, 1, 1, 2, document.text.partition("\n")[0]),
+        )
+
+
+def unparsed(error: ParseError, text: str) -> Finding:
+    """Report a file that gave no Subject, since its syntax is broken."""
+    lines = text.split("\n")
+    line = lines[error.line - 1] if error.line <= len(lines) else ""
+    at = Span(error.file, error.line, error.column, error.column + 1, line)
+    advice = "mend the file, or list it under exclude in the settings if it is not a model config"
+    return syntax_error.finding(Problem(error.cause, advice, at), error.file)
+
+
+@rule("budget-exceeded", severity="error")
+def budget_exceeded(subject: Subject) -> Iterator[Problem]:
+    """The FFN has more parameters than the `budget` in the settings.
+
+    ## Why it matters
+    The FFN is most of a transformer, and one edited key can multiply it: a gate adds half, and
+    experts multiply. A budget turns the size that the team agreed on into a check. Every expert
+    counts. Where the config leaves the count unknown, a note says that nothing was checked.
+
+    ## How to fix it
+    Narrow the FFN, use fewer layers or experts, or raise `budget`.
+    """
+    budget, model = subject.budget, subject.reading.model if subject.reading else None
+    blocks = [block for _, block in subject.blocks()]
+    if budget is None or model is None or not blocks:
+        return
+    largest = max(blocks, key=lambda block: block.params or block.layer_params or 0)
+    at = subject.locate_fact(largest, "d_ff", "experts", "d_model", "layers")
+    # An unknown count is still at least one layer of each block that is known.
+    least = sum(block.params or block.layer_params or 0 for block in blocks)
+    if least > budget:
+        yield Problem(
+            f"the FFN has {'at least ' if model.params is None else ''}{least:,} parameters, "
+            f"{change(least / budget - 1)} on the budget of {rounded(budget)}",
+            f"remove {least - budget:,} parameters, or raise budget in the settings",
+            at,
+        )
+    elif model.params is None:
+        yield Problem(
+            f"the budget of {rounded(budget)} was not checked: the FFN's size is unknown",
+            "glu audit shows what the config leaves unsaid",
+            at,
+            severity="note",
+        )
+
+
+class UnusedIgnore(Struct, frozen=True):
+    name: str
+    """The rule that the comment names."""
+    at: Span
+    hint: str | None = None
+    """What may have been meant, when no rule has that name."""
+
+
+@rule("unused-ignore", severity="note", on=UnusedIgnore)
+def unused_ignore(ignore: UnusedIgnore) -> Iterator[Problem]:
+    """A `# glu: ignore[...]` comment matches no finding.
+
+    ## Why it matters
+    An ignore outlives its reason, and then hides the next real mistake on that line. One that
+    misspells its rule, or sits on another line than the finding, never worked at all.
+
+    ## How to fix it
+    Delete the comment, correct the name, or move it to the line that is flagged.
+    """
+    if ignore.hint:
+        yield Problem(f"no rule is named {ignore.name!r}", ignore.hint, ignore.at)
+    else:
+        yield Problem(f"there is no {ignore.name} to ignore here", "delete the ignore", ignore.at)

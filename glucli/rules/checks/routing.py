@@ -1,0 +1,75 @@
+"""Routers that can't choose what they are asked to."""
+
+from collections.abc import Iterator
+
+from glucli.ffn.model import Block, KeyPath
+from glucli.rules.rule import Problem, rule
+from glucli.rules.subject import Subject
+from glucli.wording import listed, plural
+
+
+@rule("top-k-exceeds-experts", severity="error")
+def top_k_exceeds_experts(subject: Subject) -> Iterator[Problem]:
+    """Each token is sent to more experts than a layer has.
+
+    ## Why it matters
+    The model builds, and fails on its first forward pass, when the router takes the top k of
+    fewer than k scores. It often follows from cutting the experts down for a small test run
+    while top-k keeps its default.
+
+    ## How to fix it
+    Lower the experts per token, or raise the number of routed experts. Shared experts run for
+    every token and count towards neither.
+    """
+    for block, experts in _routed(subject):
+        if block.top_k is not None and block.top_k > experts:
+            yield Problem(
+                f"each token is routed to {block.top_k} experts, but a layer has {experts}",
+                f"route to at most {experts}, or add experts",
+                at=subject.locate_fact(block, "top_k", "experts"),
+                fix=subject.rewrite(block, "top_k", experts),
+            )
+
+
+@rule("expert-groups-invalid", severity="error")
+def expert_groups_invalid(subject: Subject) -> Iterator[Problem]:
+    """The experts can't be split into the routing groups, or too many groups are chosen.
+
+    ## Why it matters
+    Grouped routing, as in DeepSeek-V3, views the E scores as [groups, E / groups], keeps the
+    best groups and picks experts within them. The view fails unless the groups divide E, and
+    the choice fails if it asks for more groups than exist.
+
+    ## How to fix it
+    Use a number of groups that divides the routed experts, and choose at most that many.
+    """
+    groups_key, groups = _count(subject, "expert_groups")
+    chosen_key, chosen = _count(subject, "groups_chosen")
+    if groups <= 1:
+        return
+    for block, experts in _routed(subject):
+        if experts % groups:
+            fitting = (count for count in range(1, min(experts, 256) + 1) if experts % count == 0)
+            yield Problem(
+                f"{plural(experts, 'routed expert')} can't be split into {groups} equal groups",
+                f"use {listed(fitting, 'or')} groups",
+                at=subject.locate(groups_key) or subject.locate_fact(block, "experts"),
+            )
+        if chosen > groups:
+            yield Problem(
+                f"the router chooses {chosen} groups of experts, but there are {groups}",
+                f"choose at most {groups}",
+                at=subject.locate(chosen_key) or subject.locate(groups_key),
+            )
+
+
+def _routed(subject: Subject) -> Iterator[tuple[Block, int]]:
+    for _, block in subject.blocks():
+        if block.role == "routed" and block.per_layer:
+            yield block, block.per_layer
+
+
+def _count(subject: Subject, name: str) -> tuple[KeyPath, int]:
+    """Return where a routing setting is written, and its value: 0 if it has none."""
+    key, value = (subject.declared.settings if subject.declared else {}).get(name, ((), 0))
+    return key, value if isinstance(value, int) else 0
