@@ -1,0 +1,189 @@
+"""The one way of reading a projection's values: whole, or a block at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec import Struct
+
+from glucli.errors import InputError
+from glucli.formats.tensors import TensorIndex
+from glucli.identify.stored import Part, Projection
+from glucli.runtime.arrays import FLOAT_TYPES, Floats, Stored, map_tensor, require_local
+from glucli.runtime.dequantize import Grid, UnsupportedError, as_slice, decode
+
+if TYPE_CHECKING:
+    import torch
+
+BLOCK_VALUES = 2**18
+"""A block of float32 and what is computed from it stay in the processor's cache."""
+
+
+class UndecodedError(InputError):
+    """The weights are in a format that glu can't dequantize."""
+
+
+class _Rank(Struct):
+    weight: Stored
+    companions: dict[str, Stored]
+    expert: tuple[int, int] | None
+    """Still to be picked, from experts that lie end to end."""
+
+
+def load_matrix(index: TensorIndex, projection: Projection) -> "torch.Tensor":
+    """Return a whole matrix in float32, as [out, in]."""
+    import torch
+
+    grid = open_matrix(index, projection)
+    matrix = np.empty(grid.shape, np.float32)
+    for rows, columns in windows(grid):
+        matrix[as_slice(rows), as_slice(columns)] = grid.read(rows, columns)
+    return torch.from_numpy(matrix)
+
+
+def load_bias(index: TensorIndex, projection: Projection) -> "torch.Tensor | None":
+    """Return a projection's bias in float32, if it has one."""
+    import torch
+
+    bias = read_bias(index, projection)
+    return None if bias is None else torch.from_numpy(bias)
+
+
+def windows(grid: Grid) -> Iterator[tuple[range, range]]:
+    """Cut a matrix into blocks of whole rows, or whole columns if that is how it is stored."""
+    count, length = grid.shape[::-1] if grid.by_columns else grid.shape
+    step = max(1, BLOCK_VALUES // max(1, length))
+    for start in range(0, count if length else 0, step):
+        block = range(start, min(start + step, count))
+        yield (range(length), block) if grid.by_columns else (block, range(length))
+
+
+def open_matrix(index: TensorIndex, projection: Projection) -> Grid:
+    """Return a matrix as [out, in], with nothing decoded yet."""
+    with _explained(index, projection):
+        slices = [_slice(projection, rank) for rank in _tensors(index, projection)]
+        whole = _joined(slices, projection.shape)
+
+    def read(rows: range, columns: range) -> Floats:
+        with _explained(index, projection):
+            return whole.read(rows, columns)
+
+    return Grid(whole.shape, read, whole.by_columns)
+
+
+def read_bias(index: TensorIndex, projection: Projection) -> Floats | None:
+    if projection.bias is None:
+        return None
+    size = projection.shape[0]
+    with _explained(index, projection):
+        slices = [bias.floats().ravel() for bias in stored_slices(index, projection.bias)]
+        if projection.expert and slices[0].size > size:  # Otherwise the experts share it.
+            slices = [bias[_share(bias.size, *projection.expert)] for bias in slices]
+        slices = [bias[_part(bias.size, projection.part)] for bias in slices]
+        return np.concatenate(slices[:1] if slices[0].size == size else slices).reshape(size)
+
+
+def read_scales(index: TensorIndex, projection: Projection) -> Iterator[Floats]:
+    """Yield the quantizer's floating-point tensors. Packed integers are never read as floats."""
+    microscaled = projection.packing and projection.packing.scheme == "mxfp4"
+    with _explained(index, projection):
+        for rank in _tensors(index, projection):
+            for scale in rank.companions.values():
+                if scale.dtype in FLOAT_TYPES:
+                    yield scale.floats()
+                elif microscaled and scale.dtype == "U8":
+                    yield Stored("F8_E8M0", scale.raw).floats()
+
+
+def stored_slices(index: TensorIndex, name: str) -> list[Stored]:
+    """Map a tensor: one array, or one for each tensor-parallel rank."""
+    found = []
+    for shard in index.shards:
+        if (real := shard.aliases.get(name, name)) in shard.tensors:
+            found.append(map_tensor(require_local(shard, index.name), shard, real))
+    if not found:
+        raise InputError(index.name, f"has no tensor {name}")
+    return found
+
+
+def storage_of(index: TensorIndex, projection: Projection) -> str:
+    """Name a projection's format: its quantizer, or else its number type."""
+    if projection.packing and projection.packing.scheme != "gguf":
+        return projection.packing.scheme
+    name = projection.weight
+    found = (shard.tensors.get(shard.aliases.get(name, name)) for shard in index.shards)
+    return next(filter(None, found)).dtype
+
+
+@contextmanager
+def _explained(index: TensorIndex, projection: Projection) -> Iterator[None]:
+    """Word what goes wrong in decoding. NaN and infinity are values here, not accidents."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except UnsupportedError as error:
+        cause = f"glu can't dequantize {projection.weight} ({storage_of(index, projection)})"
+        raise UndecodedError(index.name, cause) from error
+    except (ValueError, LookupError, ZeroDivisionError) as error:
+        cause = f"the tensors of {projection.weight} don't fit together: {error}"
+        raise InputError(index.name, cause) from error
+
+
+def _tensors(index: TensorIndex, projection: Projection) -> Iterator[_Rank]:
+    """Yield what each rank holds, cut to the expert if that has an axis of its own."""
+    others = {key: stored_slices(index, name) for key, name in projection.companions.items()}
+    for rank, weight in enumerate(stored_slices(index, projection.weight)):
+        companions = {key: slices[rank] for key, slices in others.items()}
+        if projection.expert and weight.raw.ndim > 2:
+            number, count = projection.expert
+            for key, tensor in companions.items():
+                if tensor.raw.shape[:1] == (count,):
+                    companions[key] = tensor[number, ...]
+            yield _Rank(weight[number], companions, None)
+        else:
+            yield _Rank(weight, companions, projection.expert)
+
+
+def _slice(projection: Projection, rank: _Rank) -> Grid:
+    grid = decode(rank.weight, rank.companions, projection.packing)
+    if rank.expert:
+        grid = grid.take_rows(_share(grid.shape[0], *rank.expert))
+    if projection.transposed:
+        grid = grid.transposed()
+    return grid.take_rows(_part(grid.shape[0], projection.part))
+
+
+def _share(size: int, number: int, count: int) -> slice:
+    return slice(size // count * number, size // count * (number + 1))
+
+
+def _part(size: int, part: Part) -> slice:
+    return {
+        "whole": slice(None),
+        "first-half": _share(size, 0, 2),
+        "second-half": _share(size, 1, 2),
+        "even": slice(0, None, 2),
+        "odd": slice(1, None, 2),
+    }[part]
+
+
+def _joined(slices: list[Grid], shape: tuple[int, int]) -> Grid:
+    """Join tensor-parallel slices along the axis on which they fall short."""
+    if slices[0].shape == shape:
+        return slices[0]
+    if slices[0].shape[0] == shape[0]:
+        return _joined([grid.transposed() for grid in slices], shape[::-1]).transposed()
+    *starts, total = accumulate((grid.shape[0] for grid in slices), initial=0)
+    if any((total, grid.shape[1]) != shape for grid in slices):
+        raise ValueError(f"they hold {list(slices[0].shape)}, not {list(shape)}")
+
+    def read(rows: range, columns: range) -> Floats:
+        blocks = []
+        for start, grid in zip(starts, slices, strict=True):
+            if own := range(max(rows.start - start, 0), min(rows.stop - start, grid.shape[0])):
+                blocks.append(grid.read(own, columns))
+        return np.concatenate(blocks)[:: rows.step]
+
+    return Grid(shape, read, slices[0].by_columns)
