@@ -1,0 +1,64 @@
+"""From a name to all that the rules see. Every job that reads a model starts here."""
+
+from collections.abc import Mapping
+from os import PathLike
+
+from glucli.errors import InputError
+from glucli.ffn.targets import Target
+from glucli.identify.config import read_config
+from glucli.identify.reading import Reading
+from glucli.progress import Progress, silent
+from glucli.rules.subject import Subject
+from glucli.sources.source import Source
+
+NO_TARGET = Target()
+
+
+def subject_of(
+    source: Source,
+    target: Target = NO_TARGET,
+    *,
+    key_names: Mapping[str, str] | None = None,
+    aliases: Mapping[str, str] | None = None,
+    previous: Reading | None = None,
+    budget: int | None = None,
+) -> Subject:
+    """Identify a source. Its `reading` is None when it is a config of something else."""
+    declared = stored = None
+    if source.config:
+        declared = read_config(
+            source.config,
+            open_relative=source.open_relative,
+            key_names=key_names or {},
+            aliases=aliases or {},
+        )
+    if source.tensors:
+        from glucli.identify.tensors.read import read_tensors
+
+        stored = read_tensors(source, declared)
+    for reading in filter(None, (declared, stored)):
+        target = target.over(reading.target)
+    quantized = declared is not None and declared.quantized  # Only trained weights are.
+    trained = source.has_weights or source.remote or quantized or stored is not None
+    return Subject(source.name, declared, stored, target, trained, previous, budget)
+
+
+def open_subject(
+    name: str | PathLike[str], target: Target = NO_TARGET, *, progress: Progress = silent
+) -> Subject:
+    """Open and identify a config, checkpoint, folder or Hub id, which must be a model."""
+    from glucli.sources.resolve import open_source
+
+    subject = subject_of(open_source(name, progress=progress), target)
+    required_reading(subject)
+    return subject
+
+
+def required_reading(subject: Subject) -> Reading:
+    if subject.reading is None:
+        raise InputError(
+            subject.name,
+            "not a model config: no model width and FFN width found, such as d_model and d_ff; "
+            "name your own keys under [tool.glu.keys]",
+        )
+    return subject.reading

@@ -1,0 +1,55 @@
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from glucli.cli import options
+from glucli.cli.output import print_error, print_json, print_screen, progress_bar
+from glucli.results.common import fails
+
+
+def command(
+    sources: Annotated[
+        list[str],
+        Argument(metavar="SOURCE...", help="A config, checkpoint, index, folder or Hub id."),
+    ],
+    layers: Annotated[bool, Option("--layers", help="Add a table with a row a layer.")] = False,
+    tp: options.Tp = None,
+    ep: options.Ep = None,
+    quant: options.Quant = None,
+    group_size: options.GroupSize = None,
+    output_format: Annotated[
+        Literal["text", "json", "markdown"], Option("--format", help="Output format.")
+    ] = "text",
+    fail_on: options.FailOnOption = "warning",
+) -> None:
+    """Say what FFN a model has, how big it is, and whether it matches its config.
+
+    Example: `glu audit model.safetensors --tp 8 --quant gptq`
+    """
+    from glucli.api.audit import audit
+
+    with progress_bar() as progress:
+        result = audit(
+            *sources,
+            layers=layers,
+            tp=tp,
+            ep=ep,
+            quant=quant,
+            group_size=group_size,
+            progress=progress,
+        )
+    if output_format == "json":
+        print_json(result)
+    elif output_format == "markdown":
+        from glucli.report.audit_markdown import audit_markdown
+
+        print(audit_markdown(result), end="")
+    else:
+        from glucli.report.audit import audit_screen
+
+        print_screen(audit_screen(result))
+    errors = [model.error for model in result.models if model.error]
+    for error in errors:
+        print_error(error)
+    findings = (finding for model in result.models for finding in model.findings)
+    raise Exit(2 if errors else int(fails(findings, fail_on)))

@@ -1,0 +1,73 @@
+"""Whether a width survives a deployment target, and which widths would."""
+
+from math import lcm
+
+from msgspec import Struct
+
+from glucli.ffn.quantization import SCHEMES, Need, Placement
+from glucli.ffn.sizing import DEFAULT_MULTIPLE, neighbours, round_up
+from glucli.ffn.targets import Target
+
+ESSENTIAL_MULTIPLE = 8  # 16 bytes of 16-bit values: below this, tensor cores slow down sharply.
+PREFERRED_MULTIPLE = 64  # 128 bytes, the A100's best case.
+NEAR = 0.05  # How far rounding may move a width before it is worth saying so.
+
+UNEVEN_SPLIT = Need("refused", 1, 1, "vLLM and Megatron refuse to split it")
+
+
+class Fit(Struct, frozen=True):
+    """The FFNs of one d_model and role under one target."""
+
+    d_model: int
+    routed: bool
+    target: Target
+
+    @property
+    def ranks(self) -> int:
+        """How many pieces d_ff is cut into. Expert parallelism keeps routed experts whole."""
+        return 1 if self.routed and (self.target.ep or 1) > 1 else self.target.tp or 1
+
+    def needs(self) -> list[Need]:
+        scheme = SCHEMES.get(self.target.quant or "")
+        if scheme is None:
+            return [UNEVEN_SPLIT]
+        chosen = self.target.group_size if scheme.group_sizes else None
+        placement = Placement(chosen or scheme.group, self.routed, self.target.tp or 1)
+        return [UNEVEN_SPLIT, *scheme.needs(placement)]
+
+    def step(self, need: Need) -> int:
+        """Return the multiple that the whole d_ff must be to meet a need."""
+        return abs(need.d_ff) * (self.ranks if need.per_rank else 1)
+
+    def obstacle(self, d_ff: int) -> Need | None:
+        """Return the gravest need that these sizes don't meet."""
+        for need in self.needs():
+            if self.d_model % need.d_model or d_ff % self.step(need):
+                return need
+        return None
+
+    def blocked_by_d_model(self) -> Need | None:
+        """Return a need that no d_ff could meet. Mere padding blocks nothing."""
+        unmet = (need for need in self.needs() if self.d_model % need.d_model)
+        return next((need for need in unmet if need.effect != "padded"), None)
+
+    def working_step(self) -> int:
+        """Return the number whose multiples are aligned on every rank and meet every need."""
+        steps = (self.step(need) for need in self.needs() if need.effect != "padded")
+        return lcm(ESSENTIAL_MULTIPLE * self.ranks, *steps)
+
+    def nearest(self, width: float, *, gated: bool, multiple_of: int = 1) -> list[int]:
+        """Return the working widths on either side of `width`, the nearer first."""
+        step = lcm(self.working_step(), multiple_of)
+        found = set(neighbours(width, step))
+        if gated and not self.routed and (naive := 4 * self.d_model) in found:
+            found = (found | {naive - step}) - {0, naive} or {naive + step}
+        return sorted(found, key=lambda candidate: (abs(candidate - width), -candidate))
+
+    def recommend(self, width: float, *, gated: bool) -> int:
+        """Round a width up as coarsely as stays near it, or else take the nearest that works."""
+        for multiple in (DEFAULT_MULTIPLE, 128, PREFERRED_MULTIPLE):
+            aligned = round_up(max(1, int(width)), lcm(self.working_step(), multiple))
+            if aligned <= width * (1 + NEAR) and aligned in self.nearest(aligned, gated=gated):
+                return aligned
+        return self.nearest(width, gated=gated)[0]

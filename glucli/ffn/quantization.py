@@ -1,0 +1,132 @@
+"""What each quantization scheme asks of d_model and d_ff.
+
+Groups run along a matrix's input: D for gate and up, F for down. Tensor parallelism cuts F,
+so a serving stack needs whole groups on each rank. The sources are in docs/deployment.md.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from glucli.errors import UsageError, choose, require_between
+from glucli.ffn.targets import Target
+from glucli.limits import MAX_RANKS, MAX_WIDTH
+
+Effect = Literal["refused", "doubtful", "fallback", "padded"]
+
+
+class Need(Struct, frozen=True):
+    """The multiples that two sizes should be, and what happens when either is not."""
+
+    effect: Effect
+    d_model: int
+    d_ff: int
+    consequence: str
+    per_rank: bool = True
+    """`d_ff` applies to one rank's share of the width."""
+
+
+class Placement(Struct, frozen=True):
+    group: int
+    routed: bool
+    tp: int
+
+
+class Scheme(Struct, frozen=True):
+    name: str
+    group: int
+    bits: float
+    """Per weight, scales included."""
+    needs: Callable[[Placement], Iterator[Need]]
+    """The gravest first."""
+    group_sizes: tuple[int, ...] = ()
+    """The choices, where there are any."""
+    fallback_bits: Callable[[int], float] | None = None
+    """Bits per weight of a matrix whose input width the group does not divide."""
+
+
+def _grouped_integers(at: Placement) -> Iterator[Need]:
+    if at.group < 0:  # One scale a row, so only packing into 32-bit words is left.
+        yield Need("refused", 8, 8, "vLLM refuses to load it")
+    elif not at.routed:
+        yield Need("refused", at.group, at.group, "vLLM refuses to load it")
+    else:
+        yield Need("refused", 32, 32, "vLLM refuses to load it")
+        yield Need("fallback", 128, max(64, at.group), "vLLM runs a slower expert kernel")
+
+
+def _fp8_blocks(at: Placement) -> Iterator[Need]:
+    if at.routed or at.tp > 1:
+        yield Need("refused", 1, at.group, "vLLM refuses to load it")
+    else:
+        yield Need("doubtful", 1, at.group, "some versions of vLLM refuse to load it")
+
+
+def _mxfp4(at: Placement) -> Iterator[Need]:
+    yield Need("refused", at.group, at.group, "the format can't store it", per_rank=False)
+    if at.routed:
+        yield Need("padded", 256, 128, "vLLM's Marlin kernel pads it")
+
+
+def _whole_blocks(at: Placement) -> Iterator[Need]:
+    yield Need("refused", at.group, at.group, "its kernels refuse it")
+
+
+def _falls_back(consequence: str) -> Callable[[Placement], Iterator[Need]]:
+    return lambda at: iter([Need("fallback", at.group, at.group, consequence, per_rank=False)])
+
+
+def _gguf(name: str, block: int, bits: float, fallback_bits: float = 16) -> Scheme:
+    needs = _falls_back("llama.cpp stores those matrices in a larger type")
+    return Scheme(name, block, bits, needs, (), lambda row: 16 if row % 32 else fallback_bits)
+
+
+_GROUPS = (32, 64, 128)
+SCHEMES = {
+    scheme.name: scheme
+    for scheme in (
+        Scheme("gptq", 128, 4.15625, _grouped_integers, _GROUPS),
+        Scheme("awq", 128, 4.15625, _grouped_integers, _GROUPS),
+        Scheme("fp8-block", 128, 8.002, _fp8_blocks),
+        Scheme("te-fp8", 16, 8, _whole_blocks),
+        Scheme("mxfp8", 32, 8.25, _whole_blocks),
+        Scheme("mxfp4", 32, 4.25, _mxfp4),
+        Scheme("nvfp4", 16, 4.5, _whole_blocks),
+        Scheme("nf4", 64, 4.5, _falls_back("bitsandbytes runs its slow kernel")),
+        Scheme(
+            "mlx-4bit",
+            64,
+            4.5,
+            _falls_back("mlx-lm silently leaves those matrices unquantized"),
+            _GROUPS,
+            lambda row: 16,
+        ),
+        _gguf("q2_k", 256, 2.625, 4.5),
+        _gguf("q3_k", 256, 3.4375, 4.5),
+        _gguf("q4_k", 256, 4.5, 5.5),
+        _gguf("q5_k", 256, 5.5, 6),
+        _gguf("q6_k", 256, 6.5625, 8.5),
+        _gguf("iq4_xs", 256, 4.25, 4.5),
+        _gguf("q4_0", 32, 4.5),
+        _gguf("q8_0", 32, 8.5),
+    )
+}
+# llama.cpp's presets mix types that share one block length.
+_NAMES = SCHEMES | {f"q{n}_k_{size}": SCHEMES[f"q{n}_k"] for n in "345" for size in "sm"}
+
+
+def make_target(
+    tp: int | None = None,
+    ep: int | None = None,
+    quant: str | None = None,
+    group_size: int | None = None,
+) -> Target:
+    """Check a target that the user stated."""
+    require_between(1, MAX_RANKS, tp=tp, ep=ep)
+    scheme = None if quant is None else choose("quantization", quant, _NAMES)
+    if group_size is not None:
+        require_between(1, MAX_WIDTH, group_size=None if group_size == -1 else group_size)
+        if scheme and not scheme.group_sizes:
+            raise UsageError(f"{scheme.name} has fixed groups of {scheme.group}: drop --group-size")
+    return Target(tp, ep, scheme and scheme.name, group_size)

@@ -1,0 +1,105 @@
+"""The widths that a model really builds, as the rules about sizes see them."""
+
+import re
+from collections.abc import Iterator
+from math import lcm
+
+from msgspec import Struct, structs
+
+from glucli.ffn.deployment import Fit
+from glucli.ffn.model import Block, Stack
+from glucli.ffn.sizing import round_up
+from glucli.ffn.targets import Target
+from glucli.rules.subject import Subject
+from glucli.wording import change, listed
+
+_WIDTH_NOUNS = {"dense": "d_ff", "routed": "expert width", "shared": "shared expert width"}
+_FFN_WORDS = {"mlp", "ffn", "feed_forward", "block_sparse_moe", "gate_proj", "up_proj", "down_proj"}
+
+
+class Width(Struct, frozen=True):
+    """The blocks that have one d_model and d_ff and are deployed alike: one cause."""
+
+    d_ff: int
+    fit: Fit
+    stack: Stack
+    blocks: list[Block]
+
+    @property
+    def block(self) -> Block:
+        return self.blocks[0]
+
+    @property
+    def gated(self) -> bool:
+        return bool(self.block.unit.gated)
+
+    @property
+    def in_side_tower(self) -> bool:
+        """Vision and audio towers are borrowed whole, and quantizers usually skip them."""
+        return self.stack.kind != "text"
+
+    @property
+    def name(self) -> str:
+        """Name the width by the user's own key, where that key holds this very number."""
+        evidence = self.block.evidence.get("d_ff")
+        if evidence and evidence.key and not evidence.rewrite and isinstance(evidence.key[-1], str):
+            return f"{evidence.key[-1]} {self.d_ff}"
+        return f"{_WIDTH_NOUNS[self.block.role]} {self.d_ff}"
+
+    def remedy(self, subject: Subject, multiple_of: int = 1) -> tuple[str, tuple[str, ...]]:
+        """Return advice on reaching a working width, and the lines to write if it is a choice."""
+        if subject.trained:
+            padded = round_up(self.d_ff, lcm(self.fit.working_step(), multiple_of))
+            return f"pad the weights with zero channels to {self._against(padded)}", ()
+        nearest = self.fit.nearest(self.d_ff, gated=self.gated, multiple_of=multiple_of)
+        advice = f"use {listed(map(self._against, nearest), 'or')}"
+        return advice, subject.rewrite(self.block, "d_ff", nearest[0])
+
+    def _against(self, other: int) -> str:
+        return f"{other} ({change(other / self.d_ff - 1)})"
+
+
+def widths(subject: Subject, target: Target | None = None) -> Iterator[Width]:
+    """Yield each distinct width under a target, by default the subject's own."""
+    target = target or subject.target
+    found: dict[tuple[int, Fit], Width] = {}
+    for stack, block in subject.blocks():
+        d_model, d_ff = block.unit.d_model, block.unit.d_ff
+        if d_model and d_ff:
+            skipped = is_quantized_as(subject, target) and _left_unquantized(subject, stack, block)
+            own = structs.replace(target, quant=None) if skipped else target
+            fit = Fit(d_model, block.role == "routed", own)
+            found.setdefault((d_ff, fit), Width(d_ff, fit, stack, [])).blocks.append(block)
+    return iter(found.values())
+
+
+def is_quantized_as(subject: Subject, target: Target) -> bool:
+    """The input is already in the target's scheme."""
+    reading = subject.reading
+    return bool(reading and target.quant and reading.target.quant == target.quant)
+
+
+def _left_unquantized(subject: Subject, stack: Stack, block: Block) -> bool:
+    if subject.stored or not subject.declared:
+        return block.storage in ("F32", "F16", "BF16")
+    if stack.kind != "text":
+        return True
+    _, patterns = subject.declared.settings.get("quant_skips", ((), ()))
+    layers = set(block.layers or (0,))
+    for pattern in patterns if isinstance(patterns, list | tuple) else ():
+        layers -= _layers_skipped(str(pattern), block, layers)
+    return not layers
+
+
+def _layers_skipped(pattern: str, block: Block, layers: set[int]) -> set[int]:
+    """Read a module pattern by its words, since an input's regular expression is never run."""
+    words = re.findall(r"[a-z_]+|\d{1,6}", pattern.removeprefix("re:").lower())
+    if not words or {"visual", "vision_tower", "vision_model", "audio_tower", "mtp"} & set(words):
+        return set()
+    role = "shared" if {"shared_expert", "shared_experts"} & set(words) else None
+    role = role or ("routed" if "experts" in words else None)
+    names_ffn = words[-1] in _FFN_WORDS or words[-1].isdigit() or "expert" in words[-1]
+    if not names_ffn or words[-1].endswith("_gate") or role not in (None, block.role):
+        return set()
+    numbers = [int(word) for word in words if word.isdigit()]
+    return {numbers[0]} if numbers and not pattern.startswith("re:") else set(layers)
