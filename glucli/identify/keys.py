@@ -37,6 +37,10 @@ def shown(value: object) -> str:
     return text if len(text) <= 40 else f"{text[:39]}…"
 
 
+def dotted(key: KeyPath) -> str:
+    return ".".join(map(str, key))
+
+
 class Keys:
     """One mapping of a config, over its framework's defaults.
 
@@ -89,54 +93,64 @@ class Keys:
         value, name = self.raw(*names), self.written(*names)
         if value is None and (nullable or name is None):
             return None
-        return self.whole(value, (name or names[0],), least=least, most=most)
+        return self.whole(value, self._key(names), least=least, most=most)
+
+    def number(self, *names: str) -> float | None:
+        """Return a positive factor, such as a ratio of widths."""
+        return self.factor(self.raw(*names), self._key(names))
+
+    def flag(self, *names: str) -> bool | None:
+        return self.truth(self.raw(*names), self._key(names))
+
+    def text(self, *names: str) -> str | None:
+        return self.word(self.raw(*names), self._key(names))
+
+    # The same checks, for a value found at `key` below this mapping, such as an item of a list.
 
     def whole(
         self, value: object, key: KeyPath, *, least: int = 1, most: int = MAX_WIDTH
     ) -> int | None:
-        """Check a size found at `key` below this mapping, such as an item of a list."""
-        number, name = as_number(value), key[0]
+        number = as_number(value)
         if number is not None and number > most:
-            raise InputError(self.document.file, f"{name} is above glu's limit of {most:,}")
+            raise InputError(self.document.file, f"{dotted(key)} is above glu's limit of {most:,}")
         if number is None or number < least or number != int(number):
             wanted = "a positive whole number" if least else "a whole number, zero or more"
-            message = f"{name} is {shown(value)}, but must be {wanted}"
-            self.remark("invalid-value", key, message, f"write {wanted}")
+            self.refuse(value, key, wanted)
             return None
-        if self.strict and not isinstance(value, int):
-            message = f"{name} is {shown(value)}, which the framework refuses as a size"
-            instead = {str(name): int(number)} if len(key) == 1 else {}
-            self.remark("invalid-value", key, message, "write a plain integer", instead)
+        if not isinstance(value, int):
+            self._mistyped(value, key, int(number), "a plain integer")
         return int(number)
 
-    def number(self, *names: str) -> float | None:
-        """Return a positive factor, such as a ratio of widths."""
-        value = self.raw(*names)
+    def factor(self, value: object, key: KeyPath) -> float | None:
         number = as_number(value)
         if value is not None and (number is None or not 0 < number <= MAX_WIDTH):
-            self._refuse(names, "a positive number")
+            self.refuse(value, key, "a positive number")
             return None
+        if isinstance(value, str):
+            self._mistyped(value, key, number, "a plain number")
         return number
 
-    def flag(self, *names: str) -> bool | None:
-        value = self.raw(*names)
+    def truth(self, value: object, key: KeyPath) -> bool | None:
+        if value is None or isinstance(value, bool):
+            return value
         flag = _FLAGS.get(shown(value).strip('"').lower())
-        if value is not None and flag is None:
-            self._refuse(names, "true or false")
+        if flag is None:
+            self.refuse(value, key, "true or false")
+        elif isinstance(value, str):
+            self._mistyped(value, key, flag, "true or false, without quotes")
         return flag
 
-    def text(self, *names: str) -> str | None:
-        value = self.raw(*names)
+    def word(self, value: object, key: KeyPath) -> str | None:
         if value is None or isinstance(value, str):
             return value
-        self._refuse(names, "a name")
+        self.refuse(value, key, "a name")
         return None
 
     def evidence(self, *names: str) -> Evidence:
         """Say which of these keys gave the value, or that its default did."""
         if name := self.written(*names):
             key = (*self.path, name)
-            return Evidence(f"{'.'.join(map(str, key))} = {shown(self.values[name])}", key)
+            return Evidence(f"{dotted(key)} = {shown(self.values[name])}", key)
         return Evidence(
             f"{names[0]} defaults to {shown(self.raw(*names))}",
             defaulted=True,
@@ -153,13 +167,26 @@ class Keys:
         severity: Severity | None = None,
     ) -> None:
         remark = Remark(rule, message, advice, (*self.path, *key), instead or {}, severity)
-        if remark not in self.remarks:  # Several blocks may read one key.
+        if _cause(remark) not in map(_cause, self.remarks):  # Several blocks may read one key.
             self.remarks.append(remark)
 
-    def _refuse(self, names: tuple[str, ...], wanted: str) -> None:
-        name = self.written(*names) or names[0]
-        message = f"{name} is {shown(self.raw(*names))}, but must be {wanted}"
-        self.remark("invalid-value", (name,), message, f"write {wanted}")
+    def refuse(self, value: object, key: KeyPath, wanted: str) -> None:
+        message = f"{dotted(key)} is {shown(value)}, but must be {wanted}"
+        self.remark("invalid-value", key, message, f"write {wanted}")
+
+    def _mistyped(self, value: object, key: KeyPath, meant: object, wanted: str) -> None:
+        if self.strict:
+            message = f"{dotted(key)} is {shown(value)}, which the framework refuses"
+            instead = {key[-1]: meant} if isinstance(key[-1], str) else {}
+            self.remark("invalid-value", key, message, f"write {wanted}", instead)
+
+    def _key(self, names: tuple[str, ...]) -> KeyPath:
+        return (self.written(*names) or names[0],)
+
+
+def _cause(remark: Remark) -> tuple[str, ...]:
+    """Items of one list that break one rule are one fault."""
+    return (remark.rule, *(part for part in remark.key or () if isinstance(part, str)))
 
 
 def _member(container: object, key: str | int) -> object:

@@ -1,0 +1,1 @@
+"""A transformers config to a Reading. See docs/families.md."""

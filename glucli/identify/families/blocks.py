@@ -1,0 +1,191 @@
+"""Evaluate an Ffn recipe on a config, keeping the evidence for each fact."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, get_args
+
+from msgspec import Struct
+
+from glucli.errors import InputError
+from glucli.ffn.model import ALL_BIASES, NO_BIASES, Block, Evidence, Fact, Matrix, Unit
+from glucli.identify.families.config import Config, Trace, UnknownError
+from glucli.identify.families.family import Ffn, is_on, size_of
+from glucli.identify.keys import dotted, shown
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
+
+Formula = Callable[[Config], Any]
+
+_FACTS = frozenset(get_args(Fact))
+_LIMITS = {"layers": MAX_LAYERS, "experts": MAX_EXPERTS, "d_model": MAX_WIDTH, "d_ff": MAX_WIDTH}
+
+
+class _Value(Struct):
+    value: Any
+    """None when it is unknown."""
+    trace: Trace
+
+
+class BlockBuilder:
+    """Builds the blocks of one config, and collects the keys that left a fact unknown."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.unusable: dict[str, None] = {}
+
+    def blocks(self, ffn: Ffn) -> Iterator[Block]:
+        where = partial(is_on, ffn.where)
+        exists = self._evaluate("where", where, 0)
+        if exists.value is False and not exists.trace.per_layer:
+            return
+        depth = self._evaluate("layers", partial(size_of, ffn.layers), 0)
+        first = self._evaluate("layers", partial(size_of, ffn.first_layer), 0).value
+        marks = self._column("where", where, range(depth.value or 0))
+        known = None not in (depth.value, first) and all(m.value is not None for m in marks)
+        layers = [layer for layer, mark in enumerate(marks) if mark.value] if known else [0]
+        formulas = _formulas(ffn)
+        for group, facts in self._groups(formulas, layers):
+            if facts["d_ff"].value != 0:
+                numbers = tuple(first + layer for layer in group) if known else None
+                yield self._block(ffn, numbers, facts | {"layers": depth}, formulas)
+
+    def _groups(
+        self, formulas: Mapping[str, Formula], layers: Sequence[int]
+    ) -> Iterator[tuple[list[int], dict[str, _Value]]]:
+        """Yield the layers that have equal facts, with those of the first of them."""
+        columns = [self._column(name, formula, layers) for name, formula in formulas.items()]
+        groups: dict[tuple[object, ...], tuple[list[int], dict[str, _Value]]] = {}
+        varies = any(column and column[0].trace.per_layer for column in columns)
+        for index in range(len(layers) if varies else min(1, len(layers))):
+            row = dict(zip(formulas, (column[index] for column in columns), strict=True))
+            group, _ = groups.setdefault(tuple(cell.value for cell in row.values()), ([], row))
+            group.extend([layers[index]] if varies else layers)
+        yield from groups.values()
+
+    def _column(self, name: str, formula: Formula, layers: Sequence[int]) -> list[_Value]:
+        """Evaluate a formula for each layer: only once, unless it asks which layer it is."""
+        if not layers:
+            return []
+        first = self._evaluate(name, formula, layers[0])
+        if not first.trace.per_layer:
+            return [first] * len(layers)
+        return [first, *(self._evaluate(name, formula, layer) for layer in layers[1:])]
+
+    def _evaluate(self, name: str, formula: Formula, layer: int) -> _Value:
+        trace = self.config.trace = Trace(layer)
+        try:
+            value = formula(self.config)
+        except UnknownError as error:
+            self.unusable[error.args[0].partition(".")[0]] = None
+            return _Value(None, trace)
+        if name in _LIMITS and value > _LIMITS[name]:
+            cause = f"{' with '.join(trace.seen)} is above glu's limit of {_LIMITS[name]:,}"
+            raise InputError(self.config.keys.document.file, cause)
+        return _Value(value, trace)
+
+    def _block(
+        self,
+        ffn: Ffn,
+        layers: tuple[int, ...] | None,
+        facts: Mapping[str, _Value],
+        formulas: Mapping[str, Formula],
+    ) -> Block:
+        value = {name: fact.value for name, fact in facts.items()}
+        evidence: dict[Any, Evidence] = {
+            name: self._evidence(
+                fact, formulas.get(name), facts["d_model"] if name == "d_ff" else None
+            )
+            for name, fact in facts.items()
+            if name in _FACTS and (fact.trace.seen or name != "experts")
+        }
+        d_out = value.get("d_out")
+        unit = Unit(
+            value["gated"],
+            value["activation"],
+            value["d_model"],
+            value["d_ff"],
+            value["biases"] or NO_BIASES,
+            None if d_out == value["d_model"] else d_out,
+        )
+        return Block(
+            unit,
+            layers,
+            ffn.role,
+            value["experts"],
+            value.get("top_k"),
+            value["uses"] or 1,
+            value["shared_bias"] or 0,
+            evidence=evidence,
+        )
+
+    def _evidence(self, fact: _Value, formula: Formula | None, base: _Value | None) -> Evidence:
+        """Quote the keys behind a fact. A width's own keys are those that `base` does not read."""
+        seen = fact.trace.seen
+        own = [name for name in seen if not base or name not in base.trace.seen]
+        written = [name for name in own if seen[name][0] and seen[name][1] is not None]
+        quotes = [
+            f"{dotted(key)} = {shown(value)}" if key else f"{name} defaults to {shown(value)}"
+            for name, (key, value) in seen.items()
+            if key or value is not None
+        ]
+        sizes = [name for name in written if not isinstance(seen[name][1], bool)] or written
+        key = seen[sizes[0]][0] if sizes else None
+        direct = len(written) == len(quotes) == 1 and seen[written[0]][1] == fact.value
+        numeric = formula and type(fact.value) is int
+        return Evidence(
+            ", ".join(quotes) or "fixed by the model class",
+            key,
+            defaulted=bool(seen) and not written,
+            rewrite=partial(_rewrite, self.config, formula, fact, own)
+            if formula and numeric and not direct
+            else None,
+        )
+
+
+def _rewrite(
+    config: Config, formula: Formula, fact: _Value, names: Sequence[str], wanted: int
+) -> dict[str, object]:
+    """Find a key and a value that make the formula give `wanted`, by trying the likely ones."""
+    for name in names:
+        key, value = fact.trace.seen[name]
+        if isinstance(value, bool) or (key and isinstance(key[-1], int)):
+            continue
+        scaled = wanted * value / fact.value if isinstance(value, int | float) else wanted
+        for guess in (wanted, round(scaled), scaled):
+            trial = config.assuming(name, guess)
+            trial.trace = Trace(fact.trace.layer)
+            try:
+                if formula(trial) == wanted:
+                    return {str(key[-1]) if key else name.rpartition(".")[2]: guess}
+            except (UnknownError, InputError):
+                continue
+    return {}
+
+
+def _formulas(ffn: Ffn) -> dict[str, Formula]:
+    sizes = {
+        "d_model": ffn.d_model,
+        "d_ff": ffn.d_ff,
+        "d_out": ffn.d_out,
+        "experts": ffn.per_layer,
+        "top_k": ffn.top_k,
+        "uses": ffn.uses,
+        "shared_bias": ffn.shared_bias,
+    }
+    formulas: dict[str, Formula] = {
+        "gated": partial(is_on, ffn.gated),
+        "activation": partial(_activation, ffn),
+        "biases": partial(_biases, ffn),
+    }
+    formulas |= {name: partial(size_of, size) for name, size in sizes.items() if size is not None}
+    return formulas
+
+
+def _activation(ffn: Ffn, c: Config) -> str:
+    return c.activation(ffn.activation) if isinstance(ffn.activation, str) else ffn.activation(c)
+
+
+def _biases(ffn: Ffn, c: Config) -> frozenset[Matrix]:
+    biases = ffn.biases(c) if callable(ffn.biases) else ffn.biases
+    if isinstance(biases, frozenset):
+        return biases
+    return ALL_BIASES if is_on(biases, c) else NO_BIASES

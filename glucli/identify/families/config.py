@@ -1,0 +1,242 @@
+"""A config as its transformers class sees it: over defaults, under aliases, layer by layer."""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, TypeVar
+
+from glucli.errors import suggestion
+from glucli.ffn.model import KeyPath
+from glucli.ffn.variants import VARIANTS
+from glucli.identify.families.activations import ACTIVATIONS
+from glucli.identify.keys import Keys, dotted, shown
+
+T = TypeVar("T")
+
+
+class UnknownError(Exception):
+    """The key named in the argument has no usable value, so what depends on it is unknown."""
+
+
+class Trace:
+    """What the formula being evaluated has looked at, which becomes its evidence."""
+
+    def __init__(self, layer: int = 0) -> None:
+        self.layer = layer
+        self.per_layer = False
+        self.seen: dict[str, tuple[KeyPath | None, Any]] = {}
+        """Each key's name, to where it is written (None for a default) and its value."""
+
+
+class Config:
+    """What a family's formulas read. A dotted name reaches into mappings and lists.
+
+    A getter raises UnknownError where the value makes no sense, after remarking on it, so a
+    formula needs no checks of its own.
+    """
+
+    def __init__(
+        self,
+        keys: Keys,
+        defaults: Mapping[str, Any],
+        aliases: Mapping[str, str],
+        outer: "Config | None" = None,
+    ) -> None:
+        self.keys = keys
+        self.defaults = defaults
+        self.outer = outer
+        self.trace = Trace()
+        self.read: set[str] = set()
+        """Every key that some formula has asked for."""
+        self._spelt = {real: alias for alias, real in aliases.items() if alias in keys}
+        self._overrides = _layer_overrides(keys.values.get("per_layer_config"))
+        self._assumed: Mapping[str, object] = {}
+        self._sets: dict[str, frozenset[object]] = {}
+
+    def __getitem__(self, name: str) -> int:
+        """Return a size: a positive whole number."""
+        return self._whole(name, least=1)
+
+    def get(self, name: str) -> int | None:
+        """Return a size that may be null."""
+        return self[name] if self.has(name) else None
+
+    def count(self, name: str) -> int:
+        """Return a whole number that may be zero. Null counts as zero."""
+        return self._whole(name, least=0) if self.has(name) else 0
+
+    def number(self, name: str) -> float:
+        """Return a positive factor."""
+        key, value = self._required(name, "a positive number")
+        return _known(name, self.keys.factor(value, key) if key else value)
+
+    def flag(self, name: str) -> bool:
+        """Return a switch. Null counts as off."""
+        key, value = self.find(name)
+        return _known(name, self.keys.truth(value or False, key) if key else bool(value))
+
+    def text(self, name: str) -> str:
+        key, value = self._required(name, "a name")
+        return _known(name, self.keys.word(value, key) if key else value)
+
+    def choice(self, name: str, table: Mapping[str, T]) -> T:
+        """Look the key's text up in a family's own table."""
+        text = self.text(name)
+        if text not in table:
+            self.refuse(name, f"one of {', '.join(table)}")
+        return _known(name, table.get(text))
+
+    def activation(self, name: str, *, prefix: str = "") -> str:
+        """Return glu's name for the activation that the key names, after any `prefix`."""
+        text = self.text(name)
+        bare = text.removeprefix(prefix)
+        if bare not in ACTIVATIONS:
+            self._remark_on_activation(name, text, bare, prefix)
+        return _known(name, ACTIVATIONS.get(bare))
+
+    def length(self, name: str) -> int:
+        """Return the number of items in a list, or of letters in a pattern."""
+        value = self.raw(name)
+        if not isinstance(value, list | tuple | str):
+            self.refuse(name, "a list")
+            raise UnknownError(name)
+        return len(value)
+
+    def sizes(self, name: str) -> list[int]:
+        """Return a list of whole numbers, such as the depths of stages."""
+        return [self._whole(f"{name}.{index}", least=0) for index in range(self.length(name))]
+
+    def has(self, name: str) -> bool:
+        """Whether the key has a value, written or default, other than null."""
+        return self.raw(name) is not None
+
+    def raw(self, name: str) -> Any:
+        """Return a value unchecked. It may be anything that a file can hold."""
+        return self.find(name)[1]
+
+    @property
+    def layer(self) -> int:
+        """The layer in question. A formula that asks is evaluated for each layer in turn."""
+        self.trace.per_layer = True
+        return self.trace.layer
+
+    def at(self, name: str) -> str:
+        """Name this layer's item if the key holds a list, and otherwise the key itself."""
+        if not isinstance(self._lookup(name)[1], list | tuple):
+            return name
+        if self.layer >= len(self._lookup(name)[1]):
+            self.refuse(name, "a list with an item for every layer")
+            raise UnknownError(name)
+        return f"{name}.{self.layer}"
+
+    def lists_layer(self, name: str) -> bool:
+        """Whether this layer is in a list of layer numbers. Null lists none."""
+        if not self.has(name):
+            return False
+        if name not in self._sets:
+            self._sets[name] = frozenset(self.sizes(name))
+        return self.layer in self._sets[name]
+
+    @property
+    def parent(self) -> "Config":
+        """The config that this one is nested in."""
+        outer = _known("the enclosing config", self.outer)
+        outer.trace = self.trace
+        return outer
+
+    @property
+    def architecture(self) -> str:
+        """The class that the outermost config names, or an empty string."""
+        if self.outer:
+            return self.outer.architecture
+        name = self._lookup("architectures.0")[1]
+        return name if isinstance(name, str) else ""
+
+    def builds(self, *fragments: str) -> bool:
+        """Whether the name of that class contains any of these."""
+        return any(fragment in self.architecture for fragment in fragments)
+
+    def assuming(self, name: str, value: object) -> "Config":
+        """Return a copy with one value changed, whose remarks go nowhere."""
+        other = copy(self)
+        other.keys = Keys(self.keys.document, self.keys.path)
+        other._assumed = {name: value}
+        return other
+
+    def find(self, name: str) -> tuple[KeyPath | None, Any]:
+        """Return where below this mapping the key is written, if it is, and its value."""
+        key, value = self._lookup(name)
+        self.trace.seen[name] = (key and (*self.keys.path, *key), value)
+        return key, value
+
+    def refuse(self, name: str, wanted: str) -> None:
+        key, value = self.find(name)
+        if key:
+            self.keys.refuse(value, key, wanted)
+
+    def _lookup(self, name: str) -> tuple[KeyPath | None, Any]:
+        if name in self._assumed:
+            return (name,), self._assumed[name]
+        head, *tail = name.split(".")
+        self.read.add(head)
+        rest = tuple(int(part) if part.isdecimal() else part for part in tail)
+        key: KeyPath = (self._spelt.get(head, head), *rest)
+        if head in self._overrides and self.layer in self._overrides[head]:
+            key = ("per_layer_config", self._overrides[head][self.layer], head, *rest)
+        value = _follow(self.keys.values, key)
+        if value is not _ABSENT:
+            return key, value
+        value = self.defaults.get(name, _follow(self.defaults, (head, *rest)))
+        return None, None if value is _ABSENT else value
+
+    def _required(self, name: str, wanted: str) -> tuple[KeyPath | None, Any]:
+        key, value = self.find(name)
+        if value is None:
+            self.refuse(name, wanted)
+            raise UnknownError(name)
+        return key, value
+
+    def _whole(self, name: str, least: int) -> int:
+        key, value = self._required(name, "a positive whole number")
+        return _known(name, self.keys.whole(value, key, least=least) if key else value)
+
+    def _remark_on_activation(self, name: str, text: str, bare: str, prefix: str) -> None:
+        key = self.find(name)[0] or (name,)
+        plain = bare.strip().lower()
+        variant = VARIANTS.get(plain)
+        meant = variant.activation if variant else plain
+        spelling = next((n for n, runs in ACTIVATIONS.items() if meant in (n, runs)), None)
+        advice = f"write {spelling}" if spelling else suggestion(plain, sorted(ACTIVATIONS))
+        if variant and variant.gated and not prefix:
+            advice += ": this key names the activation alone, and the model class decides gating"
+        gate = prefix if text != bare or (variant and variant.gated) else ""
+        instead = {str(key[-1]): gate + spelling} if spelling else {}
+        message = f"{dotted(key)} is {shown(text)}, which transformers does not know"
+        self.keys.remark("activation-unknown", key, message, advice, instead)
+
+
+_ABSENT = object()
+
+
+def _follow(value: Any, key: KeyPath) -> Any:
+    for part in key:
+        if isinstance(part, int) and isinstance(value, list | tuple | str):
+            value = value[part] if part < len(value) else _ABSENT
+        else:
+            value = value.get(part, _ABSENT) if isinstance(value, Mapping) else _ABSENT
+    return value
+
+
+def _known(name: str, value: T | None) -> T:
+    if value is None:
+        raise UnknownError(name)
+    return value
+
+
+def _layer_overrides(per_layer_config: object) -> dict[str, dict[int, str]]:
+    """Map each key that some layers override to those layers, and how each layer is spelt."""
+    overrides: dict[str, dict[int, str]] = {}
+    for layer, values in per_layer_config.items() if isinstance(per_layer_config, dict) else ():
+        if str(layer).isdecimal() and len(str(layer)) < 10 and isinstance(values, dict):
+            for name in values:
+                overrides.setdefault(name, {})[int(layer)] = layer
+    return overrides

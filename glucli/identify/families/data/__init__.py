@@ -1,0 +1,1 @@
+"""The families. Each module has a table, FAMILIES, from `model_type` to its Family."""

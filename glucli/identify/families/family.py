@@ -1,0 +1,142 @@
+"""The records that say how a `model_type` builds its FFNs.
+
+Each fact is a constant, the name of the config key that holds it, or a formula: a function of
+the Config. A family starts from one in patterns.py and states only how it differs.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from glucli.ffn.model import Matrix, Role, StackKind
+from glucli.identify.families.config import Config
+
+Size = int | str | Callable[[Config], int]
+Switch = bool | str | Callable[[Config], bool]
+Biases = bool | str | frozenset[Matrix] | Callable[[Config], bool | frozenset[Matrix]]
+
+
+def size_of(size: Size, c: Config) -> int:
+    return c[size] if isinstance(size, str) else size if isinstance(size, int) else size(c)
+
+
+def is_on(switch: Switch, c: Config) -> bool:
+    if isinstance(switch, str):
+        return c.flag(switch)
+    return switch if isinstance(switch, bool) else switch(c)
+
+
+class Ffn(Struct, frozen=True):
+    """The recipe for a Block. A formula that gives no layers, units or width builds nothing."""
+
+    gated: Switch
+    activation: str | Callable[[Config], str] = "hidden_act"
+    """A key that transformers looks up, or a formula that gives glu's name."""
+    biases: Biases = False
+    d_model: Size = "hidden_size"
+    d_ff: Size = "intermediate_size"
+    d_out: Size | None = None
+    layers: Size = "num_hidden_layers"
+    first_layer: Size = 0
+    """The number that tensor names give the first of those layers."""
+    where: Switch = True
+    """Which of those layers have it, or whether it exists at all."""
+    role: Role = "dense"
+    per_layer: Size = 1
+    top_k: Size | None = None
+    uses: Size = 1
+    shared_bias: Size = 0
+    stack: str | None = None
+    """The stack's name, where it is not its kind."""
+    kind: StackKind = "text"
+
+
+class Part(Struct, frozen=True):
+    """A nested config, such as `vision_config`, that builds stacks of its own."""
+
+    key: str
+    family: "Family | str"
+    """Its family. Given by name, this is only the fallback for its own `model_type`."""
+    pinned: bool = False
+    """The named family holds whatever `model_type` the nested config has."""
+    stack: str | None = None
+    """A new name for its stack; with several stacks, a prefix to their names."""
+    kind: StackKind | None = None
+    absent: Mapping[str, Any] | None = {}
+    """The values that it takes when it is null or missing. None: it is then not built."""
+    flat: bool = False
+    """When it is missing, its keys are read from the enclosing config."""
+    where: Switch = True
+    """Whether it is built, asked of the enclosing config."""
+
+
+class Family(Struct, frozen=True):
+    """Stacks come in the order of `ffns`, then of `parts`. The first FFN is the main one."""
+
+    ffns: tuple[Ffn, ...] = ()
+    parts: tuple[Part, ...] = ()
+    defaults: Mapping[str, Any] = {}
+    aliases: Mapping[str, str] = {}
+    """Another name for a key, to the key: the class's `attribute_map`."""
+    checks: tuple[Callable[[Config], None], ...] = ()
+    """Functions that remark on mistakes peculiar to the family."""
+    doubts: tuple[tuple[Switch, str], ...] = ()
+    """What is not modelled, each with the condition under which it matters."""
+    remote: bool = False
+    """Its code is in the model's repository and not in transformers."""
+
+    def sized(self, d_model: int | None, d_ff: int | None, layers: int | None) -> "Family":
+        """Set the class's defaults for the main FFN's keys. Pass None for a formula."""
+        main = self.ffns[0]
+        sizes = ((main.d_model, d_model), (main.d_ff, d_ff), (main.layers, layers))
+        return self.given(**{key: size for key, size in sizes if isinstance(key, str)})
+
+    def given(self, **defaults: Any) -> "Family":
+        """Set the class's defaults for other keys."""
+        return replace(self, defaults={**self.defaults, **defaults})
+
+    def aliased(self, **aliases: str) -> "Family":
+        return replace(self, aliases={**self.aliases, **aliases})
+
+    def but(self, only: str | None = None, /, **facts: Any) -> "Family":
+        """Change facts of every FFN, or `only` of those with that role or stack name."""
+        chosen = (only in (None, ffn.role, ffn.stack) for ffn in self.ffns)
+        pairs = zip(self.ffns, chosen, strict=True)
+        return replace(self, ffns=tuple(replace(f, **facts) if yes else f for f, yes in pairs))
+
+    def plus(self, **facts: Any) -> "Family":
+        """Add an FFN that differs from the main one in these facts."""
+        return replace(self, ffns=(*self.ffns, replace(self.ffns[0], **facts)))
+
+    def routed(self, experts: Size, top_k: Size, where: Switch = True, **facts: Any) -> "Family":
+        """Put experts in place of the main FFN, in all layers or `where` it says."""
+        family = self.plus(role="routed", per_layer=experts, top_k=top_k, where=where, **facts)
+        dense = replace(self.ffns[0], where=lambda c: not is_on(where, c))
+        return replace(family, ffns=(dense, *family.ffns[1:]))
+
+    def shared(self, d_ff: Size, **facts: Any) -> "Family":
+        """Add a shared FFN beside the routed experts."""
+        routed = next(ffn for ffn in self.ffns if ffn.role == "routed")
+        facts = {"role": "shared", "d_ff": d_ff, "per_layer": 1, "top_k": None} | facts
+        return replace(self, ffns=(*self.ffns, replace(routed, **facts)))
+
+    def predicting(self, key: str, *, appended: bool = True) -> "Family":
+        """Add `key` multi-token-prediction layers, numbered after the others if `appended`."""
+        sparse = [ffn for ffn in self.ffns if ffn.role != "dense" and ffn.kind != "mtp"]
+        first = self.ffns[0].layers if appended else 0
+        facts: dict[str, Any] = {"kind": "mtp", "stack": None, "where": True, "first_layer": first}
+        added = (replace(f, layers=lambda c: c.count(key), **facts) for f in sparse or self.ffns)
+        return replace(self, ffns=(*self.ffns, *added))
+
+    def nesting(self, key: str, family: "Family | str", **details: Any) -> "Family":
+        """Add a Part."""
+        return replace(self, parts=(*self.parts, Part(key, family, **details)))
+
+    def checked(self, check: Callable[[Config], None]) -> "Family":
+        return replace(self, checks=(*self.checks, check))
+
+    def doubting(self, what: str, when: Switch = True) -> "Family":
+        """Admit that the reading is not exact: `what` is a sentence for the user."""
+        return replace(self, doubts=(*self.doubts, (when, what)))

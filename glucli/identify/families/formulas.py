@@ -1,0 +1,36 @@
+"""Formulas that many families share."""
+
+from collections.abc import Callable
+
+from glucli.identify.families.config import Config
+from glucli.identify.families.family import Size, size_of
+
+
+def fixed(activation: str) -> Callable[[Config], str]:
+    """An activation that the code runs whatever the config says, by glu's name for it."""
+    return lambda _: activation
+
+
+def count(key: str) -> Callable[[Config], int]:
+    """A number of layers or units, or a width, that may be zero or null."""
+    return lambda c: c.count(key)
+
+
+def either(key: str, otherwise: Size) -> Callable[[Config], int]:
+    """A size that falls back on another when it is null."""
+    return lambda c: c.get(key) or size_of(otherwise, c)
+
+
+def times(factor: int | str, key: str = "hidden_size") -> Callable[[Config], int]:
+    """A size in proportion to another, truncated: a constant's or a ratio key's worth of it."""
+    return lambda c: int((c.number(factor) if isinstance(factor, str) else factor) * c[key])
+
+
+def after(key: str) -> Callable[[Config], bool]:
+    """The layers that follow as many as `key` counts."""
+    return lambda c: c.layer >= c.count(key)
+
+
+def marked(key: str, *marks: str) -> Callable[[Config], bool]:
+    """The layers whose item in a list of layer types is one of `marks`."""
+    return lambda c: c.text(c.at(key)) in marks

@@ -1,0 +1,80 @@
+"""The few shapes that most families share. Sizes are left to each family."""
+
+from glucli.identify.families.activations import ACTIVATIONS
+from glucli.identify.families.config import Config
+from glucli.identify.families.family import Family, Ffn
+from glucli.identify.families.formulas import either, times
+from glucli.identify.keys import shown
+
+COMPOSITE = Family()
+"""No FFN of its own: start here for a model made of nested configs."""
+
+GATED = Family((Ffn(gated=True),)).given(hidden_act="silu")
+"""Mistral's: no biases, and no key that adds them."""
+
+LLAMA = GATED.but(biases="mlp_bias").given(mlp_bias=False)
+
+PLAIN = Family((Ffn(gated=False, biases=True),)).given(hidden_act="gelu")
+"""BERT's and GPT-NeoX's."""
+
+GPT2 = (
+    PLAIN.but(d_model="n_embd", layers="n_layer", activation="activation_function")
+    .but(d_ff=either("n_inner", times(4, "n_embd")))
+    .given(activation_function="gelu_new")
+    .aliased(hidden_size="n_embd", num_hidden_layers="n_layer")
+)
+
+
+def _t5_gated(c: Config) -> bool:
+    return c.flag("is_gated_act") if c.has("is_gated_act") else _t5_named(c)[0]
+
+
+def _t5_activation(c: Config) -> str:
+    if c.has("dense_act_fn"):
+        return c.activation("dense_act_fn")
+    if c.text("feed_forward_proj") == "gated-gelu":
+        return "gelu_tanh"
+    return c.activation("feed_forward_proj", prefix="gated-")
+
+
+def _t5_named(c: Config) -> tuple[bool, str]:
+    """Return the gating and the activation's name that feed_forward_proj stands for."""
+    name = c.text("feed_forward_proj")
+    bare = "gelu_new" if name == "gated-gelu" else name.removeprefix("gated-")
+    return name.startswith("gated-"), bare
+
+
+def _t5_keys_agree(c: Config) -> None:
+    if "feed_forward_proj" not in c.keys:
+        return
+    gated, name = _t5_named(c)
+    runs = _t5_activation(c)
+    wrong: dict[str, object] = {} if _t5_gated(c) == gated else {"is_gated_act": gated}
+    if ACTIVATIONS.get(name, runs) != runs:
+        wrong["dense_act_fn"] = name
+    if wrong:
+        key = next(iter(wrong))
+        slight = key == "dense_act_fn" and (gated, name, runs) == (True, "gelu_new", "gelu")
+        c.keys.remark(
+            "activation-mismatch",
+            (key,),
+            f"{key} is {shown(c.raw(key))}, "
+            f"but feed_forward_proj is {shown(c.raw('feed_forward_proj'))}",
+            f"make them agree: transformers obeys {key}, and other runtimes may not",
+            wrong,
+            "note" if slight else None,
+        )
+
+
+T5 = (
+    Family((Ffn(_t5_gated, _t5_activation, d_model="d_model", d_ff="d_ff", layers="num_layers"),))
+    .but(stack="encoder")
+    .plus(
+        stack="decoder",
+        layers=either("num_decoder_layers", "num_layers"),
+        where=lambda c: not c.builds("EncoderModel", "ForTokenClassification"),
+    )
+    .given(feed_forward_proj="relu")
+    .aliased(hidden_size="d_model", num_hidden_layers="num_layers")
+    .checked(_t5_keys_agree)
+)

@@ -1,0 +1,114 @@
+"""Walk a config and those nested in it, building each one's stacks."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from glucli.ffn.model import Block, Stack, StackKind, Unit, fold
+from glucli.identify.families.blocks import BlockBuilder
+from glucli.identify.families.config import Config, UnknownError
+from glucli.identify.families.family import Family, Part, Switch, is_on
+from glucli.identify.families.registry import family_named
+from glucli.identify.keys import Keys, dotted, shown
+from glucli.identify.reading import Doubt
+from glucli.wording import listed
+
+ASK_THE_WEIGHTS = "audit the checkpoint, whose tensors show the structure"
+_UNKNOWN_BLOCK = Block(Unit(None, None, None, None), None)
+
+
+class Tower(Struct, frozen=True):
+    """What one config builds by itself, apart from those nested in it."""
+
+    model_type: str
+    family: Family
+    config: Config
+    stacks: tuple[Stack, ...]
+    doubts: tuple[Doubt, ...]
+
+
+def towers_of(
+    model_type: str,
+    family: Family,
+    keys: Keys,
+    aliases: Mapping[str, str],
+    outer: Config | None = None,
+) -> list[Tower]:
+    """Return the config's own tower, then those of its parts."""
+    config = Config(keys, family.defaults, family.aliases, outer)
+    towers = [_own_tower(model_type, family, config)]
+    for part in family.parts:
+        if _holds(part.where, config):
+            towers += _renamed(_part_towers(part, model_type, config, aliases), part)
+    return towers
+
+
+def _own_tower(model_type: str, family: Family, config: Config) -> Tower:
+    builder = BlockBuilder(config)
+    blocks: dict[tuple[str, StackKind], list[Block]] = {}
+    for ffn in family.ffns:
+        blocks.setdefault((ffn.stack or ffn.kind, ffn.kind), []).extend(builder.blocks(ffn))
+    stacks = (Stack(name, kind, fold(found)) for (name, kind), found in blocks.items())
+    for check in family.checks:
+        with suppress(UnknownError):  # The value has had its remark.
+            check(config)
+    doubts = [Doubt(what, ASK_THE_WEIGHTS) for when, what in family.doubts if _holds(when, config)]
+    if builder.unusable:
+        names = listed(dotted((*config.keys.path, name)) for name in builder.unusable)
+        doubts.append(Doubt(f"no usable value for {names}", "write one that the model accepts"))
+    return Tower(model_type, family, config, tuple(s for s in stacks if s.blocks), tuple(doubts))
+
+
+def _holds(switch: Switch, config: Config) -> bool:
+    try:
+        return is_on(switch, config)
+    except UnknownError:
+        return True
+
+
+def _part_towers(
+    part: Part, outer_type: str, outer: Config, aliases: Mapping[str, str]
+) -> list[Tower]:
+    keys = outer.keys.section(*part.key.split("."))
+    value = outer.raw(part.key)
+    defaults: Mapping[str, Any] | None = {}
+    if value is None:
+        keys, defaults = (outer.keys, {}) if part.flat else (keys, part.absent)
+    elif not isinstance(value, Mapping):
+        outer.refuse(part.key, "a mapping")
+        return [_unknown_tower(keys, f"{part.key} is {shown(value)}")]
+    if defaults is None:
+        return []
+    name, family = outer_type, part.family
+    if isinstance(family, str):
+        own = None if part.pinned or value is None else keys.text("model_type")
+        name = aliases.get(own, own) if own else family
+        found = family_named(name)
+        if found is None:
+            return [_unknown_tower(keys, f"glu does not know {part.key}'s type, {shown(name)}")]
+        family = found
+    return towers_of(name, family.given(**defaults), keys, aliases, outer)
+
+
+def _unknown_tower(keys: Keys, why: str) -> Tower:
+    name = str(keys.path[-1]).removesuffix("_config")
+    stack = Stack(name, "other", (_UNKNOWN_BLOCK,))
+    return Tower(name, Family(), Config(keys, {}, {}), (stack,), (Doubt(why, ASK_THE_WEIGHTS),))
+
+
+def _renamed(towers: list[Tower], part: Part) -> Iterator[Tower]:
+    alone = sum(stack.kind != "mtp" for tower in towers for stack in tower.stacks) == 1
+
+    def rename(stack: Stack) -> Stack:
+        if stack.kind == "mtp":
+            return stack
+        if alone:
+            name = part.stack or part.kind or stack.name
+        else:
+            name = f"{part.stack}.{stack.name}" if part.stack else stack.name
+        return Stack(name, part.kind or stack.kind, stack.blocks)
+
+    return (replace(tower, stacks=tuple(map(rename, tower.stacks))) for tower in towers)
