@@ -1,0 +1,267 @@
+"""Build a model with transformers on the meta device, and find its FFNs without glu's help.
+
+Names only say which matrices belong together. Shapes give the widths and the gating, and the
+activation is told by running the module's own code on probe values.
+"""
+
+import copy
+import math
+import re
+from collections import Counter
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+import transformers
+from torch import nn
+from transformers.initialization import no_init_weights
+from transformers.pytorch_utils import Conv1D
+
+# The matrices that enter the hidden layer, then the one that leaves it. First match wins.
+NAMINGS = [
+    names.split()
+    for names in (
+        "gate_proj up_proj down_proj",
+        "gate_up_proj down_proj",
+        "up_proj down_proj",
+        "w1 w3 w2",
+        "w1 v1 w2",
+        "wi_0 wi_1 wo",
+        "wi wo",
+        "Wi Wo",
+        "fc1 fc3 fc2",
+        "fc1 fc2",
+        "linear_fc1 linear_fc2",
+        "c_fc c_proj",
+        "fc_in fc_out",
+        "dense_h_to_4h dense_4h_to_h",
+        "lin1 lin2",
+        "linear1 linear2",
+        "linear_1 linear_2",
+        "layer_1 layer_2",
+        "ffw_layer_1 ffw_layer_2",
+        "weights_in weights_out",
+        "input_linear output_linear",
+        "intermediate_dense output_dense",
+        "intermediate.dense output.dense",
+        "intermediate output",
+        "dense.dense output.dense",
+        "ffn ffn_output",
+        "ffn.0 ffn.2",
+        "proj_up_gate proj_up proj_down",
+        "w_in.w_0 w_in.w_1 w_out",
+    )
+]
+# Heads, projectors, adapters and the like have an FFN's shape, but are not a layer's FFN.
+NOT_AN_FFN = re.compile(
+    r"head\b|project|merger|connector|adapt[eo]r|aligner|resampler|pool|router|(?<!prelayer)norm\b"
+    r"|self_attention\.experts|self_conditioning"
+)
+PROBE = torch.tensor([-900, -30, -8, -2.7, -1, -0.3, 0.4, 1.3, 2.7, 8, 30, 900], dtype=torch.double)
+CURVES = {
+    "relu": torch.relu,
+    "relu2": lambda x: torch.relu(x) ** 2,
+    "gelu": nn.functional.gelu,
+    "gelu_tanh": lambda x: nn.functional.gelu(x, approximate="tanh"),
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "silu": nn.functional.silu,
+    "sigmoid": torch.sigmoid,
+    "identity": lambda x: x,
+}
+
+
+class Shape(NamedTuple):
+    """What equal units have in common."""
+
+    gated: bool
+    d_model: int
+    d_ff: int
+    activation: str | None
+    """A name in CURVES, "other", or None where the module's code can't be run on its own."""
+
+
+@dataclass
+class Truth:
+    units: Counter
+    """How many units there are of each Shape."""
+    params: int
+    """Their weights and biases."""
+    active_params: int | None
+    total_params: int
+    paths: dict
+    """The first module of each Shape, to show in a failure."""
+
+
+class Matrix(NamedTuple):
+    module: nn.Module | None
+    weight: torch.Tensor
+    bias: torch.Tensor | None
+
+    @property
+    def params(self):
+        return self.weight.numel() + (0 if self.bias is None else self.bias.numel())
+
+
+def load_config(config):
+    """Read a config.json's contents as from_pretrained would."""
+    config_class = transformers.CONFIG_MAPPING[config["model_type"]]
+    return config_class.from_dict(config_class._decode_special_floats(copy.deepcopy(config)))
+
+
+def build(config):
+    """Build the class in a config's `architectures`, with no memory behind its weights."""
+    with torch.device("meta"), no_init_weights():
+        model = getattr(transformers, config["architectures"][0])(load_config(config))
+    model.tie_weights()
+    return model
+
+
+def referee(config):
+    model = build(config)
+    truth = Truth(Counter(), 0, 0, sum(p.numel() for p in model.parameters()), {})
+    seen = set()
+    for path, owner in model.named_modules():
+        matrices = None if NOT_AN_FFN.search(path) else _matrices(owner)
+        if not matrices or id(matrices[-1].weight) in seen:
+            continue
+        seen.add(id(matrices[-1].weight))
+        if not (sizes := _sizes(owner, matrices)):
+            continue
+        count, gated, d_model, d_ff = sizes
+        shape = Shape(gated, d_model, d_ff, _activation(owner, matrices, gated, d_model, d_ff))
+        params = sum(matrix.params for matrix in matrices)
+        truth.units[shape] += count
+        truth.paths.setdefault(shape, path)
+        truth.params += params
+        running = _running(model, path, count)
+        if running is None or truth.active_params is None:
+            truth.active_params = None
+        else:
+            truth.active_params += params // count * running
+    return truth
+
+
+def _matrices(owner):
+    members = owner._modules.keys() | owner._parameters.keys()
+    for names in NAMINGS:
+        if all(name.partition(".")[0] in members for name in names):
+            matrices = [_matrix(owner, name) for name in names]
+            if all(matrices):
+                return matrices
+    return None
+
+
+def _matrix(owner, name):
+    member = owner
+    for step in name.split("."):
+        member = getattr(member, step, None)
+    if isinstance(member, nn.Parameter):
+        return Matrix(None, member, getattr(owner, f"{name}_bias", None))
+    linear = getattr(member, "linear", member)
+    weight, bias = getattr(linear, "weight", None), getattr(linear, "bias", None)
+    if not isinstance(weight, nn.Parameter) or weight.ndim < 2:
+        return None
+    return Matrix(member, weight, bias if isinstance(bias, nn.Parameter) else None)
+
+
+def _stacked(owner, matrix):
+    """Return a matrix's shape as (units, out, in)."""
+    shape = tuple(matrix.weight.shape)
+    if isinstance(matrix.module, Conv1D):
+        return 1, shape[1], shape[0]
+    if isinstance(matrix.module, nn.modules.conv._ConvNd):
+        return 1, shape[0], math.prod(shape[1:])
+    if len(shape) == 3 and getattr(owner, "is_transposed", False):
+        return shape[0], shape[2], shape[1]
+    return shape if len(shape) == 3 else (1, *shape)
+
+
+def _sizes(owner, matrices):
+    """Return the count, gating, d_model and d_ff, or None if the shapes are not an FFN's."""
+    *ups, (count, rows, columns) = (_stacked(owner, matrix) for matrix in matrices)
+    if hasattr(owner, "v1"):  # DBRX lays its experts end to end.
+        return owner.moe_num_experts, True, columns, rows // owner.moe_num_experts
+    if ups[0][2] == rows and (entering := sum(up[1] for up in ups)) in (columns, 2 * columns):
+        return count, entering != columns, rows, columns
+    stack = matrices[-1].weight.ndim == 3
+    if stack and ups[0][1] == columns and (entering := sum(u[2] for u in ups)) in (rows, 2 * rows):
+        return count, entering != rows, columns, rows
+    return None
+
+
+def _running(model, path, count):
+    """Return how many of a module's units a token passes through, if its router tells."""
+    numbered = re.search(r"(.*)\.experts\.(?:expert_)?(\d+)$", path)
+    if "shared" in path.rpartition(".")[2] or (count == 1 and not numbered):
+        return count
+    block = model.get_submodule(
+        numbered[1] if numbered else re.sub(r"\.(experts.*|\w+)$", "", path)
+    )
+    if model.config.model_type == "phimoe":  # Its router takes a top_k, and always picks two.
+        return min(2, count)
+    for module in block.modules():
+        for name in ("top_k", "num_experts_per_tok"):
+            if isinstance(top_k := getattr(module, name, None), int):
+                return int(int(numbered[2]) < top_k) if numbered else min(top_k, count)
+    return None
+
+
+class _HiddenLayerReachedError(Exception):
+    """Carries what the down projection was about to receive."""
+
+
+def _activation(owner, matrices, gated, d_model, d_ff):
+    """Give gate and up the same probe values, so that their order and interleaving don't matter."""
+    if any(re.match(r"(\w+\.)?\w*act\w*\.", name) for name, _ in owner.named_parameters()):
+        return "other"  # It is learnt.
+    for attempt in (_run_forward, _run_gate, _run_attribute):
+        with suppress(Exception), torch.no_grad():
+            hidden = attempt(owner, matrices, gated, d_model)
+            values = hidden.double().reshape(len(PROBE), -1)[:, 0] / (PROBE if gated else 1)
+            fits = (n for n, f in CURVES.items() if torch.allclose(values, f(PROBE), 1e-5, 1e-5))
+            return next(fits, "other")
+    return None
+
+
+def _probe(width):
+    return PROBE[None, :, None].expand(1, -1, width).clone()
+
+
+def _run_forward(owner, matrices, gated, d_model):
+    *ups, down = (matrix.module for matrix in matrices)
+    children = dict(owner.named_children())
+
+    def stop(hidden, *_):
+        raise _HiddenLayerReachedError(hidden)
+
+    def refuse(*_, **__):
+        raise NotImplementedError
+
+    stand_ins = {up: lambda *_: _probe(4) for up in ups} | {down: stop}
+    for name, child in children.items():
+        if "norm" in type(child).__name__.lower():
+            stand_ins[child] = lambda hidden, *_: hidden
+        elif re.search("attn|attention", name) and child is not None:
+            stand_ins[child] = refuse
+    # In BERT's layout the activation sits with the up projection, in a module of their own.
+    inner = next((child for child in children.values() if ups[0] in child.children()), owner)
+    with ExitStack() as patches:
+        for module, forward in stand_ins.items():
+            patches.enter_context(mock.patch.object(module, "forward", forward))
+        try:
+            return inner.eval()(_probe(d_model))
+        except _HiddenLayerReachedError as reached:
+            return reached.args[0]
+
+
+def _run_gate(owner, matrices, gated, d_model):
+    assert gated
+    return owner._apply_gate(_probe(4)[0])
+
+
+def _run_attribute(owner, matrices, gated, d_model):
+    names = ("act_fn", "activation_fn", "activation", "act", "activation_function", "gelu_impl")
+    function = next(getattr(owner, name) for name in names if callable(getattr(owner, name, None)))
+    return function(_probe(1)) * (_probe(1) if gated else 1)
