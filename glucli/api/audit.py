@@ -28,7 +28,7 @@ def audit(
     """
     target = make_target(tp, ep, quant, group_size)
     models = []
-    for name in map(fspath, sources):
+    for name in [fspath(source) for source in sources]:
         try:
             models.append(_audit_one(name, target, layers, progress))
         except InputError as error:
@@ -54,6 +54,7 @@ def _audit_one(name: str, target: Target, layers: bool, progress: Progress) -> M
         blocks=block_reports(reading, prediction=False),
         prediction_blocks=block_reports(reading, prediction=True),
         layers=layer_reports(reading) if layers else None,
+        adapter=reading.adapter,
         deployment=deployments(subject),
         unknowns=list(reading.doubts),
         notes=list(source.notes),

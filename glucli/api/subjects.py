@@ -1,7 +1,7 @@
 """From a name to all that the rules see. Every job that reads a model starts here."""
 
 from collections.abc import Mapping
-from os import PathLike
+from os import PathLike, fspath
 
 from glucli.errors import InputError
 from glucli.ffn.targets import Target
@@ -49,7 +49,7 @@ def open_subject(
     """Open and identify a config, checkpoint, folder or Hub id, which must be a model."""
     from glucli.sources.resolve import open_source
 
-    subject = subject_of(open_source(name, progress=progress), target)
+    subject = subject_of(open_source(fspath(name), progress=progress), target)
     required_reading(subject)
     return subject
 

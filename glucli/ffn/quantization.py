@@ -129,4 +129,4 @@ def make_target(
         require_between(1, MAX_WIDTH, group_size=None if group_size == -1 else group_size)
         if scheme and not scheme.group_sizes:
             raise UsageError(f"{scheme.name} has fixed groups of {scheme.group}: drop --group-size")
-    return Target(tp, ep, scheme and scheme.name, group_size)
+    return Target(tp, ep, scheme.name if scheme else None, group_size)

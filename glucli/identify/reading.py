@@ -8,7 +8,7 @@ from msgspec import Struct
 from glucli.ffn.model import KeyPath, Model
 from glucli.ffn.targets import Target
 from glucli.formats.document import Document
-from glucli.identify.stored import StoredWeights
+from glucli.identify.stored import Adapter, StoredWeights
 
 Severity = Literal["error", "warning", "note"]
 
@@ -54,7 +54,10 @@ class Reading(Struct, frozen=True):
     doubts: tuple[Doubt, ...] = ()
     remarks: tuple[Remark, ...] = ()
     weights: StoredWeights | None = None
+    adapter: Adapter | None = None
+    """In place of a model, when the tensors are a LoRA adapter."""
 
     @property
     def certain(self) -> bool:
-        return self.model is not None and not any(doubt.assumed for doubt in self.doubts)
+        known = self.model is not None or self.adapter is not None
+        return known and not any(doubt.assumed for doubt in self.doubts)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from glucli.ffn.model import Role
 from glucli.identify.reading import Doubt
+from glucli.identify.stored import Adapter
 from glucli.results.common import Finding, Result
 
 
@@ -87,6 +88,7 @@ class ModelReport(Struct, kw_only=True):
     prediction_blocks: list[BlockReport] = []
     """Multi-token-prediction layers, which are in none of the totals."""
     layers: list[LayerReport] | None = None
+    adapter: Adapter | None = None
     deployment: list[Deployment] = []
     unknowns: list[Doubt] = []
     notes: list[str] = []

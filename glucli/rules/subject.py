@@ -28,7 +28,7 @@ class Subject(Struct, frozen=True):
     @property
     def reading(self) -> Reading | None:
         """The best account of the model: the tensors', where they hold one."""
-        if self.stored and (self.stored.model or not self.declared):
+        if self.stored and (self.stored.model or self.stored.adapter or not self.declared):
             return self.stored
         return self.declared
 

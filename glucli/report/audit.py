@@ -1,0 +1,101 @@
+"""An audit on the terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+
+from glucli.report import audit_tables as tables
+from glucli.report.audit_tables import Grid
+from glucli.report.diagnostics import diagnostic, tally
+from glucli.report.terminal import (
+    ACCENT,
+    BAD,
+    CAUTION,
+    GOOD,
+    QUIET,
+    add_row,
+    facts,
+    heading,
+    indented,
+    line,
+    share_bar,
+    table,
+)
+from glucli.results.audit import Audit, ModelReport
+from glucli.results.common import fails
+
+_CELL_STYLES = {"ok": GOOD, "ok+": GOOD, "poor": CAUTION, "risk": CAUTION, "no": BAD}
+
+
+def audit_screen(audit: Audit) -> Iterator[RenderableType]:
+    readable = [model for model in audit.models if not model.error]
+    if len(audit.models) == 1:
+        for model in readable:
+            yield from _summary(model)
+            yield from _details(model)
+    elif readable:
+        yield _table(tables.comparison_grid(audit.models))
+        if not all(model.certain for model in readable):
+            yield line(("~ inferred: audit that source alone to see what was assumed", QUIET))
+        for model in readable:
+            if details := list(_details(model)):
+                yield heading(model.source)
+                yield from details
+    for finding in (finding for model in readable for finding in model.findings):
+        yield line()
+        yield diagnostic(finding)
+
+
+def _summary(model: ModelReport) -> Iterator[RenderableType]:
+    certainty = ("certain", GOOD) if model.certain else ("not certain", CAUTION)
+    findings = tally(model.findings), CAUTION if fails(model.findings) else GOOD
+    yield line((tables.verdict(model), ACCENT))
+    yield line((f"{model.source}: {tables.provenance(model)}; ", QUIET), certainty, ", ", findings)
+    if model.blocks or model.total.params:
+        yield line()
+        yield indented(_figures(model))
+    for title, remark, grid in tables.sections(model):
+        yield heading(title, remark) if title else line()
+        yield indented(_table(grid))
+    if evidence := tables.evidence(model.blocks):
+        yield heading("Evidence")
+        yield indented(facts(*evidence.items()))
+    if model.deployment:
+        yield heading("Deployment", "FFN widths only; heads and vocabulary must divide too")
+        yield indented(_table(tables.deployment_grid(model.deployment)))
+        if key := tables.deployment_key(model.deployment):
+            yield indented(line((key, QUIET)))
+    if model.unknowns:
+        yield heading("Assumed or unknown")
+        for doubt in model.unknowns:
+            yield indented(line(f"{doubt.what}: ", (doubt.how_to_know, QUIET)))
+
+
+def _details(model: ModelReport) -> Iterator[RenderableType]:
+    """What is shown for each source, also beside a comparison."""
+    if model.notes:
+        yield heading("Notes")
+        yield from (indented(line(note)) for note in model.notes)
+    if model.layers:
+        yield heading("Layers")
+        yield indented(_table(tables.layer_grid(model)))
+
+
+def _figures(model: ModelReport) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for justify in ("left", "right", "right", "left"):
+        grid.add_column(justify=justify, overflow="fold")
+    for label, exact, rough, remark in tables.figures(model):
+        aside = line((remark, QUIET))
+        if label == "FFN parameters" and model.ffn.share is not None:
+            aside = share_bar(model.ffn.share, 12) + line(" ") + aside
+        add_row(grid, label, (exact, "bold" if rough else QUIET), rough, aside)
+    return grid
+
+
+def _table(grid: Grid) -> Table:
+    drawn = table(*grid.headers, left=grid.left)
+    for row in grid.rows:
+        add_row(drawn, *((cell, _CELL_STYLES.get(cell.partition(" ")[0], "")) for cell in row))
+    return drawn

@@ -1,0 +1,241 @@
+"""An audit as sentences and tables of plain text, for the terminal and for Markdown alike."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from glucli.identify.stored import Adapter
+from glucli.results.audit import BlockReport, Deployment, ModelReport
+from glucli.wording import byte_size, change, listed, plural, ranges, ratio, rounded
+
+UNKNOWN = "unknown"
+_STATUS_WORDS = {
+    "ok": "ok",
+    "padded": "ok+",
+    "fallback": "poor",
+    "doubtful": "risk",
+    "refused": "no",
+}
+_STATUS_KEY = {
+    "padded": "ok+: padded in memory",
+    "fallback": "poor: larger or slower than asked",
+    "doubtful": "risk: some versions refuse it",
+    "refused": "no: refused",
+}
+
+
+class Grid(Struct):
+    headers: list[str]
+    rows: list[list[str]]
+    left: int
+    """How many columns are words, not figures."""
+
+    def without_blank_columns(self) -> "Grid":
+        kept = [i for i in range(len(self.headers)) if any(row[i] for row in self.rows)]
+        rows = [[row[i] for i in kept] for row in self.rows]
+        return Grid([self.headers[i] for i in kept], rows, sum(i < self.left for i in kept))
+
+
+def _known(value: int | None, write: Callable[[int], str] = str) -> str:
+    return "?" if value is None else write(value)
+
+
+def verdict(model: ModelReport) -> str:
+    """Name the main FFN in one sentence."""
+    if model.adapter:
+        reached = dict.fromkeys(name for reach in model.adapter.reached for name in reach.matrices)
+        return f"{model.adapter.method} adapter on {listed(reached) or 'no FFN matrix'}"
+    if not model.blocks:
+        return "No FFN in this model" if model.ffn.params == 0 else "FFN unknown"
+    main = [block for block in model.blocks if block.stack == model.blocks[0].stack]
+    block = max(main, key=lambda block: block.params or 0)
+    parts = [block.title[0].upper() + block.title[1:] if block.variant is None else block.title]
+    parts.append(f"{_known(block.d_model)} → {_known(block.d_ff)}")
+    if block.role == "routed":
+        parts.append(f"{_known(block.per_layer)} experts, {_known(block.top_k)} active")
+    if layers := {layer for other in main for layer in other.layers or ()}:
+        parts.append(plural(len(layers), "layer"))
+    others = dict.fromkeys(other.stack for other in model.blocks if other.stack != block.stack)
+    return ", ".join(parts) + (f" in {block.stack}; also {listed(others)}" if others else "")
+
+
+def provenance(model: ModelReport) -> str:
+    read = f"{model.format} checkpoint" if model.format else f"{model.origin} config"
+    return ", ".join(filter(None, (model.family, read)))
+
+
+def figures(model: ModelReport) -> Iterator[tuple[str, str, str, str]]:
+    """Yield a label, the exact figure, the rounded one and a remark. ~ marks an inferred one."""
+    ffn, total, mark = model.ffn, model.total, "" if model.certain else "~"
+
+    def row(
+        label: str, value: int | None, write: Callable[[int], str], remark: str = ""
+    ) -> tuple[str, str, str, str]:
+        if value is None:
+            return label, UNKNOWN, "", ""
+        return label, f"{mark}{value:,}", f"{mark}{write(value)}", remark
+
+    if model.adapter:
+        yield row("Adapter parameters", total.params, rounded)
+        yield row("On FFN matrices", model.adapter.ffn_params, rounded)
+        return
+    if ffn.params is None and len(model.blocks) == 1 and model.blocks[0].unit_params:
+        yield row("Parameters of one FFN", model.blocks[0].unit_params, rounded)
+    share = "" if ffn.share is None else f"{ffn.share:.0%} of the model"
+    yield row("FFN parameters", ffn.params, rounded, share)
+    sparse = any(block.role == "routed" for block in model.blocks)
+    if sparse:
+        yield row("FFN active", ffn.active_params, rounded, "for each token")
+    storages = listed(dict.fromkeys(filter(None, (b.storage for b in model.blocks))), most=3)
+    yield row(
+        "FFN bytes",
+        ffn.bytes,
+        byte_size,
+        f"{storages}, {ffn.bits_per_weight or 0:.3g} bits a weight",
+    )
+    yield row("Total parameters", total.params, rounded)
+    if sparse and total.params is not None:
+        yield row("Total active", total.active_params, rounded, "for each token")
+
+
+def block_grid(blocks: list[BlockReport]) -> Grid:
+    stacks, roles = {block.stack for block in blocks}, {block.role for block in blocks}
+    stored = {block.storage for block in blocks}
+    rows = [
+        [
+            " ".join([b.stack] * (len(stacks) > 1) + [b.role] * (roles != {"dense"})),
+            b.title + (" + bias" if b.biases else ""),
+            "?" if b.layers is None else ranges(b.layers, most=3),
+            (b.storage or "?") if len(stored) > 1 else "",
+            _known(b.d_model),
+            _known(b.d_ff),
+            ratio(b.d_ff, b.d_model) if b.d_ff and b.d_model else "?",
+            "" if b.parity is None or b.role != "dense" else change(b.parity),
+            _known(b.count, "{:,}".format) + (f" ×{b.uses}" if b.uses > 1 else ""),
+            _known(b.params, rounded),
+        ]
+        for b in blocks
+    ]
+    parity = "vs 8d/3" if all(block.gated for block in blocks) else "vs parity"
+    parity = "vs 4d" if not any(block.gated for block in blocks) else parity
+    headers = [
+        "",
+        "variant",
+        "layers",
+        "stored",
+        "d_model",
+        "d_ff",
+        "ratio",
+        parity,
+        "units",
+        "params",
+    ]
+    return Grid(headers, rows, 4).without_blank_columns()
+
+
+def adapter_grid(adapter: Adapter) -> Grid:
+    rows = [
+        [
+            r.module,
+            listed(r.matrices),
+            r.stack,
+            r.role,
+            ranges(r.layers),
+            _known(r.rank),
+            f"{r.params:,}",
+        ]
+        for r in adapter.reached
+    ]
+    return Grid(["module", "reaches", "stack", "role", "layers", "rank", "params"], rows, 5)
+
+
+def sections(model: ModelReport) -> Iterator[tuple[str, str, Grid]]:
+    """Yield the title, a remark and the table for each account of the model's blocks."""
+    if model.blocks:
+        yield "", "", block_grid(model.blocks)
+    if model.prediction_blocks:
+        yield "Multi-token prediction", "not in the totals", block_grid(model.prediction_blocks)
+    if model.adapter and model.adapter.reached:
+        yield "", "", adapter_grid(model.adapter)
+
+
+def evidence(blocks: list[BlockReport]) -> dict[str, str]:
+    """Gather each fact's evidence over all blocks, and name facts with the same evidence once."""
+    texts: dict[str, dict[str, None]] = {}
+    for block in blocks:
+        for fact, text in block.evidence.items():
+            texts.setdefault(fact, {})[text] = None
+    facts: dict[str, list[str]] = {}
+    for fact, distinct in texts.items():
+        shown = list(distinct)
+        facts.setdefault("; ".join(shown[:3] + ["…"] * (len(shown) > 3)), []).append(fact)
+    return {", ".join(names): text for text, names in facts.items()}
+
+
+def layer_grid(model: ModelReport) -> Grid:
+    layers = model.layers or []
+    several, sparse = len({r.stack for r in layers}) > 1, any(r.role != "dense" for r in layers)
+    rows = [
+        [
+            row.stack if several else "",
+            str(row.layer),
+            row.role if sparse else "",
+            row.storage or "",
+            _known(row.units),
+            _known(row.d_ff),
+            _known(row.params, "{:,}".format),
+            _known(row.active_params, rounded) if sparse else "",
+            _known(row.bytes, byte_size),
+        ]
+        for row in layers
+    ]
+    headers = ["stack", "layer", "role", "stored", "units", "d_ff", "params", "active", "bytes"]
+    return Grid(headers, rows, 4).without_blank_columns()
+
+
+def deployment_grid(cells: list[Deployment]) -> Grid:
+    """One row for each quantization, with equal rows merged, and one column for each tp."""
+    by_scheme: dict[str, list[Deployment]] = {}
+    for cell in cells:
+        by_scheme.setdefault(cell.quant or "unquantized", []).append(cell)
+    merged: dict[tuple[str, ...], list[str]] = {}
+    for name, row in by_scheme.items():
+        merged.setdefault(tuple(map(_deployment_cell, row)), []).append(name)
+    ranks = dict.fromkeys(f"tp {cell.tp}" for cell in cells)
+    return Grid(["", *ranks], [[", ".join(names), *row] for row, names in merged.items()], 1)
+
+
+def _deployment_cell(cell: Deployment) -> str:
+    padding = "/".join(map(str, list(cell.pad_to.values())[:2])) + "…" * (len(cell.pad_to) > 2)
+    return _STATUS_WORDS[cell.status] + (f" →{padding}" if padding else "")
+
+
+def deployment_key(cells: list[Deployment]) -> str:
+    statuses = {cell.status for cell in cells}
+    parts = [meaning for status, meaning in _STATUS_KEY.items() if status in statuses]
+    if any(cell.pad_to for cell in cells):
+        parts.append("→N: works with d_ff padded to N")
+    if any(cell.status not in ("ok", "padded") and not cell.pad_to for cell in cells):
+        parts.append("with no →, d_model is the cause")
+    return "; ".join(parts)
+
+
+def comparison_grid(models: list[ModelReport]) -> Grid:
+    headers = ["source", "variant", "d→d_ff", "FFN", "active", "share", "bytes"]
+    return Grid(headers, list(map(_comparison_row, models)), 2).without_blank_columns()
+
+
+def _comparison_row(model: ModelReport) -> list[str]:
+    if not model.blocks:
+        return [model.source, "unreadable" if model.error else verdict(model), *[""] * 5]
+    block, ffn = max(model.blocks, key=lambda block: block.params or 0), model.ffn
+    mark = "" if model.certain else "~"
+    return [
+        model.source,
+        block.title + (f" ×{_known(block.per_layer)}" if block.role == "routed" else ""),
+        f"{_known(block.d_model)}→{_known(block.d_ff)}",
+        _known(ffn.params, lambda count: mark + rounded(count)),
+        _known(ffn.active_params, rounded) if ffn.active_params != ffn.params else "",
+        "?" if ffn.share is None else f"{ffn.share:.0%}",
+        _known(ffn.bytes, lambda size: mark + byte_size(size)),
+    ]
