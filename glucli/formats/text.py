@@ -2,7 +2,11 @@
 
 import io
 import json
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import PurePath
+
+from msgspec import structs
 
 from glucli.errors import InputError, ParseError
 from glucli.formats.document import Document, Syntax
@@ -28,18 +32,15 @@ def parse_document(file: str, raw: bytes) -> Document:
         raise InputError(file, f"larger than any config (limit {byte_size(MAX_CONFIG_BYTES)})")
     if cause := impostor(raw):
         raise ParseError(file, cause)
-    # Each parser is imported on use: a JSON run should not pay for YAML's.
-    match syntax_of(file):
-        case "json":
-            from glucli.formats.json_text import parse_json
+    document = _parser(file)(file, decode(raw))
+    return structs.replace(document, encoding=json.detect_encoding(raw))
 
-            return parse_json(file, decode(raw))
-        case "yaml":
-            from glucli.formats.yaml_text import parse_yaml
 
-            return parse_yaml(file, decode(raw))
-        case "toml":
-            from glucli.formats.toml_text import parse_toml
-
-            return parse_toml(file, decode(raw))
-    raise InputError(file, f"not a config: its name should end in {', '.join(SYNTAXES)}")
+def _parser(file: str) -> Callable[[str, str], Document]:
+    """Import the one parser that a file needs: a JSON run should not pay for YAML's."""
+    syntax = syntax_of(file)
+    if syntax is None:
+        raise InputError(file, f"not a config: its name should end in {', '.join(SYNTAXES)}")
+    parser: Callable[[str, str], Document]
+    parser = getattr(import_module(f"glucli.formats.{syntax}_text"), f"parse_{syntax}")
+    return parser

@@ -1,0 +1,76 @@
+"""Read a config by the conventions of whoever made it: transformers, a trainer, or in-house."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from types import MappingProxyType
+
+from glucli.formats.document import Document
+from glucli.formats.text import decode
+from glucli.identify.reading import Reading
+
+OpenRelative = Callable[[Document, str], Document | None]
+
+_NONE: Mapping[str, str] = MappingProxyType({})
+
+# Configs that list their data reach half a megabyte. Vocabularies and data sets go far beyond.
+_LARGEST_FOUND = 2 * 2**20
+_MOST_QUOTED_KEYS = 10_000
+_SURE_MARKS = (b'"model_type"', b'"architectures"', b"--hidden-size", b"base_config", b"_mlp_dim")
+_AS_KEYS = bytes.maketrans(b"=ABCDEFGHIJKLMNOPQRSTUVWXYZ", b":abcdefghijklmnopqrstuvwxyz")
+
+
+def read_config(
+    document: Document,
+    *,
+    open_relative: OpenRelative | None = None,
+    key_names: Mapping[str, str] = _NONE,
+    aliases: Mapping[str, str] = _NONE,
+) -> Reading | None:
+    """Return what a config says about its FFNs, or None if it is not a model's config.
+
+    `key_names` maps facts to the keys of an in-house config, and `aliases` model types of the
+    user's own to those that glu knows. Each reader is imported only when its turn comes.
+    """
+    if "model_type" in document.data or "architectures" in document.data:
+        from glucli.identify.families.read import read_transformers
+
+        if reading := read_transformers(document, aliases):
+            return reading
+    from glucli.identify.inhouse import read_inhouse
+
+    return read_inhouse(document, key_names)
+
+
+def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
+    """Say, without parsing, whether a file may hold a model's sizes.
+
+    `extra_keys` are the user's own names for them, dotted or not.
+    """
+    if len(raw) > _LARGEST_FOUND or raw.count(b'":') > _MOST_QUOTED_KEYS:
+        return False
+    if b"\0" in raw[:4]:  # UTF-16 or UTF-32.
+        raw = decode(raw).encode()
+    if any(mark in raw for mark in _SURE_MARKS):
+        return True
+    text = _squeezed(raw)
+    widths, companions = _key_endings()
+    if any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys):
+        return True
+    return any(key in text for key in widths) and any(key in text for key in companions)
+
+
+def _squeezed(raw: bytes) -> bytes:
+    """Make `"D-Model" = 8` and every other way to write it read `dmodel:8`."""
+    return raw.translate(_AS_KEYS, b"_-\"' \t")
+
+
+@cache
+def _key_endings() -> tuple[list[bytes], list[bytes]]:
+    """Return how the keys for d_model end, and how those end that make it a transformer's."""
+    from glucli.identify.vocabulary import NAMES
+
+    def shortest(names: list[str]) -> list[bytes]:
+        return [f"{n}:".encode() for n in names if not any(n != m and n.endswith(m) for m in names)]
+
+    companions = [name for fact in ("heads", "layers", "d_ff", "ratio") for name in NAMES[fact]]
+    return shortest([*NAMES["d_model"]]), [*shortest(companions), b"glu"]

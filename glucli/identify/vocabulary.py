@@ -1,0 +1,137 @@
+"""The names under which people keep an FFN's facts in configs of their own.
+
+Names are compared in lower case and without separators. Each list puts the surest first.
+"""
+
+import re
+from collections.abc import Mapping
+
+from glucli.ffn.framework_rules import Kind
+
+
+def bare(name: object) -> str:
+    return str(name).lower().replace("_", "").replace("-", "").replace(" ", "")
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(map(bare, text.split()))
+
+
+NAMES: Mapping[str, tuple[str, ...]] = {
+    "d_model": _names("""
+        d_model hidden_size n_embd n_embed model_dim dim_model model_size model_width dim
+        embed_dim embedding_dim emb_dim d_embed dim_emb embed_size embedding_size emb_size
+        attention_dim hidden_dim d_hidden width"""),
+    "d_ff": _names("""
+        d_ff intermediate_size ffn_dim ff_dim mlp_dim d_ffn d_mlp dim_ff dim_ffn dim_mlp n_ff
+        ffn_hidden_size ffn_hidden_dim ffn_hidden ff_hidden_size ff_hidden_dim mlp_hidden_size
+        mlp_hidden_dim mlp_hidden ffn_size ff_size mlp_size ffn_width ff_width mlp_width
+        dim_feedforward d_feedforward feedforward_dim feedforward_size feedforward_channels
+        ffn_embed_dim ffn_inner_dim intermediate_dim inter_dim n_inner linear_units"""),
+    "ratio": _names("""
+        mlp_ratio ffn_ratio ff_ratio ff_mult ffn_mult mlp_mult ffn_multiplier ff_multiplier
+        mlp_multiplier ffn_factor ff_factor mlp_factor ffn_expansion mlp_expansion
+        ffn_expansion_factor ff_expansion_factor mlp_expansion_factor ffn_expansion_ratio
+        mlp_expansion_ratio hidden_ratio"""),
+    "multiple_of": _names("multiple_of ffn_multiple_of mlp_multiple_of"),
+    "multiplier": _names("ffn_dim_multiplier"),
+    "activation": _names("""
+        ffn_activation mlp_activation ff_activation ffn_act mlp_act ffn_act_fn feed_forward_proj
+        hidden_activation hidden_act activation activation_function activation_fn activation_func
+        activation_type act_fn act_layer act_type act nonlinearity"""),
+    "variant": _names("ffn_type mlp_type ff_type feed_forward_type ffn_layer mlp_layer ffn mlp"),
+    "gated": _names("""
+        gated is_gated use_gated gated_mlp gated_ffn mlp_gated ffn_gated use_gated_mlp
+        use_gated_ffn is_gated_act gated_linear_unit glu use_glu ff_glu ffn_glu mlp_glu"""),
+    "swiglu": _names("swiglu use_swiglu use_swiglu_ffn"),
+    "geglu": _names("geglu use_geglu"),
+    "biases": _names("mlp_bias ffn_bias ff_bias use_mlp_bias bias use_bias include_bias"),
+    "layers": _names("""
+        num_hidden_layers n_layers num_layers n_layer num_layer layers depth num_blocks n_blocks
+        layer_count"""),
+    "heads": _names("""
+        num_attention_heads n_heads num_heads n_head num_head heads attention_heads"""),
+    "experts": _names("""
+        n_routed_experts num_routed_experts num_local_experts num_experts n_experts n_expert
+        moe_num_experts num_moe_experts"""),
+    "top_k": _names("""
+        num_experts_per_tok num_experts_per_token experts_per_token n_expert_per_token
+        n_activated_experts num_active_experts moe_top_k router_top_k moe_k top_k"""),
+    "expert_d_ff": _names("""
+        moe_intermediate_size moe_inter_dim moe_ffn_hidden_size moe_d_ff moe_ffn_dim expert_d_ff
+        expert_dim expert_ffn_dim expert_hidden_size expert_hidden_dim expert_intermediate_size
+        d_expert"""),
+    "shared_experts": _names("n_shared_experts num_shared_experts shared_experts"),
+    "shared_d_ff": _names("shared_expert_intermediate_size shared_intermediate_size shared_d_ff"),
+    "dense_layers": _names("first_k_dense_replace n_dense_layers num_dense_layers"),
+    "tp": _names("""
+        tensor_parallel_size tensor_model_parallel_size tensor_parallel_degree tensor_parallel
+        tp_size tp"""),
+    "ep": _names("""
+        expert_parallel_size expert_model_parallel_size expert_parallel_degree expert_parallel
+        ep_size ep"""),
+    "dtype": _names("dtype torch_dtype"),
+}
+
+# Convolutions, recurrent nets and Mamba use these too, so they count only beside attention heads
+# or a gated activation.
+LOOSE_NAMES: Mapping[str, tuple[str, ...]] = {
+    "d_ff": _names("hidden_dim d_hidden d_inner inner_dim inner_size filter_size"),
+    "ratio": _names("expansion_factor expansion_ratio expansion"),
+}
+
+# A mapping under one of these keys describes its parent's FFN, or its experts, in short names.
+FFN_SECTIONS = _names("ffn mlp ff feed_forward ffn_config mlp_config feed_forward_config")
+MOE_SECTIONS = _names("moe moe_config moe_args experts")
+_INNER_WIDTH = _names("hidden_size hidden_dim hidden_features hidden inner_dim dim size width")
+FFN_NAMES: Mapping[str, tuple[str, ...]] = {
+    "d_ff": _INNER_WIDTH,
+    "ratio": (*LOOSE_NAMES["ratio"], *_names("ratio mult multiplier factor")),
+    "variant": _names("type kind variant name"),
+}
+MOE_NAMES: Mapping[str, tuple[str, ...]] = {
+    "expert_d_ff": (*NAMES["d_ff"], *_INNER_WIDTH),
+    "experts": _names("experts count num n"),
+    "top_k": _names("k"),
+}
+
+TOWER_PREFIXES = _names("encoder decoder enc dec text vision audio")
+
+_ACTIVATIONS = {
+    "relu": "relu",
+    "relu2": "relu2 relu^2 squared_relu relu_squared sqrelu",
+    "gelu": "gelu gelu_erf gelu_exact gelu_python",
+    "gelu_tanh": "gelu_tanh gelu_new new_gelu gelu_pytorch_tanh gelu_fast approx_gelu gelu_approx",
+    "quick_gelu": "quick_gelu",
+    "silu": "silu swish",
+    "sigmoid": "sigmoid",
+    "identity": "identity linear",
+} | {name: name for name in ("elu", "hardswish", "leaky_relu", "mish", "prelu", "selu", "tanh")}
+_GATED = {
+    "silu": "swiglu swish_glu silu_glu",
+    "gelu": "geglu gelu_glu",
+    "gelu_tanh": "geglu_tanh",
+    "quick_gelu": "quick_geglu",
+    "relu": "reglu relu_glu",
+    "relu2": "reglu2",
+    "sigmoid": "glu",
+    "identity": "bilinear",
+}
+KINDS: Mapping[str, Kind] = {
+    **{word: (None, name) for name, words in _ACTIVATIONS.items() for word in _names(words)},
+    **{word: (True, name) for name, words in _GATED.items() for word in _names(words)},
+    "gated": (True, None),
+    **dict.fromkeys(_names("plain standard vanilla"), (False, None)),
+}
+
+
+def kind_named(name: str) -> Kind | None:
+    """Read swiglu, gated-gelu, nn.SiLU or SwiGLUFFN. An activation alone leaves gating open."""
+    word = bare(name.rpartition(".")[2]).removesuffix("()")
+    if word not in KINDS:
+        word = re.sub(
+            "^(fast|fused)|(ffn|mlp|feedforward|fused|packed|activation)+$", "", word[:99]
+        )
+    if word.startswith("gated") and (kind := KINDS.get(word.removeprefix("gated"))):
+        return True, kind[1]
+    return KINDS.get(word)
