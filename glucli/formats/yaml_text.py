@@ -1,5 +1,7 @@
 """YAML, with the position of each value. Tags are read as plain data and build nothing."""
 
+import re
+from collections.abc import Iterator
 from functools import partial
 
 import yaml
@@ -8,6 +10,8 @@ from glucli.errors import InputError, ParseError
 from glucli.ffn.model import KeyPath
 from glucli.formats.document import Document, Span, span_at
 from glucli.limits import MAX_EXPANDED_VALUES, MAX_NESTING
+
+_COMMENT = re.compile("#.*")
 
 
 class _Loader(yaml.CSafeLoader):
@@ -79,3 +83,11 @@ def _locate(file: str, text: str, node: yaml.Node | None, path: KeyPath) -> Span
         else:
             return None
     return span_at(file, text, node.start_mark.index, node.end_mark.index) if node else None
+
+
+def comment_offsets(text: str) -> Iterator[int]:
+    """Yield where each comment starts: at a # that lies between two tokens."""
+    end = 0
+    for token in yaml.scan(text, yaml.CSafeLoader):
+        yield from (found.start() for found in _COMMENT.finditer(text, end, token.start_mark.index))
+        end = max(end, token.end_mark.index)

@@ -86,22 +86,22 @@ def budget_exceeded(subject: Subject) -> Iterator[Problem]:
 
 class UnusedIgnore(Struct, frozen=True):
     name: str
-    """The rule that the comment names."""
-    at: Span
+    """The rule that it names."""
+    at: Span | None
     hint: str | None = None
     """What may have been meant, when no rule has that name."""
 
 
 @rule("unused-ignore", severity="note", on=UnusedIgnore)
 def unused_ignore(ignore: UnusedIgnore) -> Iterator[Problem]:
-    """A `# glu: ignore[...]` comment matches no finding.
+    """A `# glu: ignore[...]` comment or a `per-file-ignores` entry matches no finding.
 
     ## Why it matters
     An ignore outlives its reason, and then hides the next real mistake on that line. One that
     misspells its rule, or sits on another line than the finding, never worked at all.
 
     ## How to fix it
-    Delete the comment, correct the name, or move it to the line that is flagged.
+    Delete it, correct the name, or move it to the line that is flagged.
     """
     if ignore.hint:
         yield Problem(f"no rule is named {ignore.name!r}", ignore.hint, ignore.at)

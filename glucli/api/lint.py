@@ -1,0 +1,214 @@
+"""Check the model configs in files and folders."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from glucli.api.lint_inputs import Input, find_inputs
+from glucli.api.lint_reading import Skip, Unparsed, open_input
+from glucli.api.subjects import subject_of
+from glucli.errors import InputError, UsageError
+from glucli.ffn.change import compare_models
+from glucli.ffn.model import Model
+from glucli.ffn.quantization import make_target
+from glucli.formats.document import Document
+from glucli.results.common import FailOn, Finding, fails
+from glucli.results.lint import CheckedFile, FileChange, Lint, Notice
+from glucli.rules.catalogue import run_rules
+from glucli.rules.needs import unmet_needs
+from glucli.rules.subject import Subject
+from glucli.settings.discovery import Discovery
+from glucli.settings.globs import absolute
+from glucli.settings.ignores import Sieve
+from glucli.settings.outcome import Flags, Settings
+from glucli.sources.local import open_relative
+from glucli.sources.source import Source
+
+if TYPE_CHECKING:
+    from glucli.sources.git import Revision
+
+
+def lint(
+    *paths: str | os.PathLike[str],
+    base: str | None = None,
+    tp: int | None = None,
+    ep: int | None = None,
+    quant: str | None = None,
+    group_size: int | None = None,
+    select: Sequence[str] | None = None,
+    extend_select: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    fail_on: FailOn | None = None,
+    config: str | os.PathLike[str] | None = None,
+    isolated: bool = False,
+    force_exclude: bool = False,
+    respect_gitignore: bool = True,
+    stdin_filename: str | None = None,
+) -> Lint:
+    """Check files, folders (the current one by default) and checkpoints; "-" reads stdin.
+
+    The arguments are the flags of `glu lint`. A missing path or bad settings raise a GluError.
+    """
+    selected = None if select is None else tuple(select)
+    target = make_target(tp, ep, quant, group_size)
+    flags = Flags(selected, tuple(extend_select), tuple(ignore), target, fail_on)
+    named = [os.fspath(path) for path in paths] or ["."]
+    inputs = find_inputs(
+        named,
+        Discovery(flags, config=config, isolated=isolated),
+        force_exclude=force_exclude,
+        respect_gitignore=respect_gitignore,
+        stdin_filename=stdin_filename,
+    )
+    return lint_inputs(inputs, named, base)
+
+
+def lint_inputs(inputs: Iterable[Input], named: Sequence[str], base: str | None) -> Lint:
+    with nullcontext() if base is None else _revision(base, named) as revision:
+        run = _Run(revision)
+        for item in inputs:
+            run.check(item)
+    run.report_unused_ignores(walked=[absolute(path) for path in named])
+    return run.result()
+
+
+def _revision(base: str, named: Sequence[str]) -> "Revision":
+    from glucli.sources.git import Revision
+
+    revision = Revision(base, named[0])
+    if stranger := next((path for path in named if not revision.holds(path)), None):
+        raise UsageError(f"--base compares within one repository, and {stranger} is outside it")
+    return revision
+
+
+class _Run:
+    def __init__(self, revision: "Revision | None") -> None:
+        self._revision = revision
+        self._sieve = Sieve()
+        self._seen: set[str] = set()
+        self._inherited: dict[tuple[str, str], Document | None] = {}
+        self._subjects: list[tuple[Subject, Settings]] = []
+        self._findings: dict[Finding, FailOn] = {}
+        self._checked: list[CheckedFile] = []
+        self._notices: list[Notice] = []
+        self._errors: list[Notice] = []
+        self._changes: list[FileChange] = []
+
+    def check(self, item: Input) -> None:
+        if not item.checkpoint and self._seen and absolute(item.path) in self._seen:
+            return
+        try:
+            match open_input(item):
+                case Source() as source:
+                    self._judge(source, item)
+                case Unparsed(finding) if self._is_new(finding.file):
+                    self._checked.append(CheckedFile(finding.file, "unknown", certain=False))
+                    self._keep([finding], item.settings, Subject(finding.file))
+                case Skip(reason):
+                    self._notices.append(Notice(item.path, reason))
+        except InputError as error:
+            if self._is_new(error.file):
+                self._errors.append(Notice(error.file, error.cause))
+
+    def _inherit(self, document: Document, relative: str) -> Document | None:
+        """Open an inherited config, once for all the files beside this one."""
+        key = os.path.dirname(document.file), relative  # noqa: PTH120
+        if key not in self._inherited:
+            self._inherited[key] = open_relative(document, relative)
+        return self._inherited[key]
+
+    def _is_new(self, file: str) -> bool:
+        path = absolute(file)
+        return path not in self._seen and not self._seen.add(path)  # type: ignore[func-returns-value]
+
+    def _judge(self, source: Source, item: Input) -> None:
+        subject = _identified(structs.replace(source, open_relative=self._inherit), item.settings)
+        reading = subject.reading
+        if reading is None:
+            if item.named:
+                self._notices.append(Notice(item.path, "not a model config"))
+            return
+        if not self._is_new(source.tensors.name if source.tensors else source.name):
+            return
+        if source.config:
+            self._seen.add(absolute(source.config.file))
+            subject = self._with_history(subject, source.config.file, item.settings)
+        self._checked.append(CheckedFile(source.name, reading.origin, reading.certain))
+        if reading.model is None and reading.doubts:
+            self._notices.append(Notice(source.name, reading.doubts[0].what))
+        self._subjects.append((subject, item.settings))
+        self._keep(run_rules(subject, source.name), item.settings, subject)
+
+    def _with_history(self, subject: Subject, file: str, settings: Settings) -> Subject:
+        if not self._revision or not subject.declared or not self._revision.holds(file):
+            return subject
+        try:
+            earlier = self._revision.earlier_self(file)
+            previous = earlier and _identified(earlier, settings).declared
+        except InputError as error:
+            self._notices.append(Notice(file, f"not compared with the base revision: {error}"))
+            return subject
+        before, after = previous.model if previous else Model(()), subject.declared.model
+        if before and after and (change := compare_models(before, after)).differences:
+            was = earlier.name if earlier and previous else None
+            renamed = was not in (None, self._revision.name_of(file))
+            self._changes.append(FileChange(file, was, renamed, change))
+        return structs.replace(subject, previous=previous)
+
+    def _keep(self, findings: Iterable[Finding], settings: Settings, subject: Subject) -> None:
+        kept = self._sieve.sift(findings, settings, subject)
+        self._findings |= dict.fromkeys(kept, settings.fail_on)
+
+    def report_unused_ignores(self, walked: Sequence[str]) -> None:
+        by_file: dict[str, tuple[Settings, list[Subject]]] = {}
+        for subject, settings in self._subjects:
+            self._keep(self._sieve.unused_comments(settings, subject), settings, subject)
+            if settings.per_file_ignores:
+                by_file.setdefault(settings.files[-1], (settings, []))[1].append(subject)
+        for file, (settings, subjects) in by_file.items():
+            # Only a walk of all that the settings govern can show that an entry matches nothing.
+            if any(absolute(file).startswith(f"{folder}/") for folder in walked):
+                self._keep(self._sieve.unused_entries(settings, subjects), settings, Subject(file))
+
+    def _skipped_rules(self) -> dict[str, str]:
+        per_file = [
+            unmet_needs(subject) | dict.fromkeys(sorted(settings.disabled), "selecting")
+            for subject, settings in self._subjects
+        ]
+        first = per_file[0] if per_file else {}
+        return {rule: need for rule, need in first.items() if all(rule in s for s in per_file)}
+
+    def _files_read(self) -> list[str]:
+        documents = (*self._inherited.values(), *(s.document for s, _ in self._subjects))
+        files = {document.file for document in documents if document}
+        files.update(*(settings.files for _, settings in self._subjects))
+        return sorted(files.union(entry.file for entry in self._checked))
+
+    def result(self) -> Lint:
+        return Lint(
+            findings=sorted(
+                self._findings, key=lambda f: (f.file, f.line or 0, f.column or 0, f.rule)
+            ),
+            failed=any(fails([finding], level) for finding, level in self._findings.items()),
+            checked=self._checked,
+            files_read=self._files_read(),
+            ignored=self._sieve.ignored,
+            skipped_rules=self._skipped_rules(),
+            notices=self._notices,
+            errors=self._errors,
+            base=self._revision.commit if self._revision else None,
+            changes=self._changes,
+        )
+
+
+def _identified(source: Source, settings: Settings) -> Subject:
+    return subject_of(
+        source,
+        settings.target,
+        key_names=settings.key_names,
+        aliases=settings.aliases,
+        budget=settings.budget,
+    )

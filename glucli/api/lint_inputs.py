@@ -1,0 +1,95 @@
+"""Which files `lint` reads: those named, and the likely model configs under named folders."""
+
+import os
+import posixpath
+import re
+import sys
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from glucli.errors import reading
+from glucli.formats.text import SYNTAXES
+from glucli.limits import MAX_CONFIG_BYTES
+from glucli.settings.discovery import Discovery
+from glucli.settings.globs import absolute
+from glucli.settings.outcome import Settings
+from glucli.sources import names
+
+_SUFFIXES = (*SYNTAXES, *names.FORMATS)
+
+
+class Input(Struct, frozen=True):
+    path: str
+    settings: Settings
+    named: bool
+    """The user asked for this very path, and so should hear if it is left unchecked."""
+    checkpoint: bool = False
+    """A weights file or index, or a folder that holds some."""
+    piped: bytes | None = None
+
+
+def find_inputs(
+    paths: Sequence[str],
+    discovery: Discovery,
+    *,
+    force_exclude: bool = False,
+    respect_gitignore: bool = True,
+    stdin_filename: str | None = None,
+) -> Iterator[Input]:
+    for path in paths:
+        if path != "-":
+            with reading(path):
+                os.stat(path)  # noqa: PTH116
+    for path in dict.fromkeys(paths):
+        piped = sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1) if path == "-" else None
+        name = path if piped is None else stdin_filename or _guessed_name(piped)
+        settings = discovery.for_path(name)
+        if force_exclude and settings.excludes(absolute(name)):
+            continue
+        if piped is None and os.path.isdir(path):  # noqa: PTH112
+            yield from _walked(path, discovery, respect_gitignore)
+        else:
+            checkpoint = piped is None and names.format_of(posixpath.basename(name)) is not None
+            # --force-exclude marks a list that a tool made, of files that may be anything.
+            yield Input(name, settings, not force_exclude, checkpoint, piped)
+
+
+def _guessed_name(piped: bytes) -> str:
+    if re.match(rb"\W*?\{", piped):
+        return "stdin.json"
+    return "stdin.toml" if re.search(rb"(?m)^[\w.]+ *=", piped) else "stdin.yaml"
+
+
+def _walked(root: str, discovery: Discovery, gitignore: bool) -> Iterator[Input]:
+    from glucli.sources.walk import walk
+
+    top = absolute(root)
+    # A folder that was named is walked even if the settings exclude it.
+    overruled = {glob for glob in discovery.for_folder(top).exclude if glob.matches(top)}
+
+    def excluded(path: str) -> bool:
+        globs = discovery.for_folder(path.rpartition("/")[0] or "/").exclude
+        return any(glob.matches(path) for glob in globs if glob not in overruled)
+
+    folders: dict[str, list[str]] = {}
+    for path in walk(top, excluded, gitignore=gitignore):
+        if path.lower().endswith(_SUFFIXES) and os.path.isfile(path):  # noqa: PTH113
+            folder, _, file = path.rpartition("/")
+            folders.setdefault(folder, []).append(file)
+    for folder, files in sorted(folders.items()):
+        settings = discovery.for_folder(folder or "/")
+        shown = posixpath.normpath(f"{root}/{folder.removeprefix(top)}")
+        yield from _in_folder(shown, sorted(files), settings, named=folder == top)
+
+
+def _in_folder(folder: str, files: list[str], settings: Settings, named: bool) -> Iterator[Input]:
+    weights = names.weights_among([f for f in files if f.lower().endswith(tuple(names.FORMATS))])
+    # A stray .bin or .pt is seldom a model; beside a config, or in these formats, it is.
+    self_evident = named and any(names.format_of(file) != "pytorch" for file in weights)
+    if self_evident or (weights and names.config_for(weights[0], files)):
+        yield Input(folder, settings, named, checkpoint=True)
+    prefix = "" if folder == "." else f"{folder}/"
+    for file in files:
+        if file.lower().endswith(tuple(SYNTAXES)):
+            yield Input(prefix + file, settings, named=False)

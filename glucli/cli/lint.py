@@ -1,0 +1,118 @@
+"""`glu lint`."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Exit, Option
+
+from glucli.cli.options import Ep, GroupSize, Quant, Tp
+from glucli.results.common import FailOn
+
+LintFormat = Literal["text", "concise", "json", "github", "sarif", "markdown"]
+_RULES, _FILES, _OUTPUT = "Rules and settings", "Choosing files", "Output"
+
+
+def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, **more)
+
+
+def _rules(text: str) -> Any:
+    return _option(_RULES, text, metavar="RULES")
+
+
+def command(
+    paths: Annotated[
+        list[str] | None,
+        Argument(help="Files, folders or checkpoints; - is stdin. Default: the current folder."),
+    ] = None,
+    base: Annotated[
+        str | None,
+        Option(metavar="GIT_REF", help="Also report what has changed since this revision."),
+    ] = None,
+    tp: Tp = None,
+    ep: Ep = None,
+    quant: Quant = None,
+    group_size: GroupSize = None,
+    select: Annotated[list[str] | None, _rules("Run only these, separated by commas.")] = None,
+    extend_select: Annotated[list[str] | None, _rules("Run these as well.")] = None,
+    ignore: Annotated[list[str] | None, _rules("Don't run these.")] = None,
+    fail_on: Annotated[
+        FailOn | None, _option(_RULES, "The lowest severity that exits with 1; warning by default.")
+    ] = None,
+    exit_zero: Annotated[bool, _option(_RULES, "Exit with 0 on findings.", "--exit-zero")] = False,
+    config: Annotated[
+        str | None, _option(_RULES, "Use this settings file for all.", metavar="FILE")
+    ] = None,
+    isolated: Annotated[bool, _option(_RULES, "Look for no settings file.", "--isolated")] = False,
+    show_settings: Annotated[
+        bool, _option(_RULES, "Print the first path's settings.", "--show-settings")
+    ] = False,
+    respect_gitignore: Annotated[bool, _option(_FILES, "Leave out what git ignores.")] = True,
+    force_exclude: Annotated[
+        bool, _option(_FILES, "Apply exclude to named paths too.", "--force-exclude")
+    ] = False,
+    stdin_filename: Annotated[
+        str | None, _option(_FILES, "The name of what stdin holds.", metavar="FILE")
+    ] = None,
+    show_files: Annotated[
+        bool, _option(_FILES, "List the files that are checked.", "--show-files")
+    ] = False,
+    output_format: Annotated[
+        LintFormat, _option(_OUTPUT, "Output format.", "--format", envvar="GLU_FORMAT")
+    ] = "text",
+    output: Annotated[
+        str | None, _option(_OUTPUT, "Write to this file.", "--output", "-o", metavar="FILE")
+    ] = None,
+    statistics: Annotated[
+        bool, _option(_OUTPUT, "Count the findings of each rule.", "--statistics")
+    ] = False,
+    quiet: Annotated[bool, _option(_OUTPUT, "No notes and no summary.", "--quiet", "-q")] = False,
+    color: Annotated[
+        Literal["auto", "always", "never"], _option(_OUTPUT, "When to use colour.")
+    ] = "auto",
+) -> None:
+    """Check model configs for FFN mistakes, in CI or before a commit.
+
+    Example: `glu lint configs/ --tp 8 --quant gptq --base origin/main`
+    """
+    from glucli.api.lint import lint
+    from glucli.cli import lint_output
+
+    named = paths or ["-" if stdin_filename else "."]
+    rules = None if select is None else _split(select), _split(extend_select), _split(ignore)
+    if show_settings:
+        from glucli.ffn.quantization import make_target
+        from glucli.settings.discovery import Discovery
+        from glucli.settings.outcome import Flags
+
+        flags = Flags(*rules, make_target(tp, ep, quant, group_size), fail_on)
+        settings = Discovery(flags, config=config, isolated=isolated).for_path(named[0])
+        lint_output.print_settings(settings, output_format)
+        return
+    result = lint(
+        *named,
+        base=base,
+        tp=tp,
+        ep=ep,
+        quant=quant,
+        group_size=group_size,
+        select=rules[0],
+        extend_select=rules[1],
+        ignore=rules[2],
+        fail_on=fail_on,
+        config=config,
+        isolated=isolated,
+        force_exclude=force_exclude,
+        respect_gitignore=respect_gitignore,
+        stdin_filename=stdin_filename,
+    )
+    if show_files:
+        lint_output.print_files(result)
+    else:
+        view = lint_output.View(output_format, statistics, quiet, color)
+        lint_output.print_result(result, view, output, named)
+    raise Exit(2 if result.errors else int(result.failed and not exit_zero and not show_files))
+
+
+def _split(lists: Iterable[str] | None) -> tuple[str, ...]:
+    return tuple(name for names in lists or () for name in names.replace(",", " ").split())

@@ -1,0 +1,51 @@
+"""The comments of a config. A # inside a string starts none."""
+
+import re
+from bisect import bisect
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from glucli.formats.document import Document, Span
+
+_STRING_OR_COMMENT = {
+    "toml": "|".join(
+        (
+            r'"""(?:\\.|[^\\])*?"""(?!")',
+            r"'''.*?'''(?!')",
+            r'"(?:\\.|[^"\\])*+"',
+            r"'[^']*'",
+            r"#[^\n]*",
+        )
+    ),
+    # Quotes are followed within a line only: a here-document's lone apostrophe must not hide more.
+    "shell": r"""\\.|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+'|(?<![^\s;(`])#[^\n]*""",
+}
+
+
+class Comment(Struct, frozen=True):
+    at: Span
+    about: int
+    """Its own line, or for a comment that stands alone, the next line that holds more."""
+
+
+def comments(document: Document) -> Iterator[Comment]:
+    lines = document.text.split("\n")
+    starts = [0, *(found.end() for found in re.finditer("\n", document.text))]
+    filled = [number for number, line in enumerate(lines, 1) if line.lstrip()[:1] not in ("", "#")]
+    for offset in _offsets(document):
+        number = bisect(starts, offset)
+        line, column = lines[number - 1], offset - starts[number - 1] + 1
+        following = bisect(filled, number - 1)
+        about = filled[following] if following < len(filled) else number
+        yield Comment(Span(document.file, number, column, len(line) + 1, line), about)
+
+
+def _offsets(document: Document) -> Iterator[int]:
+    if document.syntax == "yaml":
+        from glucli.formats.yaml_text import comment_offsets
+
+        yield from comment_offsets(document.text)
+    elif pattern := _STRING_OR_COMMENT.get(document.syntax):
+        tokens = re.finditer(pattern, document.text, re.DOTALL)
+        yield from (token.start() for token in tokens if token[0].startswith("#"))

@@ -1,0 +1,48 @@
+"""`glu lint` for people."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from glucli.report.diagnostics import SEVERITY_STYLES, diagnostic
+from glucli.report.lint_lines import cost_step, skipped_rules, summary, title_of
+from glucli.report.terminal import BAD, GOOD, QUIET, add_row, indented, line, table
+from glucli.results.lint import Lint
+
+
+def lint_screen(
+    result: Lint, *, statistics: bool = False, quiet: bool = False
+) -> Iterator[RenderableType]:
+    if statistics and result.findings:
+        yield _statistics(result)
+        yield line()
+    for finding in () if statistics else result.findings:
+        yield diagnostic(finding)
+        yield line()
+    if not quiet:
+        yield from _changes(result)
+        yield line((summary(result), f"bold {BAD if result.failed or result.errors else GOOD}"))
+        if skipped := skipped_rules(result):
+            yield line((skipped, QUIET))
+
+
+def _statistics(result: Lint) -> RenderableType:
+    grid = table("Rule", "Severity", "Findings", left=2)
+    for (rule, severity), count in Counter(
+        (f.rule, f.severity) for f in result.findings
+    ).most_common():
+        add_row(grid, rule, (severity, SEVERITY_STYLES[severity]), f"{count:,}")
+    return grid
+
+
+def _changes(result: Lint) -> Iterator[RenderableType]:
+    if result.base is None:
+        return
+    if not result.changes:
+        yield line(f"No FFN has changed since {result.base[:7]}.")
+    for entry in result.changes:
+        yield line((title_of(entry), "bold"), (f" since {result.base[:7]}", QUIET))
+        yield indented(line(entry.change.summary))
+        yield indented(line((cost_step(entry.change), QUIET)))
+        yield line()

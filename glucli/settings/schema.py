@@ -1,0 +1,112 @@
+"""What a settings file may say. Imported only when there is one, since pydantic models are slow
+to build."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
+
+from glucli.errors import UsageError, suggestion
+from glucli.limits import MAX_RANKS
+from glucli.results.common import FailOn
+
+_AMOUNT = r"^\s*(\d[\d_]*(?:,\d{3})*(?:\.\d+)?(?:[eE]\+?\d{1,2})?)\s*([KMBTkmbt]?)\s*$"
+_SCALES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
+
+
+def _amount(value: object) -> object:
+    if not isinstance(value, str | float):
+        return value
+    if not (found := re.match(_AMOUNT, str(value))):
+        raise ValueError('write a number of parameters, such as 2_500_000_000 or "2.5B"')
+    return int(Decimal(re.sub("[,_]", "", found[1])) * _SCALES[found[2].upper()])
+
+
+def _number(value: object) -> object:
+    return int(value) if isinstance(value, str) and re.fullmatch(r"-?\d{1,18}", value) else value
+
+
+_Amount = Annotated[
+    int,
+    Field(gt=0),
+    BeforeValidator(_amount),
+    WithJsonSchema({"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": _AMOUNT}),
+]
+_Ranks = Annotated[int, Field(ge=1, le=MAX_RANKS), BeforeValidator(_number)]
+_Text = Annotated[str, Field(min_length=1)]
+
+
+class KeyNames(BaseModel):
+    """The keys of an in-house config, where they are not the common ones."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    d_model: _Text | None = Field(default=None, description="The model's width.")
+    d_ff: _Text | None = Field(default=None, description="The FFN's width.")
+    ratio: _Text | None = Field(
+        default=None, description="The FFN's width in multiples of d_model."
+    )
+    activation: _Text | None = Field(
+        default=None, description="The activation's or variant's name."
+    )
+    gated: _Text | None = Field(default=None, description="Whether the FFN has a gate.")
+    bias: _Text | None = Field(default=None, description="Whether the FFN has biases.")
+    layers: _Text | None = Field(default=None, description="The number of layers.")
+    experts: _Text | None = Field(default=None, description="Routed experts in a layer.")
+    top_k: _Text | None = Field(default=None, description="Experts that run for each token.")
+
+
+class SettingsFile(BaseModel):
+    """The contents of glu.toml, or of [tool.glu] in pyproject.toml."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        strict=True,
+        title="glu settings",
+        alias_generator=lambda name: name.replace("_", "-"),
+    )
+
+    extend: _Text | None = Field(default=None, description="Another settings file to start from.")
+    select: list[_Text] | None = Field(
+        default=None, description="The rules to run; all by default."
+    )
+    extend_select: list[_Text] = Field([], description="Rules to run as well.")
+    ignore: list[_Text] = Field([], description="Rules not to run.")
+    per_file_ignores: dict[_Text, list[_Text]] = Field(
+        {}, description="From a path pattern to the rules to ignore in those files."
+    )
+    exclude: list[_Text] = Field([], description="Path patterns that walks leave out.")
+    tp: _Ranks | None = Field(default=None, description="Tensor-parallel ranks.")
+    ep: _Ranks | None = Field(default=None, description="Expert-parallel ranks.")
+    quant: _Text | None = Field(default=None, description="The quantization to be deployed.")
+    group_size: Annotated[int, BeforeValidator(_number)] | None = Field(
+        None, description="Weights per scale, if not the scheme's default."
+    )
+    budget: _Amount | None = Field(
+        default=None, description='The most FFN parameters, such as "2.5B".'
+    )
+    fail_on: FailOn | None = Field(
+        default=None, description="The lowest severity that exits with 1."
+    )
+    keys: KeyNames = Field(default_factory=KeyNames)
+    families: dict[_Text, _Text] = Field(
+        {}, description="From an in-house model_type to the known one that it is built like."
+    )
+
+
+def validate(table: object) -> SettingsFile:
+    try:
+        return SettingsFile.model_validate(table)
+    except ValidationError as error:
+        raise UsageError(_complaint(error.errors()[0])) from None
+
+
+def _complaint(error: Any) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        model = KeyNames if len(error["loc"]) > 1 else SettingsFile
+        known = (field.alias or name for name, field in model.model_fields.items())
+        return f"unknown setting {key!r}; {suggestion(error['loc'][-1], known)}"
+    cause = "should be a table" if error["type"] == "model_type" else error["msg"]
+    return f"{key or 'tool.glu'}: {cause.removeprefix('Value error, ').removeprefix('Input ')}"
