@@ -46,6 +46,17 @@ class Fit(Struct, frozen=True):
                 return need
         return None
 
+    def describe(self, need: Need, name: str) -> str:
+        """Say how the sizes miss a need. `name` is what to call the width."""
+        quant = self.target.quant
+        if need is UNEVEN_SPLIT:
+            return f"{name} does not divide over {self.ranks} tensor-parallel ranks"
+        if self.d_model % need.d_model:
+            return f"d_model {self.d_model} is not a multiple of {need.d_model} for {quant}"
+        if need.per_rank and self.ranks > 1:
+            return f"{name} over {self.ranks} ranks splits {quant} groups of {need.d_ff}"
+        return f"{name} is not a multiple of {need.d_ff} for {quant}"
+
     def blocked_by_d_model(self) -> Need | None:
         """Return a need that no d_ff could meet. Mere padding blocks nothing."""
         unmet = (need for need in self.needs() if self.d_model % need.d_model)

@@ -31,8 +31,7 @@ def tp_indivisible(subject: Subject) -> Iterator[Problem]:
     """
     for width, need in _obstacles(subject, "refused"):
         if need is UNEVEN_SPLIT:
-            message = f"{width.name} does not divide over {width.fit.ranks} tensor-parallel ranks"
-            yield _problem(subject, width, need, message)
+            yield _problem(subject, width, need)
 
 
 @rule("ep-indivisible", severity="error")
@@ -79,8 +78,7 @@ def quant_indivisible(subject: Subject) -> Iterator[Problem]:
             severity: Severity | None = None
             if need.effect == "doubtful":
                 severity = "note" if is_quantized_as(subject, subject.target) else "warning"
-            message = f"{_cut_group(width, need)}: {need.consequence}"
-            yield _problem(subject, width, need, message, severity)
+            yield _problem(subject, width, need, severity)
 
 
 @rule("quant-fallback", severity="warning")
@@ -100,8 +98,7 @@ def quant_fallback(subject: Subject) -> Iterator[Problem]:
     for width, need in _obstacles(subject, "fallback"):
         added = _fallback_bytes(width, need)
         cost = f" (+{byte_size(added)})" if added else ""
-        message = f"{_cut_group(width, need)}: {need.consequence}{cost}"
-        yield _problem(subject, width, need, message, "note" if done else None)
+        yield _problem(subject, width, need, "note" if done else None, cost)
 
 
 @rule("quant-padded", severity="note")
@@ -136,19 +133,8 @@ def _obstacles(subject: Subject, *effects: Effect) -> Iterator[tuple[Width, Need
                 yield width, need
 
 
-def _cut_group(width: Width, need: Need) -> str:
-    fit = width.fit
-    if fit.d_model % need.d_model:
-        return f"d_model {fit.d_model} is not a multiple of {need.d_model} for {fit.target.quant}"
-    if need.per_rank and fit.ranks > 1:
-        return (
-            f"{width.name} over {fit.ranks} ranks splits {fit.target.quant} groups of {need.d_ff}"
-        )
-    return f"{width.name} is not a multiple of {need.d_ff} for {fit.target.quant}"
-
-
 def _problem(
-    subject: Subject, width: Width, need: Need, message: str, severity: Severity | None = None
+    subject: Subject, width: Width, need: Need, severity: Severity | None = None, cost: str = ""
 ) -> Problem:
     fit, ways = width.fit, list(_other_targets(width))
     fix: tuple[str, ...] = ()
@@ -166,6 +152,7 @@ def _problem(
     label = f"{groups:.6g}" + ("" if need is UNEVEN_SPLIT else " groups")
     if width.in_side_tower and need is not UNEVEN_SPLIT:
         ways, severity = [f"leave the {width.stack.name} tower unquantized", *ways], "note"
+    message = f"{fit.describe(need, width.name)}: {need.consequence}{cost}"
     advice = "; or ".join(ways) or "choose another quantization"
     return Problem(
         message, advice, at, label + (" per rank" if fit.ranks > 1 else ""), fix, severity

@@ -1,0 +1,121 @@
+"""From d_model to d_ff with the reasons, and from a d_ff back to the rules that give it."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from glucli.errors import UsageError
+from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, NEAR, Fit
+from glucli.ffn.frameworks import FRAMEWORKS, Framework
+from glucli.ffn.sizing import drift, gated_width, neighbours, parity_width, round_up
+from glucli.wording import change, listed, ratio
+
+_META_MULTIPLIERS = (1.2, 1.3, 1.5)  # Those of Meta's releases.
+_MULTIPLES = (256, 128, 64, 1024, 512, 2048, 4096)
+
+
+class Choice(Struct, frozen=True):
+    d_ff: int
+    recommended: int
+    derivation: list[str]
+    cautions: list[str]
+    alternatives: list[int]
+
+
+def choose_width(fit: Fit, gated: bool, framework: Framework, multiple_of: int | None) -> Choice:
+    """Apply a framework's rounding, then move to the nearest width that the target accepts."""
+    d_model, ideal = fit.d_model, parity_width(fit.d_model, gated)
+    d_ff = framework.width(d_model, gated, multiple_of)
+    derivation = list(_derive(d_model, d_ff, gated, framework, multiple_of))
+    alternatives: list[int] = []
+    if fit.target.tp or fit.target.quant:
+        _require_some_width(fit)
+        alternatives = fit.nearest(ideal, gated=gated, multiple_of=multiple_of or 1)
+        if objection := next(_objections(fit, d_ff, gated), None):
+            d_ff = fit.recommend(ideal, gated=gated) if multiple_of is None else alternatives[0]
+            derivation.append(f"{objection}; multiples of {fit.working_step()} work: {d_ff}")
+    cautions = list(_objections(fit, d_ff, gated))
+    recommended = fit.recommend(ideal, gated=gated) if cautions else d_ff
+    if abs(away := drift(d_model, d_ff, gated)) > NEAR and not cautions:
+        cautions.append(f"rounding takes {d_ff} far from parity ({change(away)})")
+    if cautions:
+        alternatives += [recommended, *_closer(fit, d_ff, gated)]
+    return Choice(d_ff, recommended, derivation, cautions, sorted(set(alternatives) - {d_ff}))
+
+
+def examine_width(fit: Fit, gated: bool, d_ff: int) -> Choice:
+    """Say which rules produce a given width, and what stands in its way."""
+    cautions, alternatives = list(_objections(fit, d_ff, gated)), []
+    if _is_naive(fit, d_ff, gated):
+        alternatives = [fit.recommend(parity_width(fit.d_model, gated), gated=gated)]
+    elif cautions and not fit.blocked_by_d_model():
+        alternatives = sorted(fit.nearest(d_ff, gated=gated))
+    return Choice(d_ff, d_ff, list(_rules_giving(fit.d_model, d_ff, gated)), cautions, alternatives)
+
+
+def _derive(
+    d_model: int, d_ff: int, gated: bool, framework: Framework, multiple_of: int | None
+) -> Iterator[str]:
+    if not gated:
+        yield f"a plain FFN has two matrices and is 4d wide: 4 × {d_model} = {4 * d_model}"
+        if d_ff != 4 * d_model:
+            yield f"rounded up to a multiple of {multiple_of}: {d_ff}"
+        return
+    exact = f"{8 * d_model / 3:.2f}".removesuffix(".00")
+    yield f"three matrices cost as much as two at 4d when 3df = 8d², so f = 8d/3 = {exact}"
+    if multiple_of:
+        yield f"rounded as {framework.title} does, to a multiple of {multiple_of}: {d_ff}"
+    elif framework is FRAMEWORKS["llama"]:
+        yield f"rounded up to a multiple of {framework.multiple_of}, as Llama does: {d_ff}"
+    else:
+        yield f"{framework.title}: {framework.rule}, which gives {d_ff}"
+
+
+def _is_naive(fit: Fit, d_ff: int, gated: bool) -> bool:
+    return gated and not fit.routed and d_ff == 4 * fit.d_model
+
+
+def _objections(fit: Fit, d_ff: int, gated: bool) -> Iterator[str]:
+    """Yield what `glu lint` would warn of."""
+    need = fit.obstacle(d_ff)
+    if need and need.effect != "padded":
+        yield f"{fit.describe(need, str(d_ff))}: {need.consequence}"
+    elif (share := d_ff // fit.ranks) % ESSENTIAL_MULTIPLE:
+        where = " on each rank" if fit.ranks > 1 else ""
+        yield f"{share}{where} is not a multiple of {ESSENTIAL_MULTIPLE}: slow on tensor cores"
+    if _is_naive(fit, d_ff, gated):
+        yield f"{d_ff} is 4d, at which a gated FFN has 50% more parameters than a plain one"
+
+
+def _require_some_width(fit: Fit) -> None:
+    if need := fit.blocked_by_d_model():
+        others = listed(neighbours(fit.d_model, need.d_model), "or")
+        raise UsageError(f"no d_ff can work, since {fit.describe(need, 'd_ff')}; use --d {others}")
+
+
+def _closer(fit: Fit, d_ff: int, gated: bool) -> Iterator[int]:
+    ideal = parity_width(fit.d_model, gated)
+    for multiple in (128, 64, 32):
+        nearest = fit.nearest(ideal, gated=gated, multiple_of=multiple)[0]
+        if abs(nearest - ideal) < abs(d_ff - ideal):
+            yield nearest
+
+
+def _rules_giving(d_model: int, d_ff: int, gated: bool) -> Iterator[str]:
+    if 2 * d_ff % d_model == 0:
+        yield f"exactly {ratio(d_ff, d_model)}"
+    if not gated:
+        return
+    if 3 * d_ff == 8 * d_model:
+        yield "exactly 8d/3"
+    elif d_ff == 8 * d_model // 3:
+        yield "8d/3, truncated"
+    else:
+        for scale in (1.0, *_META_MULTIPLIERS):
+            scaled = gated_width(d_model, scale=scale, multiple_of=1)
+            if multiples := sorted(m for m in _MULTIPLES if round_up(scaled, m) == d_ff):
+                times = f" × {scale} (Llama's ffn_dim_multiplier)" if scale != 1 else ""
+                yield f"8d/3{times}, rounded up to {listed(multiples, 'or')}"
+        for framework in (FRAMEWORKS["megatron"], FRAMEWORKS["dinov2"]):  # These round otherwise.
+            if framework.width(d_model, gated) == d_ff:
+                yield f"{framework.title}: {framework.rule}"
