@@ -1,7 +1,10 @@
 """Numbers and lists as people read them, the same in messages and in tables."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+
+_RUNNER_COMMAND = re.compile(r":(?=:[A-Za-z])|##(?=\[)")
 
 
 def rounded(count: float) -> str:
@@ -77,7 +80,8 @@ def numbered(noun: str, numbers: Iterable[int]) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape what a terminal would obey, so that text from an input stays text."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    """Escape what a terminal or a CI runner would obey, so that text from an input stays text."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    # GitHub obeys ::word at the start of a line, where wrapping may put it, and ##[ anywhere.
+    return _RUNNER_COMMAND.sub(r"\g<0>\\", text)

@@ -3,13 +3,16 @@
 from os import PathLike, fspath
 
 from glucli.api.figures import block_reports, deployments, ffn_figures, layer_reports, total_figures
-from glucli.api.subjects import required_reading, subject_of
+from glucli.api.subjects import identified, required_reading
 from glucli.errors import InputError
 from glucli.ffn.quantization import make_target
-from glucli.ffn.targets import Target
 from glucli.progress import Progress, silent
 from glucli.results.audit import Audit, FfnFigures, ModelReport, TotalFigures
+from glucli.results.common import FailOn, fails
 from glucli.rules.catalogue import run_rules
+from glucli.settings.discovery import Discovery
+from glucli.settings.ignores import without_ignored
+from glucli.settings.outcome import Flags, Settings
 from glucli.sources.resolve import open_source
 
 
@@ -20,28 +23,34 @@ def audit(
     ep: int | None = None,
     quant: str | None = None,
     group_size: int | None = None,
+    fail_on: FailOn | None = None,
+    config: str | PathLike[str] | None = None,
+    isolated: bool = False,
     progress: Progress = silent,
 ) -> Audit:
     """Audit configs, checkpoints, folders or Hub ids, reading only their headers.
 
     A source that can't be read gets an entry with its `error`, and the others are still audited.
     """
-    target = make_target(tp, ep, quant, group_size)
-    models = []
-    for name in [fspath(source) for source in sources]:
+    flags = Flags(target=make_target(tp, ep, quant, group_size), fail_on=fail_on)
+    discovery = Discovery(flags, config=config, isolated=isolated)
+    models, failed = [], False
+    for source in sources:
+        name, settings = fspath(source), discovery.for_path(source)
         try:
-            models.append(_audit_one(name, target, layers, progress))
+            model = _audit_one(name, settings, layers, progress)
         except InputError as error:
-            failed = ModelReport(
+            model = ModelReport(
                 source=name, error=str(error), ffn=FfnFigures(), total=TotalFigures()
             )
-            models.append(failed)
-    return Audit(models)
+        models.append(model)
+        failed |= fails(model.findings, settings.fail_on)
+    return Audit(models, failed)
 
 
-def _audit_one(name: str, target: Target, layers: bool, progress: Progress) -> ModelReport:
+def _audit_one(name: str, settings: Settings, layers: bool, progress: Progress) -> ModelReport:
     source = open_source(name, progress=progress)
-    subject = subject_of(source, target)
+    subject = identified(source, settings)
     reading = required_reading(subject)
     return ModelReport(
         source=name,
@@ -58,5 +67,5 @@ def _audit_one(name: str, target: Target, layers: bool, progress: Progress) -> M
         deployment=deployments(subject),
         unknowns=list(reading.doubts),
         notes=list(source.notes),
-        findings=run_rules(subject, name),
+        findings=without_ignored(run_rules(subject, name), settings, subject),
     )

@@ -1,5 +1,7 @@
 """Work out a width and what it costs."""
 
+from typing import cast
+
 from msgspec import Struct
 
 from glucli.errors import UsageError, choose, require_between
@@ -16,6 +18,8 @@ from glucli.ffn.sizing import drift
 from glucli.ffn.variants import VARIANTS, Variant, variant_named
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.results.size import Alternative, Option, Size, Training
+from glucli.settings.discovery import Discovery
+from glucli.settings.outcome import Flags
 
 
 class _Setup(Struct, frozen=True):
@@ -36,8 +40,8 @@ class _Setup(Struct, frozen=True):
 
     def option(self, variant: Variant, d_ff: int) -> Option:
         unit, plain = self.unit(variant, d_ff), self.unit(VARIANTS["gelu"], 4 * self.d_model)
-        each, flops, saved = unit.params, costs.forward_flops(unit), costs.saved_values(unit)
-        assert each and flops and saved and plain.params  # Every fact was given.
+        figures = unit.params, plain.params, costs.forward_flops(unit), costs.saved_values(unit)
+        each, plain_params, flops, saved = cast("tuple[int, ...]", figures)  # No fact is unknown.
         params, active = each * self.stored_units, each * self.running_units
         memory = (
             bytes_of(params, self.dtype),
@@ -55,7 +59,7 @@ class _Setup(Struct, frozen=True):
             active_params=active,
             bytes=memory[0],
             flops=flops * self.running_units,
-            change=each / plain.params - 1,
+            change=each / plain_params - 1,
             training=Training(*memory, total=sum(memory)),
             decode_seconds=costs.decode_seconds(read, self.bandwidth) if self.bandwidth else None,
         )
@@ -81,13 +85,18 @@ def size(
     ep: int | None = None,
     quant: str | None = None,
     group_size: int | None = None,
+    isolated: bool = False,
 ) -> Size:
-    """Return the FFN width for a model width `d`, or with `d_ff` say what that width is."""
+    """Return the FFN width for a model width `d`, or with `d_ff` say what that width is.
+
+    A deployment target in the current folder's settings applies, as it would to `lint`.
+    """
     require_between(1, MAX_WIDTH, d=d, d_ff=d_ff, multiple_of=multiple_of, tokens=tokens)
     require_between(1, MAX_LAYERS, layers=layers)
     require_between(0.001, 1e9, bandwidth=bandwidth)
-    kind, target = variant_named(variant), make_target(tp, ep, quant, group_size)
-    top_k = _checked_routing(experts, top_k, ep)
+    flags = Flags(target=make_target(tp, ep, quant, group_size))
+    kind, target = variant_named(variant), Discovery(flags, isolated=isolated).for_path(".").target
+    top_k = _checked_routing(experts, top_k, target.ep)
     named = bandwidth if device is None else choose("device", device, BANDWIDTHS)
     setup = _Setup(
         d,

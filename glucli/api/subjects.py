@@ -9,6 +9,8 @@ from glucli.identify.config import read_config
 from glucli.identify.reading import Reading
 from glucli.progress import Progress, silent
 from glucli.rules.subject import Subject
+from glucli.settings.discovery import settings_for
+from glucli.settings.outcome import Settings
 from glucli.sources.source import Source
 
 NO_TARGET = Target()
@@ -43,13 +45,21 @@ def subject_of(
     return Subject(source.name, declared, stored, target, trained, previous, budget)
 
 
-def open_subject(
-    name: str | PathLike[str], target: Target = NO_TARGET, *, progress: Progress = silent
-) -> Subject:
+def identified(source: Source, settings: Settings) -> Subject:
+    return subject_of(
+        source,
+        settings.target,
+        key_names=settings.key_names,
+        aliases=settings.aliases,
+        budget=settings.budget,
+    )
+
+
+def open_subject(name: str | PathLike[str], *, progress: Progress = silent) -> Subject:
     """Open and identify a config, checkpoint, folder or Hub id, which must be a model."""
     from glucli.sources.resolve import open_source
 
-    subject = subject_of(open_source(fspath(name), progress=progress), target)
+    subject = identified(open_source(fspath(name), progress=progress), settings_for(name))
     required_reading(subject)
     return subject
 

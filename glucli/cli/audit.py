@@ -4,7 +4,6 @@ from typer import Argument, Exit, Option
 
 from glucli.cli import options
 from glucli.cli.output import print_error, print_json, print_screen, progress_bar
-from glucli.results.common import fails
 
 
 def command(
@@ -20,7 +19,9 @@ def command(
     output_format: Annotated[
         Literal["text", "json", "markdown"], Option("--format", help="Output format.")
     ] = "text",
-    fail_on: options.FailOnOption = "warning",
+    fail_on: options.FailOnSetting = None,
+    config: options.Config = None,
+    isolated: options.Isolated = False,
 ) -> None:
     """Say what FFN a model has, how big it is, and whether it matches its config.
 
@@ -36,6 +37,9 @@ def command(
             ep=ep,
             quant=quant,
             group_size=group_size,
+            fail_on=fail_on,
+            config=config,
+            isolated=isolated,
             progress=progress,
         )
     if output_format == "json":
@@ -51,5 +55,4 @@ def command(
     errors = [model.error for model in result.models if model.error]
     for error in errors:
         print_error(error)
-    findings = (finding for model in result.models for finding in model.findings)
-    raise Exit(2 if errors else int(fails(findings, fail_on)))
+    raise Exit(2 if errors else int(result.failed))

@@ -10,6 +10,11 @@ _TARGET = "Deployment target"
 
 Format = Annotated[Literal["text", "json"], Option("--format", help="Output format.")]
 FailOnOption = Annotated[FailOn, Option(help="The lowest severity that exits with 1.")]
+FailOnSetting = Annotated[
+    FailOn | None, Option(help="The lowest severity that exits with 1; warning by default.")
+]
+Config = Annotated[str | None, Option(help="Use this settings file, not the nearest one.")]
+Isolated = Annotated[bool, Option("--isolated", help="Use no settings file.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Tp = Annotated[int | None, Option(help="Tensor-parallel ranks.", rich_help_panel=_TARGET)]
 Ep = Annotated[int | None, Option(help="Expert-parallel ranks.", rich_help_panel=_TARGET)]

@@ -43,6 +43,7 @@ def command(
     ep: options.Ep = None,
     quant: options.Quant = None,
     group_size: options.GroupSize = None,
+    isolated: options.Isolated = False,
     output_format: options.Format = "text",
 ) -> None:
     """Work out an FFN's width and what it costs.
@@ -70,6 +71,7 @@ def command(
         ep=ep,
         quant=quant,
         group_size=group_size,
+        isolated=isolated,
     )
     if output_format == "json":
         print_json(result)

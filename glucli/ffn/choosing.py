@@ -62,13 +62,13 @@ def _derive(
             yield f"rounded up to a multiple of {multiple_of}: {d_ff}"
         return
     exact = f"{8 * d_model / 3:.2f}".removesuffix(".00")
-    yield f"three matrices cost as much as two at 4d when 3df = 8d², so f = 8d/3 = {exact}"
+    yield f"3 matrices cost what 2 do at 4d when 3df = 8d², so f = 8d/3 = {exact}"
     if multiple_of:
         yield f"rounded as {framework.title} does, to a multiple of {multiple_of}: {d_ff}"
     elif framework is FRAMEWORKS["llama"]:
         yield f"rounded up to a multiple of {framework.multiple_of}, as Llama does: {d_ff}"
     else:
-        yield f"{framework.title}: {framework.rule}, which gives {d_ff}"
+        yield f"for {framework.title}, {d_ff}: {framework.rule}"
 
 
 def _is_naive(fit: Fit, d_ff: int, gated: bool) -> bool:
@@ -114,7 +114,7 @@ def _rules_giving(d_model: int, d_ff: int, gated: bool) -> Iterator[str]:
         for scale in (1.0, *_META_MULTIPLIERS):
             scaled = gated_width(d_model, scale=scale, multiple_of=1)
             if multiples := sorted(m for m in _MULTIPLES if round_up(scaled, m) == d_ff):
-                times = f" × {scale} (Llama's ffn_dim_multiplier)" if scale != 1 else ""
+                times = f" × {scale} (Llama's multiplier)" if scale != 1 else ""
                 yield f"8d/3{times}, rounded up to {listed(multiples, 'or')}"
         for framework in (FRAMEWORKS["megatron"], FRAMEWORKS["dinov2"]):  # These round otherwise.
             if framework.width(d_model, gated) == d_ff:

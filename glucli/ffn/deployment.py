@@ -5,12 +5,12 @@ from math import lcm
 from msgspec import Struct
 
 from glucli.ffn.quantization import SCHEMES, Need, Placement
-from glucli.ffn.sizing import DEFAULT_MULTIPLE, neighbours, round_up
+from glucli.ffn.sizing import DEFAULT_MULTIPLE, neighbours
 from glucli.ffn.targets import Target
 
 ESSENTIAL_MULTIPLE = 8  # 16 bytes of 16-bit values: below this, tensor cores slow down sharply.
 PREFERRED_MULTIPLE = 64  # 128 bytes, the A100's best case.
-NEAR = 0.05  # How far rounding may move a width before it is worth saying so.
+NEAR = 0.045  # How far rounding may move a width before it is worth saying so.
 
 UNEVEN_SPLIT = Need("refused", 1, 1, "vLLM and Megatron refuse to split it")
 
@@ -76,9 +76,10 @@ class Fit(Struct, frozen=True):
         return sorted(found, key=lambda candidate: (abs(candidate - width), -candidate))
 
     def recommend(self, width: float, *, gated: bool) -> int:
-        """Round a width up as coarsely as stays near it, or else take the nearest that works."""
-        for multiple in (DEFAULT_MULTIPLE, 128, PREFERRED_MULTIPLE):
-            aligned = round_up(max(1, int(width)), lcm(self.working_step(), multiple))
-            if aligned <= width * (1 + NEAR) and aligned in self.nearest(aligned, gated=gated):
-                return aligned
+        """Round a width as coarsely as stays near it, upwards by preference."""
+        for multiple in (DEFAULT_MULTIPLE, 128, PREFERRED_MULTIPLE, 32):
+            step = lcm(multiple, min(multiple, PREFERRED_MULTIPLE) * self.ranks)
+            for aligned in sorted(self.nearest(width, gated=gated, multiple_of=step), reverse=True):
+                if abs(aligned - width) < NEAR * width:
+                    return aligned
         return self.nearest(width, gated=gated)[0]

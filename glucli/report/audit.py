@@ -7,7 +7,8 @@ from rich.table import Table
 
 from glucli.report import audit_tables as tables
 from glucli.report.audit_tables import Grid
-from glucli.report.diagnostics import diagnostic, tally
+from glucli.report.diagnostics import diagnostic
+from glucli.report.findings import tally
 from glucli.report.terminal import (
     ACCENT,
     BAD,
@@ -84,8 +85,10 @@ def _details(model: ModelReport) -> Iterator[RenderableType]:
 
 def _figures(model: ModelReport) -> Table:
     grid = Table.grid(padding=(0, 2))
-    for justify in ("left", "right", "right", "left"):
-        grid.add_column(justify=justify, overflow="fold")
+    grid.add_column(no_wrap=True)
+    grid.add_column(no_wrap=True, justify="right")
+    grid.add_column(no_wrap=True, justify="right")
+    grid.add_column(overflow="fold")
     for label, exact, rough, remark in tables.figures(model):
         aside = line((remark, QUIET))
         if label == "FFN parameters" and model.ffn.share is not None:

@@ -1,6 +1,7 @@
 """An audit as sentences and tables of plain text, for the terminal and for Markdown alike."""
 
 from collections.abc import Callable, Iterator
+from os.path import commonprefix
 
 from msgspec import Struct
 
@@ -222,16 +223,17 @@ def deployment_key(cells: list[Deployment]) -> str:
 
 def comparison_grid(models: list[ModelReport]) -> Grid:
     headers = ["source", "variant", "d→d_ff", "FFN", "active", "share", "bytes"]
-    return Grid(headers, list(map(_comparison_row, models)), 2).without_blank_columns()
+    shared = commonprefix([model.source.rstrip("/") for model in models]).rfind("/") + 1
+    rows = [[model.source[shared:], *_comparison_cells(model)] for model in models]
+    return Grid(headers, rows, 2).without_blank_columns()
 
 
-def _comparison_row(model: ModelReport) -> list[str]:
+def _comparison_cells(model: ModelReport) -> list[str]:
     if not model.blocks:
-        return [model.source, "unreadable" if model.error else verdict(model), *[""] * 5]
+        return ["unreadable" if model.error else verdict(model), *[""] * 5]
     block, ffn = max(model.blocks, key=lambda block: block.params or 0), model.ffn
     mark = "" if model.certain else "~"
     return [
-        model.source,
         block.title + (f" ×{_known(block.per_layer)}" if block.role == "routed" else ""),
         f"{_known(block.d_model)}→{_known(block.d_ff)}",
         _known(ffn.params, lambda count: mark + rounded(count)),

@@ -1,27 +1,17 @@
 """Findings for people: where, why, and what to write instead."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from rich.cells import cell_len
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from glucli.report.findings import place, tally  # noqa: F401
 from glucli.report.terminal import BAD, CAUTION, GOOD, QUIET, line
 from glucli.results.common import Excerpt, Finding
-from glucli.wording import plural, printable
+from glucli.wording import printable
 
 SEVERITY_STYLES = {"error": f"bold {BAD}", "warning": f"bold {CAUTION}", "note": "bold cyan"}
-
-
-def place(finding: Finding) -> str:
-    return ":".join(str(part) for part in (finding.file, finding.line, finding.column) if part)
-
-
-def tally(findings: Iterable[Finding]) -> str:
-    counts = Counter[str](finding.severity for finding in findings)
-    parts = [plural(counts[severity], severity) for severity in SEVERITY_STYLES if counts[severity]]
-    return ", ".join(parts) or "no findings"
 
 
 def diagnostic(finding: Finding) -> RenderableType:
@@ -38,10 +28,10 @@ def _lines(finding: Finding) -> Iterator[Text]:
         yield line((f"{gutter} |", QUIET))
         yield _unbroken(line((f"{finding.line} | ", QUIET), source))
         yield _unbroken(line((f"{gutter} | ", QUIET), (marks, style)))
-    if finding.help:
-        yield line(("help", "bold"), f": {finding.help}")
     for fix in finding.fix:
         yield _unbroken(line((f"{gutter} + {fix}", GOOD)))
+    if finding.help:
+        yield line(("help", "bold"), f": {finding.help}")
 
 
 def _underlined(excerpt: Excerpt) -> tuple[str, str]:

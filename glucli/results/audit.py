@@ -97,3 +97,5 @@ class ModelReport(Struct, kw_only=True):
 
 class Audit(Result):
     models: list[ModelReport]
+    failed: bool
+    """Some finding is grave enough to exit with 1."""

@@ -1,6 +1,7 @@
 """Rules about the width that somebody chose."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, PREFERRED_MULTIPLE
 from glucli.ffn.released import released_with
@@ -97,10 +98,12 @@ def _extra_params(width: Width) -> str:
 def _how_to_accept(subject: Subject) -> str:
     if subject.document and subject.document.syntax in ("yaml", "toml"):
         return "If that is meant, end the line with # glu: ignore[gated-width-not-reduced]"
-    pattern = subject.name.replace("\\", "/").rpartition("/")[2]
+    if subject.document and subject.document.syntax == "shell":
+        return "If that is meant, add the line # glu: file-ignore[gated-width-not-reduced]"
+    pattern = "/".join(PurePath(subject.name).parts[-2:])
     return (
         "If that is meant, add under [tool.glu] "
-        f'per-file-ignores."{pattern}" = ["gated-width-not-reduced"]'
+        f'per-file-ignores."**/{pattern}" = ["gated-width-not-reduced"]'
     )
 
 
