@@ -1,13 +1,21 @@
-"""The header of a safetensors file: a 64-bit length, then that much JSON."""
+"""The header of a safetensors file: a 64-bit length, then that much JSON.
 
+It is held to the rules of the safetensors library, so that a file passes only if it would load.
+"""
+
+import json
+import re
+from functools import lru_cache
 from math import prod
+from operator import attrgetter
 
 import msgspec
 from msgspec import Raw
 
 from glucli.errors import InputError
-from glucli.formats.tensors import ByteSource, Header, Shard, Tensor, require_bytes
+from glucli.formats.tensors import ByteSource, Header, Shard, Tensor, is_shape, require_bytes
 from glucli.limits import MAX_HEADER_BYTES
+from glucli.wording import plural
 
 DTYPE_BITS = {
     dtype: bits
@@ -22,24 +30,90 @@ DTYPE_BITS = {
     for dtype in dtypes.split()
 }
 
-_ENTRIES = msgspec.json.Decoder(dict[str, Raw])
-_TENSOR = msgspec.json.Decoder(Tensor)
+_METADATA = "__metadata__"
+_METADATA_KEY = re.compile(rf'(?<!\\)"{_METADATA}"\s*:\s*')
+_EMPTY_ENTRY = '{"dtype":"U8","shape":[0],"data_offsets":[0,0]}'
+_ENTRIES = msgspec.json.Decoder(dict[str, Tensor])
 
 
 def read_safetensors(source: ByteSource) -> Header:
     length = int.from_bytes(source.read(0, 8), "little")
     if length > MAX_HEADER_BYTES:
-        raise InputError(source.name, f"not a safetensors file: its header claims {length:,} bytes")
-    require_bytes(source, 8 + length)
+        claim = f"its header claims {length:,} bytes (limit {MAX_HEADER_BYTES:,})"
+        raise InputError(source.name, f"damaged, or not a safetensors file: {claim}")
+    data_start = 8 + length
+    require_bytes(source, data_start)
     try:
-        entries = _ENTRIES.decode(source.read(8, length))
-        metadata = msgspec.json.decode(entries.pop("__metadata__", b"null")) or {}
-        tensors = {name: _TENSOR.decode(entry) for name, entry in entries.items()}
-    except msgspec.DecodeError as error:
+        tensors, metadata = _decode(source.read(8, length).decode())
+        size = data_start + _data_bytes(tensors)
+    except ValueError as error:
         raise InputError(source.name, f"the header is damaged: {error}") from None
-    for name, tensor in tensors.items():
-        if prod(tensor.shape) * DTYPE_BITS.get(tensor.dtype, 0) != 8 * tensor.stored_bytes:
-            raise InputError(source.name, f"{name} does not fill its bytes")
-    end = max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
-    require_bytes(source, 8 + length + end)
-    return Header(Shard(source, 8 + length, tensors), metadata)
+    except RecursionError:
+        raise InputError(source.name, "the header is damaged: it is nested too deeply") from None
+    require_bytes(source, size)
+    if source.size > size:
+        extra = plural(source.size - size, "byte")
+        raise InputError(source.name, f"has {extra} after its last tensor, so it will not load")
+    return Header("safetensors", Shard(source, data_start, tensors), metadata)
+
+
+def _decode(text: str) -> tuple[dict[str, Tensor], dict[str, str]]:
+    # With the one entry that is no tensor swapped out, the rest decodes in a single typed pass.
+    metadata = None
+    if key := _METADATA_KEY.search(text):
+        metadata, end = json.JSONDecoder().raw_decode(text, key.end())
+        text = text[: key.end()] + _EMPTY_ENTRY + text[end:]
+    try:
+        tensors = _ENTRIES.decode(text)
+    except msgspec.ValidationError:
+        _blame_entry(text)
+        raise
+    tensors.pop(_METADATA, None)
+    try:
+        return tensors, msgspec.convert(metadata, dict[str, str] | None) or {}
+    except msgspec.ValidationError:
+        raise ValueError(f"{_METADATA} must map strings to strings") from None
+
+
+def _blame_entry(text: str) -> None:
+    """Name the malformed entry, which msgspec's own message leaves out."""
+    for name, entry in msgspec.json.decode(text, type=dict[str, Raw]).items():
+        try:
+            msgspec.json.decode(entry, type=Tensor)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"tensor {name}: {error}") from None
+
+
+def _data_bytes(tensors: dict[str, Tensor]) -> int:
+    """Check that the tensors lie end to end, each as long as its shape says."""
+    position = 0
+    for tensor in sorted(tensors.values(), key=attrgetter("data_offsets")):
+        start, end = tensor.data_offsets
+        if start != position or end - start != _bytes_needed(tensor.dtype, tensor.shape):
+            name = next(name for name, other in tensors.items() if other is tensor)
+            raise ValueError(f"tensor {name} {_fault(tensor, position)}")
+        position = end
+    return position
+
+
+@lru_cache(1024)
+def _bytes_needed(dtype: str, shape: tuple[int, ...]) -> int | None:
+    if dtype not in DTYPE_BITS or not is_shape(shape):
+        return None
+    size, spare_bits = divmod(prod(shape) * DTYPE_BITS[dtype], 8)
+    return None if spare_bits else size
+
+
+def _fault(tensor: Tensor, position: int) -> str:
+    if tensor.dtype not in DTYPE_BITS:
+        return f"has the unknown dtype {tensor.dtype}"
+    needed = _bytes_needed(tensor.dtype, tensor.shape)
+    if needed is None:
+        return f"has a shape that no {tensor.dtype} tensor can have"
+    if needed != tensor.stored_bytes:
+        form = f"{tensor.dtype} {list(tensor.shape)}"
+        return f"is {form}, which takes {plural(needed, 'byte')}, not {tensor.stored_bytes:,}"
+    gap = tensor.data_offsets[0] - position
+    if gap < 0:
+        return "overlaps the tensor before it"
+    return f"follows {plural(gap, 'byte')} that no tensor owns"

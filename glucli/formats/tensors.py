@@ -1,12 +1,12 @@
 """What a checkpoint's headers say: names, types, shapes and places, but no values."""
 
 from collections.abc import Mapping
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeGuard
 
 from msgspec import Struct
 
 from glucli.errors import InputError
-from glucli.wording import byte_size
+from glucli.limits import MAX_DIMENSIONS
 
 CheckpointFormat = Literal["safetensors", "gguf", "pytorch"]
 
@@ -53,8 +53,10 @@ class Shard(Struct, frozen=True):
 class Header(Struct, frozen=True):
     """What one file says."""
 
+    format: CheckpointFormat
     shard: Shard
     metadata: Mapping[str, object] = {}
+    notes: tuple[str, ...] = ()
 
 
 class TensorIndex(Struct, frozen=True):
@@ -85,6 +87,15 @@ def require_bytes(source: ByteSource, needed: int) -> None:
     if needed > source.size:
         raise InputError(
             source.name,
-            f"truncated: it has {source.size:,} of {needed:,} bytes "
-            f"({byte_size(needed - source.size)} missing); download or copy it again",
+            f"truncated: it has {source.size:,} bytes of at least {needed:,}; "
+            "download or copy it again",
         )
+
+
+def is_shape(sizes: object) -> TypeGuard[tuple[int, ...]]:
+    """Say whether a value from a file could be a tensor's shape, or its strides."""
+    return (
+        isinstance(sizes, tuple)
+        and len(sizes) <= MAX_DIMENSIONS
+        and all(type(size) is int and 0 <= size < 2**63 for size in sizes)
+    )

@@ -15,9 +15,6 @@ class Folder(Protocol):
     """Files are named relative to the folder, with forward slashes."""
 
     @property
-    def remote(self) -> bool: ...
-
-    @property
     def files(self) -> Collection[str]:
         """The files directly inside."""
 
@@ -28,10 +25,15 @@ class Folder(Protocol):
     def path(self, file: str = "") -> str:
         """Return what to call a file in a message; with none, the folder itself."""
 
-    def child(self, folder: str) -> "Folder": ...
+    @property
+    def name(self) -> str:
+        """The last part of its path."""
+
+    def child(self, folder: str) -> "Folder":
+        """Return a folder inside this one, or with `..` the one above."""
 
     def has(self, file: str) -> bool:
-        """Say whether a file is listed in this folder or in one below it."""
+        """Say whether a file is in this folder or below it, and not by a link to another folder."""
 
     def open(self, file: str) -> ByteSource: ...
 

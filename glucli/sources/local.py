@@ -23,7 +23,12 @@ class LocalFile:
     def __init__(self, path: str | Path) -> None:
         self.name = str(path)
         with reading(path):
-            status = Path(path).stat()
+            try:
+                status = Path(path).stat()
+            except FileNotFoundError:
+                if Path(path).is_symlink():
+                    raise InputError(path, "a symbolic link to a file that is not there") from None
+                raise
         # Opening a named pipe would wait for ever, and a device has no end.
         if not stat.S_ISREG(status.st_mode):
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a named pipe or a device"
@@ -31,14 +36,12 @@ class LocalFile:
         self.size = status.st_size
 
     def read(self, offset: int, length: int) -> bytes:
-        with reading(self.name), open(self.name, "rb") as file:  # noqa: PTH123
+        with reading(self.name), open(self.name, "rb") as file:
             file.seek(min(offset, self.size))
             return file.read(max(0, min(length, self.size - offset)))
 
 
 class LocalFolder:
-    remote = False
-
     def __init__(self, root: Path) -> None:
         self.root = root
 
@@ -62,11 +65,18 @@ class LocalFolder:
     def path(self, file: str = "") -> str:
         return str(self.root / file)
 
+    @property
+    def name(self) -> str:
+        return Path(os.path.abspath(self.root)).name
+
     def child(self, folder: str) -> "LocalFolder":
-        return LocalFolder(self.root / folder)
+        return LocalFolder(Path(os.path.normpath(self.root / folder)))
 
     def has(self, file: str) -> bool:
-        return os.path.lexists(self.path(file))
+        # The file itself may be a link, as every file in the Hub's cache is.
+        path = self.root / file
+        inside = "/" not in file or _real(path.parent).is_relative_to(_real(self.root))
+        return inside and os.path.lexists(path)
 
     def open(self, file: str) -> LocalFile:
         return LocalFile(self.path(file))
@@ -76,6 +86,10 @@ class LocalFolder:
 
     def map(self, work: Callable[[str], T], files: Iterable[str]) -> Iterator[T]:
         return map(work, files)
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
 
 
 def read_document(path: str | Path) -> Document:
@@ -109,15 +123,17 @@ def config_source(path: str | Path) -> Source:
 
 def write_whole(path: str | Path, data: bytes | str, inputs: Iterable[str | Path] = ()) -> None:
     """Write a file whole or not at all, and never over one of `inputs`."""
-    target = Path(os.path.realpath(path))
+    target = _real(path)
     with reading(path):
         if target.exists():
             LocalFile(path)  # Replacing a device or a pipe would destroy it.
-            if any(os.path.exists(file) and target.samefile(file) for file in inputs):  # noqa: PTH110
+            if any(os.path.exists(file) and target.samefile(file) for file in inputs):
                 raise UsageError(f"{path} is an input; choose another name for the output")
         draft = target.with_name(f".glu-{os.urandom(8).hex()}")
         try:
             draft.write_bytes(data.encode() if isinstance(data, str) else data)
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

@@ -1,8 +1,8 @@
 """What a file is, going by its name."""
 
+import os
 import re
 from collections.abc import Collection
-from pathlib import PurePath
 
 from glucli.formats.tensors import CheckpointFormat
 
@@ -43,29 +43,35 @@ QUANTIZER_CONFIGS = (
     "quant_config.json",
     "hf_quant_config.json",
 )
+PIPELINE_CONFIG = "model_index.json"
 
-_INDEX = re.compile(r".+(\.safetensors|\.bin)(\.\w+)?\.index(\.\w+)?\.json", re.IGNORECASE)
+_INDEX = re.compile(r".*\.index(\.\w+)?\.json", re.IGNORECASE)
 # What trainers and exporters leave beside the weights, under the same suffixes.
 _NOT_WEIGHTS = re.compile(
-    r"(training_args|optim(izer)?|scheduler|scaler|rng_state|random_states|train|val|test"
-    r"|openvino|tokenizer|ggml)([._\d-].*)?\.(bin|pth?)|.*optim_states\.pt|distrib_optim\.pt"
+    r"(training_args|optim(izer)?|scheduler|scaler|rng_state|random_states|openvino|tokenizer)"
+    r"([._\d-].*)?\.(bin|pth?)|(train|val|test)\.bin|.*optim_states\.pt|distrib_optim\.pt"
     r"|.*imatrix\.gguf|\._.*",
     re.IGNORECASE,
 )
 
 
 def suffix_of(file: str) -> str:
-    return PurePath(file).suffix.lower()
+    return os.path.splitext(file)[1].lower()
 
 
 def is_index(file: str) -> bool:
-    return _INDEX.fullmatch(file) is not None
+    return _INDEX.fullmatch(file) is not None and format_of(file) is not None
 
 
 def format_of(file: str) -> CheckpointFormat | None:
     """Return the format of a checkpoint file, or of the shards that an index lists."""
-    index = _INDEX.fullmatch(file)
-    return FORMATS.get(index[1].lower() if index else suffix_of(file))
+    if not _INDEX.fullmatch(file):
+        return FORMATS.get(suffix_of(file))
+    return next((kind for suffix, kind in FORMATS.items() if f"{suffix}." in file.lower()), None)
+
+
+def is_adapter(file: str) -> bool:
+    return file.startswith(("adapter_model", "adapters."))  # PEFT, and MLX.
 
 
 def weights_among(files: Collection[str]) -> list[str]:
@@ -78,10 +84,16 @@ def unread_among(files: Collection[str]) -> list[str]:
     return sorted(file for file in files if suffix_of(file) in UNREAD_FORMATS)
 
 
+def unread_because(file: str) -> str:
+    return f"{UNREAD_FORMATS[suffix_of(file)]}; glu reads safetensors, GGUF and PyTorch files"
+
+
 def config_for(weights: str, files: Collection[str]) -> str | None:
     """Return the config that describes a checkpoint file or index."""
     # A folder can hold two copies of one model, each with the config of its own framework.
     own = {"consolidated": "params.json", "lit_model": "model_config.yaml"}
     first = [config for stem, config in own.items() if weights.startswith(stem)]
-    namesakes = [PurePath(weights).stem + suffix for suffix in (".json", ".yaml", ".yml", ".toml")]
-    return next((file for file in (*first, *CONFIGS, *namesakes) if file in files), None)
+    stem = weights.removesuffix(suffix_of(weights))
+    namesakes = [f"{stem}{suffix}" for suffix in (".json", ".yaml", ".yml", ".toml")]
+    configs = (*first, *CONFIGS, *namesakes)
+    return next((file for file in configs if file in files and file != weights), None)

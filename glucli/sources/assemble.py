@@ -1,0 +1,111 @@
+"""The config, weights and side files that belong together in a folder, as one Source."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from glucli.errors import InputError
+from glucli.formats.document import Document
+from glucli.formats.text import syntax_of
+from glucli.progress import Progress
+from glucli.sources import names
+from glucli.sources.choice import candidates, choose_weights
+from glucli.sources.folder import Folder, document_in
+from glucli.sources.headers import read_index
+from glucli.sources.shards import RANK_FOLDER, WeightSet, require_inside, set_of
+from glucli.sources.source import Source
+from glucli.wording import listed
+
+# Deep enough for snapshots/COMMIT in the Hub's cache, and for a trainer's output/checkpoint-N.
+_SEARCH_DEPTH = 2
+_MOST_SEARCHED = 500
+
+
+def checkpoint_source(name: str, folder: Folder, file: str, progress: Progress) -> Source:
+    """Open the set of weights that a checkpoint file or an index stands for."""
+    if RANK_FOLDER.fullmatch(folder.name):
+        folder, file = folder.child(".."), f"{folder.name}/{file}"
+    return _with_weights(name, folder, set_of(folder, file), progress)
+
+
+def folder_source(name: str, folder: Folder, progress: Progress) -> Source:
+    if names.PIPELINE_CONFIG in folder.files and (parts := _models_below(folder)):
+        raise InputError(
+            name, f"a diffusers pipeline; name one of its parts: {listed(parts, 'or')}"
+        )
+    if files := candidates(folder):
+        if RANK_FOLDER.fullmatch(folder.name):
+            return checkpoint_source(name, folder, files[0], progress)
+        weights = choose_weights(folder, _as_config_prefers(folder, files))
+        return _with_weights(name, folder, weights, progress)
+    unread = names.unread_among(folder.files)
+    if config := _first(folder, names.CONFIGS):
+        notes = tuple(f"did not read {file}, {names.unread_because(file)}" for file in unread[:1])
+        return Source(name, config, has_weights=bool(unread), notes=notes)
+    if unread:
+        raise InputError(folder.path(unread[0]), names.unread_because(unread[0]))
+    return _only_model_in(name, folder, progress)
+
+
+def _with_weights(name: str, folder: Folder, weights: WeightSet, progress: Progress) -> Source:
+    index, notes = read_index(folder, weights, progress)
+    source = Source(name, tensors=index, has_weights=True, notes=weights.notes + notes)
+    if index.format == "gguf":  # It describes itself, and a config beside it may be another's.
+        return source
+    config = names.config_for(weights.name, folder.files)
+    return replace(
+        source,
+        config=document_in(folder, config) if config else None,
+        adapter_config=_first(folder, [names.ADAPTER_CONFIG] * names.is_adapter(weights.name)),
+        quantization_config=_first(folder, names.QUANTIZER_CONFIGS),
+    )
+
+
+def _first(folder: Folder, files: Sequence[str]) -> Document | None:
+    return next((document_in(folder, file) for file in files if file in folder.files), None)
+
+
+def _as_config_prefers(folder: Folder, files: list[str]) -> list[str]:
+    """Put first the file that transformers would load, if config.json names one."""
+    config = _first(folder, ["config.json"])
+    named = config and config.data.get("transformers_weights")
+    if config is None or not isinstance(named, str):
+        return files
+    require_inside(config.file, named)
+    return [named, *files] if folder.has(named) else files
+
+
+def _only_model_in(name: str, folder: Folder, progress: Progress) -> Source:
+    """Open a folder that has no model under the usual names, if there is no doubt what is meant."""
+    configs = sorted(file for file in folder.files if syntax_of(file))
+    below = _models_below(folder)
+    if len(below) == 1:
+        source = folder_source(name, folder.child(below[0]), progress)
+        return replace(source, notes=(f"read {below[0]}, the only model below", *source.notes))
+    if len(configs) == 1 and not below:
+        return Source(name, document_in(folder, configs[0]))
+    cause = "holds no config.json and no weights"
+    if choices := below or configs:
+        cause += f"; name what to read: {listed(choices, 'or', 6)}"
+    raise InputError(name, cause)
+
+
+def _models_below(folder: Folder) -> list[str]:
+    """Return the nearest sub-folders that hold a model."""
+    level = [""]
+    for _ in range(_SEARCH_DEPTH):
+        level = [
+            f"{parent}{child}/"
+            for parent in level
+            for child in sorted(folder.child(parent).folders)
+            if not child.startswith(".")
+        ]
+        if len(level) > _MOST_SEARCHED:
+            break
+        if found := [path for path in level if _holds_model(folder.child(path))]:
+            return found
+    return []
+
+
+def _holds_model(folder: Folder) -> bool:
+    return bool(candidates(folder)) or any(config in folder.files for config in names.CONFIGS)

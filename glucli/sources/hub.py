@@ -1,0 +1,120 @@
+"""A Hub repository as a folder: files come from the local cache, or else a range at a time."""
+
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from huggingface_hub import errors, hf_hub_url, snapshot_download, try_to_load_from_cache
+
+from glucli.errors import InputError
+from glucli.formats.tensors import ByteSource
+from glucli.sources.folder import Folder
+from glucli.sources.hub_client import HubError, fetch_range, fetch_text, list_repository
+from glucli.sources.hub_id import HubId
+from glucli.sources.local import LocalFile, LocalFolder
+
+T = TypeVar("T")
+
+_REQUESTS_AT_ONCE = 16
+_FIRST_READ = 2**17  # Holds most safetensors headers, so that a shard costs one request.
+
+
+class HubFile:
+    def __init__(self, name: str, url: str) -> None:
+        self.name = name
+        self._url = url
+        self._head, self.size = fetch_range(name, url, 0, _FIRST_READ)
+
+    def read(self, offset: int, length: int) -> bytes:
+        end = min(offset + length, self.size)
+        start = max(offset, len(self._head))
+        rest = fetch_range(self.name, self._url, start, end - start)[0] if start < end else b""
+        return self._head[offset:end] + rest
+
+
+class HubFolder:
+    def __init__(self, hub_id: HubId, commit: str, paths: frozenset[str], prefix: str = "") -> None:
+        self._id = hub_id
+        self._commit = commit
+        self._paths = paths
+        self._prefix = prefix
+
+    @cached_property
+    def _below(self) -> list[str]:
+        start = f"{self._prefix}/".lstrip("/")
+        return [path.removeprefix(start) for path in self._paths if path.startswith(start)]
+
+    @cached_property
+    def files(self) -> set[str]:
+        return {path for path in self._below if "/" not in path}
+
+    @cached_property
+    def folders(self) -> set[str]:
+        return {path.partition("/")[0] for path in self._below if "/" in path}
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self._prefix)
+
+    def path(self, file: str = "") -> str:
+        return f"{self._id}/{self._within(file)}".rstrip("/")
+
+    def child(self, folder: str) -> "HubFolder":
+        return HubFolder(self._id, self._commit, self._paths, self._within(folder))
+
+    def has(self, file: str) -> bool:
+        return self._within(file) in self._paths
+
+    def open(self, file: str) -> ByteSource:
+        return self._cached(file) or HubFile(self.path(file), self._url(file))
+
+    def read(self, file: str, limit: int) -> bytes:
+        if cached := self._cached(file):
+            return cached.read(0, limit + 1)
+        return fetch_text(self.path(file), self._url(file), limit)
+
+    def map(self, work: Callable[[str], T], files: Iterable[str]) -> Iterator[T]:
+        pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+        try:
+            yield from pool.map(work, files)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _within(self, file: str) -> str:
+        return posixpath.normpath(posixpath.join("/", self._prefix, file)).lstrip("/")
+
+    def _url(self, file: str) -> str:
+        return hf_hub_url(self._id.repository, self._within(file), revision=self._commit)
+
+    def _cached(self, file: str) -> LocalFile | None:
+        try:
+            path = try_to_load_from_cache(
+                self._id.repository, self._within(file), revision=self._commit
+            )
+        except ValueError:
+            raise InputError(self.path(file), "not a name that a file can safely have") from None
+        return LocalFile(path) if isinstance(path, str) else None
+
+
+def open_repository(hub_id: HubId) -> tuple[Folder, tuple[str, ...]]:
+    """Return the top folder of a repository, and a note if only the cache could be read."""
+    try:
+        commit, paths = list_repository(hub_id)
+    except HubError as error:
+        if error.unreachable and (snapshot := _cached_snapshot(hub_id)):
+            return snapshot, ("read the copy in the Hub's cache, without asking the Hub",)
+        raise
+    return HubFolder(hub_id, commit, frozenset(paths)), ()
+
+
+def _cached_snapshot(hub_id: HubId) -> LocalFolder | None:
+    try:
+        path = snapshot_download(
+            hub_id.repository, revision=hub_id.revision, local_files_only=True, ignore_patterns="*"
+        )
+    except (errors.LocalEntryNotFoundError, errors.HFValidationError):
+        return None
+    return LocalFolder(Path(path))
