@@ -7,41 +7,20 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
 
 from glucli.identify.stored import Packing
 from glucli.runtime.arrays import FLOAT_TYPES, Floats, Raw, Stored
+from glucli.runtime.grids import Grid, as_slice
 
 Companions = Mapping[str, Stored]
 
 _E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 _E2M1_PAIRS = _E2M1[np.stack([np.arange(256) % 16, np.arange(256) // 16], axis=1)]
 _AWQ_ORDER = [0, 4, 1, 5, 2, 6, 3, 7]  # The field of a word that holds each of its 8 outputs.
-_FP8_BLOCK = (128, 128)
 
 
 class UnsupportedError(Exception):
     """The format is sound, but glu has no decoder for it."""
-
-
-class Grid(Struct, frozen=True):
-    shape: tuple[int, int]
-    read: Callable[[range, range], Floats]
-    """Decode these rows and columns."""
-    by_columns: bool = False
-    """The file holds it a column at a time."""
-
-    def transposed(self) -> "Grid":
-        return Grid(self.shape[::-1], lambda r, c: self.read(c, r).T, not self.by_columns)
-
-    def take_rows(self, kept: slice) -> "Grid":
-        rows = range(self.shape[0])[kept]
-        shape = len(rows), self.shape[1]
-        return Grid(shape, lambda r, c: self.read(rows[as_slice(r)], c), self.by_columns)
-
-
-def as_slice(span: range) -> slice:
-    return slice(span.start, span.stop, span.step)
 
 
 def _covering(span: range, size: int) -> tuple[range, slice]:
@@ -101,7 +80,7 @@ def _scaled(grid: Grid, scale: Stored | None, block: tuple[int, int] | None = No
     scales = scale.floats().reshape(len(scale.raw) if scale.raw.ndim else 1, -1)
     if scales.shape == (grid.shape[1], 1) and grid.shape[0] != grid.shape[1]:
         scales = scales.T  # One for each output of a matrix that is stored [I, O].
-    height, width = map(_tile, grid.shape, scales.shape, block or _FP8_BLOCK)
+    height, width = map(_tile, grid.shape, scales.shape, block or (1, 1))
 
     def read(rows: range, columns: range) -> Floats:
         tiles, kept = _covering(columns, width)
@@ -126,8 +105,6 @@ def _fp8(weight: Stored, companions: Companions, packing: Packing) -> Grid:
 
 
 def _gguf(weight: Stored, companions: Companions, packing: Packing) -> Grid:
-    if weight.dtype in FLOAT_TYPES:
-        return _fp8(weight, companions, packing)
     import gguf
 
     try:
@@ -139,7 +116,7 @@ def _gguf(weight: Stored, companions: Companions, packing: Packing) -> Grid:
         raise UnsupportedError from error
 
     def decode(rows: slice, blocks: range) -> Floats:
-        # A block a row: gguf works 16 rows at a time, which for one long row is a single pass.
+        # gguf loops over rows, 16 at a time, so it gets them as one.
         packed = weight.raw[rows, _cut(blocks, size_bytes)]
         return gguf.dequantize(packed.reshape(1, -1), kind)
 

@@ -2,23 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate
+from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import Struct
 
 from glucli.errors import InputError
+from glucli.ffn.model import Matrix
 from glucli.formats.tensors import TensorIndex
-from glucli.identify.stored import Part, Projection
+from glucli.identify.stored import Packing, Part, Projection, StoredUnit
 from glucli.runtime.arrays import FLOAT_TYPES, Floats, Stored, map_tensor, require_local
-from glucli.runtime.dequantize import Grid, UnsupportedError, as_slice, decode
+from glucli.runtime.dequantize import UnsupportedError, decode
+from glucli.runtime.grids import Grid, stacked
 
 if TYPE_CHECKING:
     import torch
-
-BLOCK_VALUES = 2**18
-"""A block of float32 and what is computed from it stay in the processor's cache."""
 
 
 class UndecodedError(InputError):
@@ -37,10 +36,7 @@ def load_matrix(index: TensorIndex, projection: Projection) -> "torch.Tensor":
     import torch
 
     grid = open_matrix(index, projection)
-    matrix = np.empty(grid.shape, np.float32)
-    for rows, columns in windows(grid):
-        matrix[as_slice(rows), as_slice(columns)] = grid.read(rows, columns)
-    return torch.from_numpy(matrix)
+    return torch.from_numpy(grid.corner(*grid.shape))
 
 
 def load_bias(index: TensorIndex, projection: Projection) -> "torch.Tensor | None":
@@ -49,15 +45,6 @@ def load_bias(index: TensorIndex, projection: Projection) -> "torch.Tensor | Non
 
     bias = read_bias(index, projection)
     return None if bias is None else torch.from_numpy(bias)
-
-
-def windows(grid: Grid) -> Iterator[tuple[range, range]]:
-    """Cut a matrix into blocks of whole rows, or whole columns if that is how it is stored."""
-    count, length = grid.shape[::-1] if grid.by_columns else grid.shape
-    step = max(1, BLOCK_VALUES // max(1, length))
-    for start in range(0, count if length else 0, step):
-        block = range(start, min(start + step, count))
-        yield (range(length), block) if grid.by_columns else (block, range(length))
 
 
 def open_matrix(index: TensorIndex, projection: Projection) -> Grid:
@@ -73,6 +60,29 @@ def open_matrix(index: TensorIndex, projection: Projection) -> Grid:
     return Grid(whole.shape, read, whole.by_columns)
 
 
+def projections_of(unit: StoredUnit) -> dict[Matrix, Projection]:
+    named: dict[Matrix, Projection | None] = {"gate": unit.gate, "up": unit.up, "down": unit.down}
+    return {name: projection for name, projection in named.items() if projection}
+
+
+def open_channels(index: TensorIndex, matrix: Matrix, projection: Projection) -> Grid:
+    """Return a matrix as [F, D], a row for each channel, which turns the down matrix over."""
+    grid = open_matrix(index, projection)
+    return grid.transposed() if matrix == "down" else grid
+
+
+def read_router(index: TensorIndex, name: str | None) -> Floats | None:
+    """Return a router's weight or bias in two axes, or None if it is absent or packed."""
+    if name is None or not (found := index.find(name)) or not (shape := found[0][1].shape):
+        return None
+    packing = None if found[0][1].dtype in FLOAT_TYPES else Packing("gguf")
+    try:
+        grid = open_matrix(index, Projection(name, (shape[0], prod(shape[1:])), packing=packing))
+    except UndecodedError:
+        return None
+    return grid.corner(*grid.shape)
+
+
 def read_bias(index: TensorIndex, projection: Projection) -> Floats | None:
     if projection.bias is None:
         return None
@@ -85,16 +95,16 @@ def read_bias(index: TensorIndex, projection: Projection) -> Floats | None:
         return np.concatenate(slices[:1] if slices[0].size == size else slices).reshape(size)
 
 
-def read_scales(index: TensorIndex, projection: Projection) -> Iterator[Floats]:
+def read_scales(index: TensorIndex, projection: Projection) -> Iterator[tuple[str, Floats]]:
     """Yield the quantizer's floating-point tensors. Packed integers are never read as floats."""
     microscaled = projection.packing and projection.packing.scheme == "mxfp4"
     with _explained(index, projection):
         for rank in _tensors(index, projection):
-            for scale in rank.companions.values():
+            for key, scale in rank.companions.items():
                 if scale.dtype in FLOAT_TYPES:
-                    yield scale.floats()
+                    yield projection.companions[key], scale.floats()
                 elif microscaled and scale.dtype == "U8":
-                    yield Stored("F8_E8M0", scale.raw).floats()
+                    yield projection.companions[key], Stored("F8_E8M0", scale.raw).floats()
 
 
 def stored_slices(index: TensorIndex, name: str) -> list[Stored]:
@@ -175,15 +185,7 @@ def _joined(slices: list[Grid], shape: tuple[int, int]) -> Grid:
         return slices[0]
     if slices[0].shape[0] == shape[0]:
         return _joined([grid.transposed() for grid in slices], shape[::-1]).transposed()
-    *starts, total = accumulate((grid.shape[0] for grid in slices), initial=0)
-    if any((total, grid.shape[1]) != shape for grid in slices):
-        raise ValueError(f"they hold {list(slices[0].shape)}, not {list(shape)}")
-
-    def read(rows: range, columns: range) -> Floats:
-        blocks = []
-        for start, grid in zip(starts, slices, strict=True):
-            if own := range(max(rows.start - start, 0), min(rows.stop - start, grid.shape[0])):
-                blocks.append(grid.read(own, columns))
-        return np.concatenate(blocks)[:: rows.step]
-
-    return Grid(shape, read, slices[0].by_columns)
+    whole = stacked(slices)
+    if whole.shape != shape:
+        raise ValueError(f"they hold {list(whole.shape)} values, not {list(shape)}")
+    return whole

@@ -1,0 +1,53 @@
+"""The part of an audit's screen that `--deep` adds."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from glucli.ffn.model import Matrix
+from glucli.report.layer_plot import layer_bars
+from glucli.report.terminal import CAUTION, QUIET, Piece, facts, heading, indented, line
+from glucli.results.places import grouped
+from glucli.results.scan import FP16_MAX, LayerScan, Scan, Unread
+from glucli.wording import numbered, plural, rounded
+
+
+def scan_screen(scan: Scan) -> Iterator[RenderableType]:
+    read = f"{scan.values_read:,} values read ({rounded(scan.values_read)}) on {scan.device}"
+    yield heading("Weights", read)
+    rows: list[tuple[str, Piece | Text]] = [("not read", _unread(each)) for each in scan.unread]
+    layers = [layer for layer in scan.layers if layer.rms]
+    if layers:
+        largest = max(layer.max_abs for layer in layers)
+        rows.append(("largest", f"{largest:.4g} (float16 ends at {FP16_MAX:,.0f})"))
+        dead, channels = sum(x.dead_channels for x in layers), sum(x.channels for x in layers)
+        rows.append(("dead", f"{dead:,} of {plural(channels, 'channel')}"))
+    if padding := sum(layer.padding_channels for layer in layers):
+        rows.append(("padding", f"{plural(padding, 'channel')}, zero in every layer alike"))
+    yield indented(facts(*rows or [("not read", "no complete FFN was found")]))
+    for stack, own in grouped(layers, lambda layer: layer.stack).items():
+        yield heading(
+            "Scale", f"RMS of the weights, {stack} {numbered('layer', (x.layer for x in own))}"
+        )
+        matrices = dict.fromkeys(matrix for layer in own for matrix in layer.rms)
+        yield indented(facts(*(row for matrix in matrices for row in _plot(matrix, own))))
+
+
+def _unread(unread: Unread) -> Piece:
+    matrices = plural(unread.matrices, "matrix", "matrices")
+    scales = plural(unread.scales_checked, "scale")
+    return (
+        f"{rounded(unread.weights)} weights in {matrices}: glu can't dequantize {unread.storage}, "
+        f"and checked only their {scales}",
+        CAUTION,
+    )
+
+
+def _plot(matrix: Matrix, layers: list[LayerScan]) -> Iterator[tuple[str, Text]]:
+    scales = [layer.rms.get(matrix) for layer in layers]
+    known = [scale for scale in scales if scale is not None]
+    bars, marks = layer_bars(scales, [matrix in layer.outlying for layer in layers])
+    yield matrix, line((bars, "cyan"), (f"  {min(known):.3g} to {max(known):.3g}", QUIET))
+    if outlying := [layer.layer for layer in layers if matrix in layer.outlying]:
+        yield "", line((f"{marks}  outlying: {numbered('layer', outlying)}", CAUTION))

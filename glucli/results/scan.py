@@ -1,0 +1,58 @@
+"""What reading every FFN value of a checkpoint found. No figure here is NaN or infinite."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from glucli.ffn.model import Matrix
+from glucli.results.places import Place
+
+FP16_MAX = 65504.0
+
+DefectKind = Literal["non-finite", "zero", "dead", "faint", "fp16-overflow", "fp16-underflow"]
+
+
+class Defect(Struct, frozen=True):
+    kind: DefectKind
+    place: Place
+    matrices: tuple[Matrix, ...]
+    """Empty for a router."""
+    tensor: str
+    count: int
+    """Of channels, when dead or faint; otherwise of values."""
+    first: tuple[int, ...] = ()
+    """The first few channels, or one such value's [out, in] within its matrix."""
+
+
+class LayerScan(Struct, frozen=True):
+    """All the units of one layer together, over the values that are finite and were read."""
+
+    stack: str
+    layer: int
+    units: int
+    channels: int
+    rms: dict[Matrix, float]
+    max_abs: float
+    dead_channels: int
+    padding_channels: int
+    """Zero in every matrix and every layer alike: added to reach a width, and not dead."""
+    outlying: tuple[Matrix, ...] = ()
+    """The matrices whose RMS is over twice, or under half, that of the layers around."""
+
+
+class Unread(Struct, frozen=True):
+    """Weights in a format that glu can't dequantize."""
+
+    storage: str
+    matrices: int
+    weights: int
+    scales_checked: int
+
+
+class Scan(Struct, frozen=True):
+    device: str
+    values_read: int
+    """Weights and biases."""
+    layers: tuple[LayerScan, ...]
+    defects: tuple[Defect, ...]
+    unread: tuple[Unread, ...]
