@@ -9,7 +9,7 @@ from msgspec import structs
 
 from glucli.api.lint_inputs import Input, find_inputs
 from glucli.api.lint_reading import Skip, Unparsed, open_input
-from glucli.api.subjects import subject_of
+from glucli.api.subjects import identified
 from glucli.errors import InputError, UsageError
 from glucli.ffn.change import compare_models
 from glucli.ffn.model import Model
@@ -115,17 +115,18 @@ class _Run:
 
     def _inherit(self, document: Document, relative: str) -> Document | None:
         """Open an inherited config, once for all the files beside this one."""
-        key = os.path.dirname(document.file), relative  # noqa: PTH120
+        key = os.path.dirname(document.file), relative
         if key not in self._inherited:
             self._inherited[key] = open_relative(document, relative)
         return self._inherited[key]
 
     def _is_new(self, file: str) -> bool:
-        path = absolute(file)
-        return path not in self._seen and not self._seen.add(path)  # type: ignore[func-returns-value]
+        before = len(self._seen)
+        self._seen.add(absolute(file))
+        return len(self._seen) > before
 
     def _judge(self, source: Source, item: Input) -> None:
-        subject = _identified(structs.replace(source, open_relative=self._inherit), item.settings)
+        subject = identified(structs.replace(source, open_relative=self._inherit), item.settings)
         reading = subject.reading
         if reading is None:
             if item.named:
@@ -147,7 +148,7 @@ class _Run:
             return subject
         try:
             earlier = self._revision.earlier_self(file)
-            previous = earlier and _identified(earlier, settings).declared
+            previous = earlier and identified(earlier, settings).declared
         except InputError as error:
             self._notices.append(Notice(file, f"not compared with the base revision: {error}"))
             return subject
@@ -202,13 +203,3 @@ class _Run:
             base=self._revision.commit if self._revision else None,
             changes=self._changes,
         )
-
-
-def _identified(source: Source, settings: Settings) -> Subject:
-    return subject_of(
-        source,
-        settings.target,
-        key_names=settings.key_names,
-        aliases=settings.aliases,
-        budget=settings.budget,
-    )

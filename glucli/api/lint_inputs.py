@@ -40,14 +40,14 @@ def find_inputs(
     for path in paths:
         if path != "-":
             with reading(path):
-                os.stat(path)  # noqa: PTH116
+                os.stat(path)
     for path in dict.fromkeys(paths):
         piped = sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1) if path == "-" else None
         name = path if piped is None else stdin_filename or _guessed_name(piped)
         settings = discovery.for_path(name)
         if force_exclude and settings.excludes(absolute(name)):
             continue
-        if piped is None and os.path.isdir(path):  # noqa: PTH112
+        if piped is None and os.path.isdir(path):
             yield from _walked(path, discovery, respect_gitignore)
         else:
             checkpoint = piped is None and names.format_of(posixpath.basename(name)) is not None
@@ -74,7 +74,7 @@ def _walked(root: str, discovery: Discovery, gitignore: bool) -> Iterator[Input]
 
     folders: dict[str, list[str]] = {}
     for path in walk(top, excluded, gitignore=gitignore):
-        if path.lower().endswith(_SUFFIXES) and os.path.isfile(path):  # noqa: PTH113
+        if path.lower().endswith(_SUFFIXES) and os.path.isfile(path):
             folder, _, file = path.rpartition("/")
             folders.setdefault(folder, []).append(file)
     for folder, files in sorted(folders.items()):

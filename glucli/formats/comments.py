@@ -3,24 +3,14 @@
 import re
 from bisect import bisect
 from collections.abc import Iterator
+from importlib import import_module
 
 from msgspec import Struct
 
 from glucli.formats.document import Document, Span
 
-_STRING_OR_COMMENT = {
-    "toml": "|".join(
-        (
-            r'"""(?:\\.|[^\\])*?"""(?!")',
-            r"'''.*?'''(?!')",
-            r'"(?:\\.|[^"\\])*+"',
-            r"'[^']*'",
-            r"#[^\n]*",
-        )
-    ),
-    # Quotes are followed within a line only: a here-document's lone apostrophe must not hide more.
-    "shell": r"""\\.|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+'|(?<![^\s;(`])#[^\n]*""",
-}
+# Quotes are followed within a line only: a here-document's lone apostrophe must not hide more.
+_SHELL_TOKEN = r"""\\.|"(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?|(?<![^\s;(`])#.*"""
 
 
 class Comment(Struct, frozen=True):
@@ -42,10 +32,9 @@ def comments(document: Document) -> Iterator[Comment]:
 
 
 def _offsets(document: Document) -> Iterator[int]:
-    if document.syntax == "yaml":
-        from glucli.formats.yaml_text import comment_offsets
-
-        yield from comment_offsets(document.text)
-    elif pattern := _STRING_OR_COMMENT.get(document.syntax):
-        tokens = re.finditer(pattern, document.text, re.DOTALL)
+    if document.syntax == "shell":
+        tokens = re.finditer(_SHELL_TOKEN, document.text)
         yield from (token.start() for token in tokens if token[0].startswith("#"))
+    elif document.syntax != "json":
+        parser = import_module(f"glucli.formats.{document.syntax}_text")
+        yield from parser.comment_offsets(document.text)

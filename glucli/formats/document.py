@@ -6,9 +6,14 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
+from glucli.limits import MAX_NESTING
 
 Syntax = Literal["json", "yaml", "toml", "shell"]
+
+TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
+HUGE_NUMBER = "holds a number with thousands of digits"
 
 
 class Span(Struct, frozen=True):
@@ -44,6 +49,16 @@ def spell(syntax: Syntax, key: str, value: object) -> str:
     if syntax == "yaml":
         return f"{key}: {value if isinstance(value, str) else json.dumps(value)}"
     return f'"{key}": {json.dumps(value)}' if syntax == "json" else f"{key} = {json.dumps(value)}"
+
+
+def check_nesting(file: str, data: object) -> None:
+    level = [data]
+    for _ in range(MAX_NESTING + 1):
+        containers = [value for value in level if isinstance(value, dict | list)]
+        if not containers:
+            return
+        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
+    raise InputError(file, TOO_DEEP)
 
 
 def span_at(file: str, text: str, start: int, end: int) -> Span:

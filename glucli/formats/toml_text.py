@@ -1,44 +1,98 @@
 """TOML, with the position of each value."""
 
+import re
 import tomllib
-from functools import partial
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from glucli.errors import InputError, ParseError
 from glucli.ffn.model import KeyPath
-from glucli.formats.document import Document, Span
+from glucli.formats.document import HUGE_NUMBER, TOO_DEEP, Document, Span, check_nesting
+from glucli.limits import MAX_NESTING
+
+# An unclosed string runs to its line's or the file's end, so that no text is scanned twice.
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]++|\\.?|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}"
+    r'|"(?:[^"\\\n]++|\\[^\n]?)*+"?'
+    r"|'[^'\n]*+'?"
+    r"|#[^\n]*",
+    re.DOTALL,
+)
+_LONGEST_WORD = 4000
 
 
 def parse_toml(file: str, text: str) -> Document:
+    _check_words(file, text)
     try:
         data = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        cause, _, place = str(error).rpartition(" (at ")
-        line_and_column = (int(word.strip(",)")) for word in place.split() if word[0].isdigit())
-        raise ParseError(file, f"invalid TOML: {cause.lower()}", *line_and_column) from None
+        raise _parse_error(file, text, error) from None
     except RecursionError:
-        raise InputError(file, "nested too deeply to be a config") from None
-    except ValueError:
-        raise InputError(file, "holds a number with thousands of digits") from None
-    return Document(file, "toml", text, data, partial(_locate, file, text))
+        raise InputError(file, TOO_DEEP) from None
+    check_nesting(file, data)  # Also keeps toml_rs, which has no limit, from overflowing its stack.
+    return Document(file, "toml", text, data, _Positions(file, text).locate)
 
 
-def _locate(file: str, text: str, path: KeyPath) -> Span | None:
-    import toml_rs  # tomllib keeps no positions.
+def _check_words(file: str, text: str) -> None:
+    """Refuse what takes tomllib quadratic time: a key of very many dots, and a huge number."""
+    if text.count(".") < MAX_NESTING and len(text) < _LONGEST_WORD:
+        return
+    bare = _STRING_OR_COMMENT.sub("s", text).replace(" ", "").replace("\t", "")
+    for word in re.findall(rf"[^=,\[\]{{}}\n]{{{MAX_NESTING},}}", bare):
+        if word.count(".") >= MAX_NESTING:
+            raise InputError(file, TOO_DEEP)
+        if len(word) > _LONGEST_WORD and re.match(r"[+-]?\d", word):
+            raise InputError(file, HUGE_NUMBER)
 
-    try:
-        node: Any = toml_rs.load_with_metadata(text, toml_version="1.1.0").meta["nodes"]
-        for key in path:
-            node = (node["value"] if _has_position(node) else node)[key]
-    except (LookupError, TypeError, ValueError):
-        return None
-    if not _has_position(node):
-        return None
-    line, columns = node["value_line"], node["value_col"]
-    line = line if isinstance(line, int) else line[0]
-    first, last = (columns, columns) if isinstance(columns, int) else columns
-    return Span(file, line, first, max(first, last) + 1, text.split("\n")[line - 1])
+
+def _parse_error(file: str, text: str, error: tomllib.TOMLDecodeError) -> ParseError:
+    cause, _, place = str(error).rpartition(" (at ")
+    line, column = map(int, re.findall(r"\d+", place) or (text.rstrip().count("\n") + 1, 1))
+    return ParseError(file, f"invalid TOML: {cause[0].lower()}{cause[1:]}", line, column)
+
+
+class _Positions:
+    def __init__(self, file: str, text: str) -> None:
+        self._file, self._text = file, text
+
+    @cached_property
+    def _parsed(self) -> tuple[Any, list[str]]:
+        import toml_rs  # tomllib keeps no positions.
+
+        try:
+            nodes = toml_rs.load_with_metadata(self._text, toml_version="1.1.0").meta["nodes"]
+        except ValueError:  # It is stricter in places, as with numbers beyond 64 bits.
+            nodes = {}
+        return nodes, self._text.split("\n")
+
+    def locate(self, path: KeyPath) -> Span | None:
+        node, lines = self._parsed
+        try:
+            for key in path:
+                node = (node["value"] if _has_position(node) else node)[key]
+        except (LookupError, TypeError):
+            return None
+        if not _has_position(node):
+            return None
+        number, byte = (_first(node[name]) for name in ("value_line", "value_col"))
+        line = lines[number - 1]
+        column = len(line.encode()[: byte - 1].decode(errors="ignore")) + 1
+        width = len(node["value_raw"].partition("\n")[0])
+        return Span(self._file, number, column, column + max(1, width), line)
 
 
 def _has_position(node: object) -> bool:
-    return isinstance(node, dict) and ("value_line" in node or "key_line" in node)
+    return (
+        isinstance(node, dict) and isinstance(node.get("value_raw"), str) and "value_line" in node
+    )
+
+
+def _first(extent: int | tuple[int, int]) -> int:
+    return extent if isinstance(extent, int) else extent[0]
+
+
+def comment_offsets(text: str) -> Iterator[int]:
+    tokens = _STRING_OR_COMMENT.finditer(text)
+    return (token.start() for token in tokens if token[0].startswith("#"))

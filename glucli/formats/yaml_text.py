@@ -1,93 +1,186 @@
-"""YAML, with the position of each value. Tags are read as plain data and build nothing."""
+"""YAML, with the position of each value. Tags are read as plain data and build nothing.
+
+The values are put together from libyaml's events, and not by PyYAML's loader, so that one pass
+enforces the limits, keeps the positions and gets past unknown tags.
+"""
 
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
 
 import yaml
 
 from glucli.errors import InputError, ParseError
 from glucli.ffn.model import KeyPath
-from glucli.formats.document import Document, Span, span_at
+from glucli.formats.document import TOO_DEEP, Document, Span, span_at
 from glucli.limits import MAX_EXPANDED_VALUES, MAX_NESTING
 
+_STANDARD = "tag:yaml.org,2002:"
+_TYPED = {_STANDARD + kind for kind in ("int", "float", "bool", "null")}
+_LONGEST_NUMBER = 100  # Longer ones stay text: Python takes quadratic time over huge integers.
 _COMMENT = re.compile("#.*")
+_SCALARS = yaml.SafeLoader("")
 
-
-class _Loader(yaml.CSafeLoader):
-    def construct_untagged(self, node: yaml.Node) -> object:
-        if isinstance(node, yaml.MappingNode):
-            return self.construct_mapping(node, deep=True)
-        if isinstance(node, yaml.SequenceNode):
-            return self.construct_sequence(node, deep=True)
-        return node.value
-
-
-_Loader.add_constructor(None, _Loader.construct_untagged)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_untagged)
+_Extent = tuple[int, int]
 
 
 def parse_yaml(file: str, text: str) -> Document:
-    """Read the first document of a file."""
-    loader = _Loader(text)
+    """Keys are always text. Several documents in one file become sections of one."""
+    builder = _Builder(file, text)
     try:
-        _check_limits(file, text)
-        root = loader.get_node() if loader.check_node() else None
-        data = loader.construct_document(root) if root else None
+        documents = [each for each in builder.documents() if isinstance(each, dict) and each]
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit too.
+            raise InputError(file, TOO_DEEP) from None
         raise _parse_error(file, text, error) from None
-    except (yaml.YAMLError, ValueError, KeyError) as error:
-        raise ParseError(file, f"invalid YAML: {str(error).splitlines()[0]}") from None
-    keys = data if isinstance(data, dict) else {}
-    return Document(file, "yaml", text, keys, partial(_locate, file, text, root))
+    except yaml.reader.ReaderError as error:
+        offset = len(text.encode()[: error.position].decode(errors="ignore"))
+        raise _error_at(file, text, offset, "YAML allows no control characters") from None
+    sections = {f"document {number}": each for number, each in enumerate(documents, 1)}
+    data = documents[0] if len(documents) == 1 else sections
+    return Document(file, "yaml", text, data, lambda path: builder.locate(data, path))
+
+
+class _Builder:
+    def __init__(self, file: str, text: str) -> None:
+        self._file, self._text = file, text
+        self._next: Callable[[], Any] = yaml.CSafeLoader(text).get_event
+        self._count = 0
+        self._deepest = 0
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        """Each anchor's value, with the values and the levels that it expands to."""
+        self._extents: dict[int, tuple[object, dict[Any, _Extent]]] = {}
+        """By a collection's id: itself, to keep the id in use, and where each member is."""
+
+    def documents(self) -> Iterator[object]:
+        while event := self._next():
+            if type(event) is yaml.DocumentStartEvent:
+                yield self._value(self._next(), 1)
+
+    def locate(self, value: Any, path: KeyPath) -> Span | None:
+        extent = None
+        for key in path:
+            extent = self._extents.get(id(value), (value, {}))[1].get(key)
+            try:
+                value = value[key]
+            except (LookupError, TypeError):
+                return None
+        return extent and span_at(self._file, self._text, *extent)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if type(event) is yaml.AliasEvent:
+            return self._aliased(event, depth)
+        if event.anchor is None:
+            return self._built(event, depth)
+        count, deepest, self._deepest = self._count, self._deepest, depth - 1
+        self._anchors[event.anchor] = None, MAX_EXPANDED_VALUES, 0  # Using it within never ends.
+        value = self._built(event, depth)
+        self._anchors[event.anchor] = value, self._count - count, self._deepest - depth + 1
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _aliased(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            cause = f"invalid YAML: no anchor &{event.anchor} comes before this alias"
+            raise _error_at(self._file, self._text, event.start_mark.index, cause)
+        value, count, levels = self._anchors[event.anchor]
+        self._spend(count, depth - 1 + levels)
+        return value
+
+    def _spend(self, count: int, depth: int) -> None:
+        self._count += count
+        if self._count > MAX_EXPANDED_VALUES:
+            raise InputError(self._file, f"expands to more than {MAX_EXPANDED_VALUES:,} values")
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > MAX_NESTING:
+                raise InputError(self._file, TOO_DEEP)
+
+    def _built(self, event: Any, depth: int) -> Any:
+        if type(event) is yaml.ScalarEvent:
+            self._spend(1, 0)
+            return _scalar(event)
+        self._spend(1, depth)
+        if type(event) is yaml.MappingStartEvent:
+            return self._mapping(event, depth)
+        items: list[object] = []
+        extents = {}
+        while type(item := self._next()) is not yaml.SequenceEndEvent:
+            extents[len(items)] = item.start_mark.index, item.end_mark.index
+            items.append(self._value(item, depth + 1))
+        if event.tag and event.tag.startswith("!"):  # A call such as !mul [4, 1024] is no list.
+            return self._text[event.start_mark.index : item.end_mark.index]
+        self._extents[id(items)] = items, extents
+        return items
+
+    def _mapping(self, start: Any, depth: int) -> Any:
+        values: dict[str, Any] = {}
+        extents: dict[str, _Extent] = {}
+        merged: list[Any] = []
+        templated = False
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            if type(event) is yaml.ScalarEvent and event.anchor is None:
+                key = event.value
+            else:
+                named = self._value(event, depth + 1)
+                templated = isinstance(named, dict) and start.flow_style
+                key = "?" if isinstance(named, dict | list) else str(named)
+            value = self._value(event := self._next(), depth + 1)
+            if key == "<<":
+                merged += value if isinstance(value, list) else [value]
+            else:
+                values[key], extents[key] = value, (event.start_mark.index, event.end_mark.index)
+        if templated:  # {{ width }} is a template's placeholder.
+            return self._text[start.start_mark.index : event.end_mark.index]
+        for base in (each for each in merged if isinstance(each, dict)):
+            for key in (key for key in base if key not in values):
+                values[key], extents[key] = base[key], self._extents[id(base)][1][key]
+        self._extents[id(values)] = values, extents
+        return values
+
+
+def _scalar(event: Any) -> object:
+    if event.tag is None:
+        return event.value if event.style else _plain(event.value)
+    if event.tag in _TYPED:
+        return _plain(event.value)
+    # A tag of the program's own, such as !ref, says that the text is not yet the value.
+    return event.value if event.tag.startswith(_STANDARD) else f"{event.tag} {event.value}"
+
+
+@lru_cache(maxsize=4096)
+def _plain(text: str) -> object:
+    """Read an unquoted scalar as PyYAML does, except that a date stays text."""
+    if len(text) > _LONGEST_NUMBER:
+        return text
+    tag = _SCALARS.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    if tag not in _TYPED:
+        return text
+    try:
+        return _SCALARS.yaml_constructors[tag](_SCALARS, yaml.ScalarNode(tag, text))
+    except ValueError:  # Such as 0x_, which looks like a number and has no digits.
+        return text
 
 
 def _parse_error(file: str, text: str, error: yaml.MarkedYAMLError) -> ParseError:
-    mark = error.problem_mark
-    line, column = (mark.line, mark.column) if mark else (0, 0)
-    tabbed = mark and text[mark.index : mark.index + 1] == "\t"
-    cause = "YAML allows no tabs for indentation" if tabbed else f"invalid YAML: {error.problem}"
-    return ParseError(file, cause, line + 1, column + 1)
+    offset = error.problem_mark.index if error.problem_mark else 0
+    line = span_at(file, text, offset, offset).text
+    cause = f"invalid YAML: {' '.join(filter(None, (error.problem, error.context)))}"
+    if re.match(r" *\t", line):
+        cause = "YAML allows no tabs for indentation"
+    return _error_at(file, text, offset, cause)
 
 
-def _check_limits(file: str, text: str) -> None:
-    """Measure depth and expanded size on the event stream, before anything is built."""
-    values = 0
-    open_collections: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, int] = {}
-    for event in yaml.parse(text, yaml.CSafeLoader):
-        if isinstance(event, yaml.ScalarEvent):
-            values += 1
-            anchored[event.anchor] = 1
-        elif isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, values))
-            anchored[event.anchor] = MAX_EXPANDED_VALUES  # An alias to it from inside never ends.
-            values += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = open_collections.pop()
-            anchored[anchor] = values - before
-        elif isinstance(event, yaml.AliasEvent):
-            values += anchored.get(event.anchor, 1)
-        if len(open_collections) > MAX_NESTING:
-            raise InputError(file, f"nested more than {MAX_NESTING} levels deep")
-        if values > MAX_EXPANDED_VALUES:
-            raise InputError(file, f"expands to more than {MAX_EXPANDED_VALUES:,} values")
-
-
-def _locate(file: str, text: str, node: yaml.Node | None, path: KeyPath) -> Span | None:
-    for key in path:
-        if isinstance(node, yaml.MappingNode):  # Building the data has flattened its merges.
-            node = next((v for k, v in reversed(node.value) if k.value == str(key)), None)
-        elif isinstance(node, yaml.SequenceNode) and isinstance(key, int):
-            node = node.value[key] if key < len(node.value) else None
-        else:
-            return None
-    return span_at(file, text, node.start_mark.index, node.end_mark.index) if node else None
+def _error_at(file: str, text: str, offset: int, cause: str) -> ParseError:
+    at = span_at(file, text, offset, offset)
+    return ParseError(file, cause, at.line, at.column)
 
 
 def comment_offsets(text: str) -> Iterator[int]:
     """Yield where each comment starts: at a # that lies between two tokens."""
     end = 0
+    token: Any
     for token in yaml.scan(text, yaml.CSafeLoader):
         yield from (found.start() for found in _COMMENT.finditer(text, end, token.start_mark.index))
         end = max(end, token.end_mark.index)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from glucli.ffn.change import Change
 from glucli.report import markdown
+from glucli.report.findings import place, tally
 from glucli.results.common import Finding
 from glucli.results.lint import FileChange, Lint
 from glucli.wording import listed, plural, printable
@@ -12,8 +13,6 @@ _ANNOTATIONS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
 def summary(result: Lint) -> str:
-    from glucli.report.diagnostics import tally
-
     ignored = f", {result.ignored:,} ignored" if result.ignored else ""
     unread = f"; {len(result.errors):,} could not be read" if result.errors else ""
     return (
@@ -42,8 +41,7 @@ def _count(params: int | None) -> str:
 
 
 def _one_line(finding: Finding) -> str:
-    place = ":".join(str(part) for part in (finding.file, finding.line, finding.column) if part)
-    return f"{place}: {finding.rule} {finding.message}"
+    return f"{place(finding)}: {finding.rule} {finding.message}"
 
 
 def concise(result: Lint) -> Iterator[str]:

@@ -31,7 +31,7 @@ class Discovery:
 
     def for_path(self, path: str | os.PathLike[str]) -> Settings:
         whole = absolute(path)
-        return self.for_folder(whole if os.path.isdir(whole) else posixpath.dirname(whole))  # noqa: PTH112
+        return self.for_folder(whole if os.path.isdir(whole) else posixpath.dirname(whole))
 
     def for_folder(self, folder: str) -> Settings:
         """Return the settings of the files in a folder, given as an `absolute` path."""
@@ -54,9 +54,9 @@ def settings_for(path: str | os.PathLike[str], flags: Flags = NO_FLAGS) -> Setti
 
 
 def _settings_file(folder: str) -> str | None:
-    if os.path.isfile(own := f"{folder}/glu.toml"):  # noqa: PTH113
+    if os.path.isfile(own := f"{folder}/glu.toml"):
         return own
-    if not os.path.isfile(shared := f"{folder}/pyproject.toml"):  # noqa: PTH113
+    if not os.path.isfile(shared := f"{folder}/pyproject.toml"):
         return None
     # Most have no settings of ours. Those are not parsed, and so may even be broken.
     if not re.search(_MAY_HOLD_SETTINGS, LocalFile(shared).read(0, MAX_CONFIG_BYTES)):

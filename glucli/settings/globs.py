@@ -11,7 +11,7 @@ _TOKEN = re.compile(r"\*\*/|\*\*|\[!?[^\]/]+\]|.", re.DOTALL)
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """Return the form of a path that patterns are matched against. Links stay as they are."""
-    return os.path.abspath(path).replace(os.sep, "/")  # noqa: PTH100
+    return os.path.abspath(path).replace(os.sep, "/")
 
 
 class Glob(Struct, frozen=True):

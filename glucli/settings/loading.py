@@ -28,7 +28,7 @@ def load(path: Path, extended_by: tuple[str, ...] = ()) -> Settings:
         written = validate(table)
         base = Settings()
         if written.extend:
-            base = load(path.parent / os.path.expanduser(written.extend), (*extended_by, real))  # noqa: PTH111
+            base = load(path.parent / os.path.expanduser(written.extend), (*extended_by, real))
         return _merged(base, written, document, prefix)
     except UsageError as error:
         raise InputError(path, str(error)) from None
