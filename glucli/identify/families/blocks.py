@@ -113,7 +113,6 @@ class BlockBuilder:
             value["experts"],
             value.get("top_k"),
             value["uses"] or 1,
-            value["shared_bias"] or 0,
             evidence=evidence,
         )
 
@@ -169,7 +168,6 @@ def _formulas(ffn: Ffn) -> dict[str, Formula]:
         "experts": ffn.per_layer,
         "top_k": ffn.top_k,
         "uses": ffn.uses,
-        "shared_bias": ffn.shared_bias,
     }
     formulas: dict[str, Formula] = {
         "gated": partial(is_on, ffn.gated),

@@ -50,7 +50,8 @@ class Config:
         self._spelt = {real: alias for alias, real in aliases.items() if alias in keys}
         self._overrides = _layer_overrides(keys.values.get("per_layer_config"))
         self._assumed: Mapping[str, object] = {}
-        self._sets: dict[str, frozenset[object]] = {}
+        self._sets: dict[str, frozenset[int]] = {}
+        self._positions: dict[tuple[str, str], list[int]] = {}
 
     def __getitem__(self, name: str) -> int:
         """Return a size: a positive whole number."""
@@ -135,6 +136,13 @@ class Config:
         if name not in self._sets:
             self._sets[name] = frozenset(self.sizes(name))
         return self.layer in self._sets[name]
+
+    def positions(self, name: str, item: str) -> list[int]:
+        """Return the places in a list of names that hold this one."""
+        if (name, item) not in self._positions:
+            places = range(self.length(name))
+            self._positions[name, item] = [i for i in places if self.raw(name)[i] == item]
+        return self._positions[name, item]
 
     @property
     def parent(self) -> "Config":

@@ -47,7 +47,6 @@ class Ffn(Struct, frozen=True):
     per_layer: Size = 1
     top_k: Size | None = None
     uses: Size = 1
-    shared_bias: Size = 0
     stack: str | None = None
     """The stack's name, where it is not its kind."""
     kind: StackKind = "text"
@@ -90,8 +89,16 @@ class Family(Struct, frozen=True):
     def sized(self, d_model: int | None, d_ff: int | None, layers: int | None) -> "Family":
         """Set the class's defaults for the main FFN's keys. Pass None for a formula."""
         main = self.ffns[0]
-        sizes = ((main.d_model, d_model), (main.d_ff, d_ff), (main.layers, layers))
-        return self.given(**{key: size for key, size in sizes if isinstance(key, str)})
+        return self._defaulting((main.d_model, d_model), (main.d_ff, d_ff), (main.layers, layers))
+
+    def with_experts(
+        self, experts: int | None, top_k: int | None, d_ff: int | None = None
+    ) -> "Family":
+        """Set the class's defaults for the routed experts' keys."""
+        routed = self._routed()
+        return self._defaulting(
+            (routed.per_layer, experts), (routed.top_k, top_k), (routed.d_ff, d_ff)
+        )
 
     def given(self, **defaults: Any) -> "Family":
         """Set the class's defaults for other keys."""
@@ -102,7 +109,7 @@ class Family(Struct, frozen=True):
 
     def but(self, only: str | None = None, /, **facts: Any) -> "Family":
         """Change facts of every FFN, or `only` of those with that role or stack name."""
-        chosen = (only in (None, ffn.role, ffn.stack) for ffn in self.ffns)
+        chosen = (only in (None, ffn.role, ffn.stack or ffn.kind) for ffn in self.ffns)
         pairs = zip(self.ffns, chosen, strict=True)
         return replace(self, ffns=tuple(replace(f, **facts) if yes else f for f, yes in pairs))
 
@@ -118,16 +125,18 @@ class Family(Struct, frozen=True):
 
     def shared(self, d_ff: Size, **facts: Any) -> "Family":
         """Add a shared FFN beside the routed experts."""
-        routed = next(ffn for ffn in self.ffns if ffn.role == "routed")
         facts = {"role": "shared", "d_ff": d_ff, "per_layer": 1, "top_k": None} | facts
-        return replace(self, ffns=(*self.ffns, replace(routed, **facts)))
+        return replace(self, ffns=(*self.ffns, replace(self._routed(), **facts)))
 
-    def predicting(self, key: str, *, appended: bool = True) -> "Family":
-        """Add `key` multi-token-prediction layers, numbered after the others if `appended`."""
-        sparse = [ffn for ffn in self.ffns if ffn.role != "dense" and ffn.kind != "mtp"]
+    def predicting(self, layers: Size, *, dense: bool = False, appended: bool = True) -> "Family":
+        """Add multi-token-prediction layers, numbered after the others if `appended`."""
+        depth = (lambda c: c.count(layers)) if isinstance(layers, str) else layers
         first = self.ffns[0].layers if appended else 0
-        facts: dict[str, Any] = {"kind": "mtp", "stack": None, "where": True, "first_layer": first}
-        added = (replace(f, layers=lambda c: c.count(key), **facts) for f in sparse or self.ffns)
+        added = (
+            replace(ffn, kind="mtp", where=True, layers=depth, first_layer=first)
+            for ffn in self.ffns
+            if (ffn.role == "dense") == dense
+        )
         return replace(self, ffns=(*self.ffns, *added))
 
     def nesting(self, key: str, family: "Family | str", **details: Any) -> "Family":
@@ -140,3 +149,9 @@ class Family(Struct, frozen=True):
     def doubting(self, what: str, when: Switch = True) -> "Family":
         """Admit that the reading is not exact: `what` is a sentence for the user."""
         return replace(self, doubts=(*self.doubts, (when, what)))
+
+    def _routed(self) -> Ffn:
+        return next(ffn for ffn in self.ffns if ffn.role == "routed")
+
+    def _defaulting(self, *sizes: tuple[Size | None, int | None]) -> "Family":
+        return self.given(**{key: size for key, size in sizes if isinstance(key, str) and size})

@@ -34,3 +34,13 @@ def after(key: str) -> Callable[[Config], bool]:
 def marked(key: str, *marks: str) -> Callable[[Config], bool]:
     """The layers whose item in a list of layer types is one of `marks`."""
     return lambda c: c.text(c.at(key)) in marks
+
+
+def product(width: str, units: str) -> Callable[[Config], int]:
+    """The width of shared experts that are built as one wide FFN."""
+    return lambda c: c[width] * c.count(units)
+
+
+def half(key: str) -> Callable[[Config], int]:
+    """The width, where the key counts the outputs of the fused gate and up matrix."""
+    return lambda c: c[key] // 2
