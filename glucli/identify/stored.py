@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from glucli.ffn.model import Role, Unit
+from glucli.ffn.model import Matrix, Role, Unit
 from glucli.formats.tensors import TensorIndex
 
 Part = Literal["whole", "first-half", "second-half", "even", "odd"]
@@ -71,3 +71,26 @@ class StoredWeights(Protocol):
 
     def units(self, stack: str | None = None, layer: int | None = None) -> Iterator[StoredUnit]:
         """Yield the complete units in order of stack, layer, role and number."""
+
+
+class Reach(Struct, frozen=True):
+    """One FFN module that an adapter changes."""
+
+    stack: str
+    matrices: tuple[Matrix, ...]
+    """Gate and up together when they are fused; none when the names don't tell."""
+    module: str
+    """Its name within a layer."""
+    role: Role
+    layers: tuple[int, ...]
+    rank: int
+    params: int
+
+
+class Adapter(Struct, frozen=True):
+    """A low-rank adapter: no FFN of its own, but changes to those of a base model."""
+
+    method: Literal["LoRA", "DoRA"]
+    base_model: str | None
+    ffn_params: int
+    reached: tuple[Reach, ...]

@@ -1,0 +1,106 @@
+"""Say what the tensors leave open."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from glucli.identify.reading import Doubt, Reading
+from glucli.identify.tensors import naming
+from glucli.identify.tensors.banks import routed_by
+from glucli.identify.tensors.blocks import Placed, described, has_placeholders
+from glucli.identify.tensors.contents import Contents
+from glucli.identify.tensors.towers import Tower, census_of, is_tower
+from glucli.wording import listed, numbered
+
+_ADD_CONFIG = "put the model's config.json beside the weights"
+_READ_CODE = "check the model's code; docs/checkpoints.md shows how to add its names to glu"
+
+
+def doubts_about(
+    layers: Sequence[Contents],
+    towers: Sequence[Tower],
+    banks: Sequence[Placed],
+    declared: Reading | None,
+) -> tuple[Doubt, ...]:
+    doubts = [*_unread(banks), *_untold(banks, declared)]
+    if not _confirmed(towers, declared):
+        how = _READ_CODE if declared else _ADD_CONFIG
+        unexplained = (*_unexplained(layers, towers), *_unusual(banks))
+        doubts += [Doubt(what, how) for what in list(dict.fromkeys(unexplained))[:3]]
+    return tuple(dict.fromkeys(doubts))
+
+
+def _confirmed(towers: Sequence[Tower], declared: Reading | None) -> bool:
+    """Tell whether a config that glu is sure of declares just the units that were found."""
+    if declared is None or declared.model is None or not declared.certain:
+        return False
+    found = sum((tower.census for tower in towers if tower.kind != "mtp"), Counter())
+    return found == census_of(block for _, block in declared.model.blocks())
+
+
+def _unread(banks: Sequence[Placed]) -> Iterator[Doubt]:
+    for placed in banks:
+        bank = placed.bank
+        if bank.flaw:
+            yield Doubt("some FFN tensors make no whole unit", "save or convert the model again")
+        elif bank.unit.shapes is None:
+            what = f"the headers of {bank.first.layout.label} don't give the FFN's sizes"
+            if placed.unit.shapes:
+                yield Doubt(f"{what}, so they are the config's", "audit the unquantized model")
+            else:
+                yield Doubt(what, _ADD_CONFIG)
+
+
+def _untold(banks: Sequence[Placed], declared: Reading | None) -> Iterator[Doubt]:
+    """Weights reveal neither the activation nor how many experts run."""
+    sound = [placed for placed in banks if not placed.bank.flaw]
+    how = "look it up in the model's code" if declared else _ADD_CONFIG
+    if any(placed.unit.activation is None for placed in sound):
+        yield Doubt("weights don't reveal the activation", how, assumed=False)
+    if any(placed.role == "routed" and placed.top_k is None for placed in sound):
+        yield Doubt("weights don't reveal how many experts run", how, assumed=False)
+    borrowed = any(p.declared and (p.declared.unit.activation or p.declared.top_k) for p in sound)
+    if declared and not declared.certain and borrowed:
+        what = "the sizes are the tensors', but what runs on them is inferred from the config"
+        yield Doubt(what, "check the activation and top-k against the model's code")
+
+
+def _unexplained(layers: Sequence[Contents], towers: Sequence[Tower]) -> Iterator[str]:
+    for contents in layers:
+        kind = contents.kind
+        if not is_tower(kind.prefix):
+            continue
+        where = f"{numbered('layer', kind.heads)} of {kind.prefix}"
+        if contents.strays:
+            names = listed(map(described, contents.strays), most=3)
+            yield f"no FFN that glu knows explains {names} in {where}"
+        elif not contents.banks and _could_hold_ffn(contents):
+            yield f"no FFN was found in {where}"
+    for tower in towers:
+        if not tower.prefix:
+            yield "the FFN is in no numbered layer, so it may be a head or a projector"
+        elif tower.kind != "mtp" and len(tower.layers) <= max(tower.layers):
+            yield f"{tower.prefix} has only {numbered('layer', tower.layers)}"
+    if not towers:
+        yield "no FFN was found"
+
+
+def _could_hold_ffn(contents: Contents) -> bool:
+    matrices = sum(len(module.shape) == 2 for module in contents.modules)
+    return matrices >= 2 and not naming.mentions(contents.kind.prefix, naming.ATTENTION_WORDS)
+
+
+def _unusual(banks: Sequence[Placed]) -> Iterator[str]:
+    routed: Counter[int] = Counter()
+    for placed in banks:
+        routed[id(placed.run)] += placed.bank.count if placed.role == "routed" else 0
+    for placed in banks:
+        bank, router = placed.bank, placed.run.contents.router
+        if bank.caveat and "[out, in]" in bank.caveat and bank.unit.d_model != bank.unit.d_ff:
+            yield f"{described(bank.first)} is taken to be [out, in]"
+        if bank.unit.d_out:
+            yield f"{described(bank.modules['down'])} does not lead back to the FFN's input width"
+        if has_placeholders(bank) and not placed.declared:
+            taken = "placeholders" if bank.unit.gated else "real"
+            yield f"GPTQ files can hold biases that the model lacks; these are taken to be {taken}"
+        if router and routed_by(router) != (experts := routed[id(placed.run)]):
+            yield f"the router is {described(router)}, but its layer has {experts} experts"

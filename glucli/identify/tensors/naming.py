@@ -1,0 +1,227 @@
+"""What checkpoints call their FFN matrices. Names only suggest a structure; shapes decide it."""
+
+import re
+from collections import defaultdict
+from typing import Literal
+
+from msgspec import Struct
+
+from glucli.ffn.model import Matrix
+
+Order = Literal["gate-first", "up-first", "interleaved"]
+
+
+class Scheme(Struct, frozen=True):
+    """The ends of the names of one unit's modules, under a common parent."""
+
+    gate: str | None
+    up: str
+    """It holds the gate too when it has twice the outputs that `down` has inputs."""
+    down: str
+    order: Order | None = None
+    """Of gate and up when they are fused; None if the names don't settle it."""
+    fused: bool = False
+    """The name itself says that `up` holds both."""
+    input_first: tuple[Matrix, ...] = ()
+    """Matrices that are always stored as [in, out]."""
+    either_way: bool = False
+    """Some files store all its matrices as [in, out]. Stacked experts always may."""
+    flattened: Literal["routed", "rows"] | None = None
+    """Experts lie end to end in one matrix: as many as the router scores, or one a row."""
+
+    @property
+    def names(self) -> dict[Matrix, str]:
+        gate: dict[Matrix, str] = {"gate": self.gate} if self.gate else {}
+        return gate | {"up": self.up, "down": self.down}
+
+
+def _pair(up: str, down: str, order: Order | None = None) -> Scheme:
+    return Scheme(None, up, down, order)
+
+
+def _fused(up: str, down: str, order: Order = "gate-first") -> Scheme:
+    return Scheme(None, up, down, order, fused=True)
+
+
+_ALL: tuple[Matrix, ...] = ("gate", "up", "down")
+
+# Where several schemes fit, the one with more names wins, and then the earlier one.
+SCHEMES = (
+    Scheme("gate_proj", "up_proj", "down_proj"),  # Llama and most of transformers
+    _pair("up_proj", "down_proj"),  # Nemotron, Arcee, MPT
+    _fused("gate_up_proj", "down_proj"),  # Phi-3, GLM, stacked experts
+    _fused("up_gate_proj", "down_proj", "up-first"),  # GTE
+    Scheme("linear_gate", "up_proj", "down_proj"),  # HY v4
+    Scheme("w1", "w3", "w2"),  # Meta, Mistral, Mixtral, InternLM 2
+    Scheme("w1", "w2", "w3"),  # xformers
+    Scheme("w2", "w1", "c_proj"),  # Qwen 1
+    Scheme("w1", "v1", "w2", input_first=("down",), flattened="routed"),  # DBRX
+    _pair("w1", "w2"),  # Molmo's vision tower
+    _fused("w12", "w3"),  # DINOv2, xformers
+    _fused("w13", "w2"),  # vLLM, torchtitan, Inkling
+    _fused("w13_dn", "w2_md", "interleaved"),  # Inkling
+    _fused("shared_w13", "shared_w2", "interleaved"),
+    _fused("weights_in", "weights_out"),  # DINOv2 in transformers
+    _pair("dense_h_to_4h", "dense_4h_to_h", "gate-first"),  # GPT-NeoX, Falcon, ChatGLM
+    _pair("linear_fc1", "linear_fc2", "gate-first"),  # Megatron
+    _pair("linear1", "linear2"),  # torch.nn.TransformerEncoderLayer, conformers
+    _pair("ff_proj", "ff_out", "up-first"),  # OLMo, Molmo
+    Scheme("ff_proj", "up_proj", "ff_out"),  # OLMo's Llama block, LLaDA
+    Scheme("wi_0", "wi_1", "wo"),  # T5 1.1
+    _pair("wi", "wo"),  # T5
+    _pair("Wi", "Wo", "gate-first"),  # ModernBERT
+    _pair("input_linear", "output_linear", "gate-first"),  # Granite MoE, JetMoE
+    _pair("fc1", "fc2"),  # OPT, BART, Whisper, CLIP, timm
+    _pair("fc0", "fc1"),  # Kimi's vision tower
+    Scheme("fc1_g", "fc1_x", "fc2"),  # timm
+    Scheme("fc12", "fc11", "fc2"),  # Nomic BERT
+    Scheme("fc_1", "fc_2", "proj"),  # litgpt
+    _pair("fc", "proj"),
+    Scheme(None, "c_fc", "c_proj", either_way=True),  # GPT-2, nanoGPT
+    Scheme("c_fc2", "c_fc", "c_proj", either_way=True),  # Jais
+    Scheme("c_fc_0", "c_fc_1", "c_proj"),  # EXAONE 3
+    Scheme("c_fc1", "c_fc2", "c_proj"),  # lit-llama
+    _pair("fc_in", "fc_out"),  # GPT-J
+    _pair("intermediate.dense", "output.dense"),  # BERT, ViT
+    _pair("intermediate_dense", "output_dense"),  # wav2vec 2.0
+    _pair("intermediate", "output"),  # ProphetNet
+    _pair("dense.dense", "output.dense"),  # Reformer
+    _pair("ffn", "ffn_output"),  # ALBERT
+    _pair("lin1", "lin2"),  # DistilBERT, XLM, SAM
+    _pair("linear_1", "linear_2"),  # Funnel
+    _pair("layer_1", "layer_2"),  # XLNet
+    _pair("ffw_layer_1", "ffw_layer_2"),  # Gemma's audio tower
+    _pair("dense_in", "dense_out"),  # NeMo
+    _pair("proj_1", "proj_2", "gate-first"),  # OpenELM
+    _pair("linear_in", "linear_out", "gate-first"),  # Moshi
+    _pair("net.0.proj", "net.2", "up-first"),  # diffusers
+    _pair("net.0", "net.3"),  # NeMo
+    _pair("ffn.0", "ffn.2"),  # CTRL
+    _pair("mlp.0", "mlp.2"),  # OpenAI's Whisper
+    _pair("mlp.0", "mlp.3"),  # torchvision
+    _pair("feed_forward.key", "feed_forward.value"),  # RWKV in transformers
+    _pair("ffn.key", "ffn.value"),  # RWKV
+    Scheme("w_in.w_0", "w_in.w_1", "w_out"),  # CPM-Ant
+    Scheme("proj_up_gate", "proj_up", "proj_down"),  # xLSTM
+    _fused("proj_up_gate_z", "proj_down"),
+    Scheme("gate", "up", "down"),
+    _pair("up", "down"),  # Ergo
+    Scheme(None, "shared_up_proj", "shared_down_proj", input_first=_ALL),
+    _pair("gate_and_up_projs", "down_projs", "gate-first"),  # NeMo AutoModel
+    _fused("mlp1", "mlp2", "interleaved"),  # gpt-oss as OpenAI stores it
+    Scheme(None, "down_embed", "up_embed", input_first=("down",), flattened="rows"),  # Doge
+    Scheme(  # Llama 4 as Meta stores it
+        "moe_w_in_eD_F", "moe_w_swiglu_eD_F", "moe_w_out_eF_D", input_first=_ALL, flattened="routed"
+    ),
+    Scheme("w_in_shared_FD", "w_swiglu_FD", "w_out_shared_DF"),
+    *(  # GGUF
+        scheme
+        for end in ("", "_exps", "_shexp", "_chexps")
+        for scheme in (
+            Scheme(f"ffn_gate{end}", f"ffn_up{end}", f"ffn_down{end}"),
+            _pair(f"ffn_up{end}", f"ffn_down{end}", "gate-first"),
+        )
+    ),
+    _fused("ffn_gate_up_exps", "ffn_down_exps"),
+    _pair("channel_mix_key", "channel_mix_value"),
+)
+
+# Where a family fuses gate and up in another order than the scheme's, by the start of its name.
+ORDERS: dict[tuple[str, str], Order] = {
+    ("gpt_oss", "gate_up_proj"): "interleaved",
+    ("inkling", "w13"): "interleaved",
+    ("phi4_multimodal", "feed_forward_in.gate_up_proj"): "up-first",
+    ("phi4_multimodal", "feed_forward_out.gate_up_proj"): "up-first",
+    ("moonshine", "fc1"): "up-first",
+    ("moshi", "fc1"): "gate-first",
+    ("kyutai", "fc1"): "gate-first",
+    ("aria", "fc1"): "gate-first",
+    ("llama4", "fc1"): "gate-first",
+    ("phi3small", "up_proj"): "interleaved",
+}
+# Families that store [in, out] where shapes can't show it, because the matrices are square.
+INPUT_FIRST_FAMILIES = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp", "ergo")
+
+# Parts of names, in lower case.
+FFN_WORDS = ("mlp", "ffn", "feed_forward", "feedforward", "moe", "expert", "densereludense")
+PLACE_WORDS = (*FFN_WORDS, ".ff", "mixer", "sub_layer", "gating", "channel_mix")
+ATTENTION_WORDS = ("attn", "attention")
+NOT_FFN_WORDS = (*ATTENTION_WORDS, "norm", "rout", "gate.", "adapter", "laurel", "mamba", "hc_")
+INNER_NORMS = ("q_", "k_", "kv_", "sub_norm", "ffn_layernorm", "mlp.", "mixer.")
+NOT_TOWER_WORDS = (
+    *("connector", "projector", "merger", "resampler", "qformer", "adapter", "pooler"),
+    *("head.", "_head", "classifier"),
+)
+VISION_WORDS = ("vision", "visual", "image", "img", "video", "vit.", "sam_model", ".v.blk", "swin")
+AUDIO_WORDS = ("audio", "speech_enc", "wav2vec", "hubert", "wavlm", "conformer", ".a.blk", "asr_")
+MTP_WORDS = ("mtp", "nextn", "eh_proj")
+TOKEN_WORDS = ("embed_tokens", "word_embed", "tok_embed", "token_emb", "wte", "lm_head")
+SHARED_WORDS = ("shared_expert", "share_expert", "shared_mlp", "shexp", "shared_up", "shared_w")
+MOE_WORDS = ("expert", "moe", "_exps", "_chexps", "switch")
+# Matrices that sit in an FFN's module, and are known to be no part of a unit.
+BYSTANDER_WORDS = ("latent_proj", "expert_proj", "expert_gate", "gate_inp", "conv", "time_mix")
+INPUT_FIRST_ROUTERS = ("gate_kernel", "router_DE")
+ROUTER_NAMES = (
+    *(
+        ".gate",
+        ".gate.wg",
+        ".gate.linear",
+        "ffn_gate_inp",
+        ".router",
+        ".router.gate",
+        "router_gate",
+    ),
+    *(".router.layer", ".router.proj", ".router.classifier", *INPUT_FIRST_ROUTERS),
+)
+_VAGUE_NAMES = frozenset(
+    {"c_proj", "output.dense", "dense.dense", "linear_1", "linear_2", "proj_1", "proj_2"}
+)
+# Layers that are numbered again within a stage: Swin's blocks.3, Funnel's 3, ALBERT's albert_layers.3
+_NESTED = re.compile(r"(?:(?:\w*blocks|\w*layers|attentions)\.)?([0-9]{1,9})\.")
+
+# Modules whose presence means that gate, up, down and an activation are not the whole FFN.
+COMPLICATIONS = {
+    "sub_norm": "a norm sits between the activation and the down projection",
+    "ffn_layernorm": "a norm sits between the activation and the down projection",
+    "mlp.norm": "its module holds a norm, which may sit before the down projection",
+    "suv_gate": "gate and up are multiplied by learnt vectors",
+    "receptance": "a third matrix gates the FFN's output",
+    "adapter_list": "low-rank adapters add to gate and up",
+    "mlp.global_scale": "the output is multiplied by a learnt scale",
+    "_proj.input_max": "each projection's input and output are clipped",
+    "act.scales": "the activation's output is divided by stored scales",
+}
+FAMILY_COMPLICATIONS = {"falcon_h1": "the gate and the output are multiplied by constants"}
+
+
+def mentions(name: str, words: tuple[str, ...]) -> bool:
+    return any(map(name.lower().__contains__, words))
+
+
+def leaf(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def unnested(name: str) -> tuple[tuple[int, ...], str]:
+    """Split a name within a stage into the numbers of its layer there, and the rest."""
+    numbers: tuple[int, ...] = ()
+    while found := _NESTED.match(name):
+        numbers, name = (*numbers, int(found[1])), name[found.end() :]
+    return numbers, name
+
+
+def is_distinctive(name: str) -> bool:
+    """Tell whether a scheme's name means an FFN matrix wherever it stands: fc1 does, proj doesn't."""
+    return not name.isalpha() and name not in _VAGUE_NAMES
+
+
+def _by_leaf() -> dict[str, list[tuple[Scheme, Matrix, str]]]:
+    found = defaultdict(list)
+    for scheme in SCHEMES:
+        for matrix, name in scheme.names.items():
+            found[leaf(name)].append((scheme, matrix, name))
+    return dict(found)
+
+
+BY_LEAF = _by_leaf()
+"""From the last part of a module's name, to each scheme's name that ends in it."""

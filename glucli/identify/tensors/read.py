@@ -1,0 +1,104 @@
+"""Give the final account of a checkpoint: its tensors' structure, and what its config adds."""
+
+from collections.abc import Sequence
+
+from glucli.errors import InputError
+from glucli.ffn.model import Model, StackKind
+from glucli.formats.tensors import TensorIndex
+from glucli.identify.reading import Doubt, Reading
+from glucli.identify.tensors import naming, storage
+from glucli.identify.tensors.banks import Clues
+from glucli.identify.tensors.blocks import Fallback, Placed, place, stack_of
+from glucli.identify.tensors.contents import Contents, contents_of, with_ffns
+from glucli.identify.tensors.doubts import doubts_about
+from glucli.identify.tensors.gguf import Metadata
+from glucli.identify.tensors.layers import layer_kinds
+from glucli.identify.tensors.modules import ModuleReader
+from glucli.identify.tensors.totals import sliced_params, total_params
+from glucli.identify.tensors.towers import is_mtp, is_tower, towers_of
+from glucli.identify.tensors.weights import Weights
+from glucli.sources.source import Source
+
+_NO_CONFIG = Reading(None, "tensors")
+
+
+def read_tensors(source: Source, declared: Reading | None) -> Reading:
+    index = source.tensors
+    if index is None:
+        raise InputError(source.name, "has no weights")
+    config = declared or _NO_CONFIG
+    metadata = Metadata(index.metadata if index.format == "gguf" else {})
+    family = config.family or metadata.family
+    stacks = config.model.stacks if config.model else ()
+    blocks = [block for stack in stacks for block in stack.blocks]
+    slices = len(index.shards) if index.sliced else 1
+
+    reader = ModuleReader(index, storage.quantizer_settings(source))
+    clues = Clues(family, frozenset((b.unit.d_model, b.unit.d_ff) for b in blocks), slices)
+    layers = _with_ffns([contents_of(kind, reader) for kind in layer_kinds(index)], clues)
+    towers = towers_of(layers, stacks, _usual_kind(layers))
+    fallback = Fallback(blocks, metadata.activation, metadata.count("expert_used_count"))
+    placed = {tower.name: list(place(tower, fallback)) for tower in towers}
+    banks = [bank for tower in placed.values() for bank in tower]
+
+    model = Model(tuple(stack_of(tower, placed[tower.name], slices) for tower in towers))
+    doubts = doubts_about(layers, towers, banks, declared)
+    if blocks and config.model and not towers:
+        what = "no FFN was found among the tensors, so the figures are the config's"
+        model, doubts = config.model, (Doubt(what, "check that the weights are this model's"),)
+    layout = storage.usual_layout(
+        (module.layout, bank.bank.count * len(bank.run.heads))
+        for bank in banks
+        for module in bank.bank.modules.values()
+    )
+    return Reading(
+        model,
+        "tensors",
+        family or None,
+        config.document,
+        total_params=_total(index, layers, banks, source, config),
+        dtype=storage.dtype_of(layout) or config.dtype,
+        quantized=config.quantized or bool(layout and layout.packing),
+        target=config.target.over(storage.target_of(layout)),
+        settings=config.settings,
+        doubts=doubts,
+        weights=Weights(index, placed, family),
+    )
+
+
+def _with_ffns(layers: Sequence[Contents], clues: Clues) -> list[Contents]:
+    """Outside numbered layers an FFN-shaped network is a head, unless it is all there is."""
+    found = [with_ffns(c, clues) if is_tower(c.kind.prefix) else c for c in layers]
+    if any(
+        contents.banks or contents.kind.prefix and len(contents.modules) > 2 for contents in found
+    ):
+        return found
+    return [c if c.kind.prefix else with_ffns(c, clues) for c in found]
+
+
+def _usual_kind(layers: Sequence[Contents]) -> StackKind:
+    """Tell the kind of a model whose layers' names don't, by how it embeds its input."""
+    outside = " ".join(name for c in layers if not c.kind.prefix for name in c.kind.tensors)
+    if naming.mentions(outside, naming.TOKEN_WORDS):
+        return "text"
+    return "vision" if naming.mentions(outside, ("patch_embed", "cls_token")) else "text"
+
+
+def _total(
+    index: TensorIndex,
+    layers: Sequence[Contents],
+    banks: Sequence[Placed],
+    source: Source,
+    config: Reading,
+) -> int | None:
+    counted = [contents for contents in layers if not is_mtp(contents)]
+    if any(placed.bank.flaw == "misshapen" for placed in banks):
+        return None
+    if index.sliced:
+        return sliced_params(counted, len(index.shards))
+    return total_params(
+        counted,
+        config.total_params,
+        tied=source.config is not None and source.config.data.get("tie_word_embeddings") is True,
+        placeholders=any(placed.unit.biases != placed.bank.unit.biases for placed in banks),
+    )

@@ -1,0 +1,175 @@
+"""Gather layers into towers, and pair each tower with the stack that the config declares."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from glucli.ffn.model import Block, Stack, StackKind
+from glucli.identify.tensors import naming
+from glucli.identify.tensors.banks import Bank
+from glucli.identify.tensors.contents import Contents
+from glucli.identify.tensors.naming import mentions
+
+Census = Counter[tuple[object, ...]]
+_KIND_ORDER: tuple[StackKind, ...] = ("text", "vision", "audio", "other", "mtp")
+
+
+class Run(Struct, frozen=True):
+    """Layers of a tower that store the same, and for which the config declares the same."""
+
+    heads: Mapping[int, str]
+    contents: Contents
+    banks: Sequence[Bank]
+    declared: tuple[Block, ...] = ()
+
+
+class Tower(Struct):
+    prefix: str
+    kind: StackKind
+    runs: Sequence[Run]
+    renumbered: bool = False
+    """Its layers are counted through its stages, so the numbers are not those in the names."""
+    name: str = ""
+    declared: Stack | None = None
+
+    @property
+    def layers(self) -> set[int]:
+        return {layer for run in self.runs for layer in run.heads}
+
+    @property
+    def side(self) -> str | None:
+        return _side(self.prefix)
+
+    @property
+    def census(self) -> Census:
+        census: Census = Counter()
+        for run in self.runs:
+            for bank in run.banks:
+                unit = bank.unit
+                census[unit.gated, unit.d_model, unit.d_ff] += bank.count * len(run.heads)
+        return census
+
+
+def census_of(blocks: Iterable[Block]) -> Census:
+    """Count units by structure and size, as `Tower.census` does."""
+    census: Census = Counter()
+    for block in blocks:
+        census[block.unit.gated, block.unit.d_model, block.unit.d_ff] += block.count or 0
+    return census
+
+
+def is_tower(prefix: str) -> bool:
+    return bool(prefix) and not mentions(f"{prefix}.", naming.NOT_TOWER_WORDS)
+
+
+def is_mtp(contents: Contents) -> bool:
+    names = " ".join((contents.kind.prefix, *(module.name for module in contents.modules)))
+    return bool(contents.kind.prefix) and mentions(names, naming.MTP_WORDS)
+
+
+def towers_of(
+    layers: Sequence[Contents], declared: Sequence[Stack], usual: StackKind
+) -> list[Tower]:
+    """Return the towers that hold an FFN, named, with the main one first.
+
+    `usual` is the kind of a tower whose name tells nothing.
+    """
+    lists: dict[tuple[str, bool], list[Contents]] = defaultdict(list)
+    for contents in layers:
+        lists[contents.kind.prefix, is_mtp(contents)].append(contents)
+    towers = [
+        _tower(prefix, "mtp" if mtp else _kind(prefix) or usual, members)
+        for (prefix, mtp), members in lists.items()
+        if any(contents.banks for contents in members)
+    ]
+    _pair(towers, declared)
+    places = {stack.name: place for place, stack in enumerate(declared)}
+    towers.sort(key=lambda tower: _place(tower, places))
+    _name(towers)
+    return towers
+
+
+def _kind(prefix: str) -> StackKind | None:
+    if mentions(f".{prefix}.", naming.VISION_WORDS):
+        return "vision"
+    return "audio" if mentions(f".{prefix}.", naming.AUDIO_WORDS) else None
+
+
+def _side(name: str) -> str | None:
+    """The first mention decides: a decoder can be a BERT, whose layers are its `encoder`."""
+    for word in name.replace("_", ".").split("."):
+        if word in ("enc", "encoder", "dec", "decoder"):
+            return f"{word[:3]}oder"
+    return None
+
+
+def _tower(prefix: str, kind: StackKind, members: Sequence[Contents]) -> Tower:
+    nested: dict[tuple[int, tuple[int, ...]], list[Bank]] = defaultdict(list)
+    for place, contents in enumerate(members):
+        for bank in contents.banks:
+            nested[place, naming.unnested(bank.parent)[0]].append(bank)
+    if not any(numbers for _, numbers in nested):
+        return Tower(prefix, kind, [Run(c.kind.heads, c, c.banks) for c in members])
+    positions = sorted((stage, n) for place, n in nested for stage in members[place].kind.heads)
+    layer_at = {position: layer for layer, position in enumerate(positions)}
+    runs = []
+    for (place, numbers), banks in nested.items():
+        heads = {
+            layer_at[stage, numbers]: head for stage, head in members[place].kind.heads.items()
+        }
+        runs.append(Run(heads, members[place], banks))
+    return Tower(prefix, kind, runs, renumbered=True)
+
+
+def _pair(towers: Sequence[Tower], stacks: Sequence[Stack]) -> None:
+    """Pair the likeliest first. A tower or a stack may be left without a partner."""
+    pairs = [(_likeness(tower, stack), tower, stack) for tower in towers for stack in stacks]
+    taken = set()
+    for likeness, tower, stack in sorted(pairs, key=lambda pair: -pair[0]):
+        if likeness >= 0 and tower.declared is None and stack.name not in taken:
+            taken.add(stack.name)
+            tower.declared, tower.name, tower.kind = stack, stack.name, stack.kind
+            tower.runs = [part for run in tower.runs for part in _split(run, stack)]
+
+
+def _likeness(tower: Tower, stack: Stack) -> int:
+    if (tower.kind == "mtp") != (stack.kind == "mtp"):
+        return -1
+    stored, declared = tower.census, census_of(stack.blocks)
+    score = 8 * (stored == declared) + 2 * any(unit in declared for unit in stored)
+    score += any(word in tower.prefix for word in stack.name.replace("_", ".").split("."))
+    if kind := _kind(tower.prefix):
+        score += 2 if kind == stack.kind else -2 if stack.kind == "text" else 0
+    elif stack.kind == "text":
+        score += 1
+    if tower.side and (side := _side(stack.name)):
+        score += 5 if tower.side == side else -5
+    return score
+
+
+def _split(run: Run, stack: Stack) -> Iterator[Run]:
+    members = [None if block.layers is None else set(block.layers) for block in stack.blocks]
+    parts: dict[tuple[int, ...], dict[int, str]] = defaultdict(dict)
+    for layer, head in run.heads.items():
+        present = tuple(n for n, layers in enumerate(members) if layers is None or layer in layers)
+        parts[present][layer] = head
+    for present, heads in parts.items():
+        yield Run(heads, run.contents, run.banks, tuple(stack.blocks[n] for n in present))
+
+
+def _place(tower: Tower, declared: Mapping[str, int]) -> tuple[object, ...]:
+    place = declared.get(tower.name, len(declared))
+    guess = _KIND_ORDER.index(tower.kind), tower.side == "decoder", -len(tower.layers)
+    return tower.kind == "mtp", place, *guess, tower.prefix
+
+
+def _name(towers: Sequence[Tower]) -> None:
+    sides = {(tower.kind, tower.side) for tower in towers}
+    taken = Counter(tower.name for tower in towers)
+    for tower in towers:
+        if tower.declared is None:
+            paired = {(tower.kind, "encoder"), (tower.kind, "decoder")} <= sides
+            name = (tower.side if paired else None) or tower.kind
+            taken[name] += 1
+            tower.name = name if taken[name] == 1 else f"{name}{taken[name]}"
