@@ -1,6 +1,5 @@
 """The `glu` command."""
 
-import io
 import os
 import sys
 from importlib import import_module
@@ -10,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from glucli import __version__
+from glucli.cli.streams import finish_streams, prepare_streams
 from glucli.errors import GluError
 from glucli.wording import printable
 
@@ -79,7 +79,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-    sys.exit(run(sys.argv[1:]))
+    prepare_streams()
+    status = run(sys.argv[1:])
+    finish_streams()
+    sys.exit(status)

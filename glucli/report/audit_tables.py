@@ -1,7 +1,6 @@
 """An audit as sentences and tables of plain text, for the terminal and for Markdown alike."""
 
 from collections.abc import Callable, Iterator
-from os.path import commonprefix
 
 from msgspec import Struct
 
@@ -223,8 +222,13 @@ def deployment_key(cells: list[Deployment]) -> str:
 
 def comparison_grid(models: list[ModelReport]) -> Grid:
     headers = ["source", "variant", "d→d_ff", "FFN", "active", "share", "bytes"]
-    shared = commonprefix([model.source.rstrip("/") for model in models]).rfind("/") + 1
-    rows = [[model.source[shared:], *_comparison_cells(model)] for model in models]
+    folder = models[0].source.rstrip("/")
+    while folder and not all(model.source.rstrip("/").startswith(f"{folder}/") for model in models):
+        folder = folder.rpartition("/")[0]
+    rows = [
+        [model.source[len(folder) + 1 if folder else 0 :], *_comparison_cells(model)]
+        for model in models
+    ]
     return Grid(headers, rows, 2).without_blank_columns()
 
 

@@ -1,0 +1,88 @@
+"""What only a real process shows: its imports, its pipes and its locale."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import glucli
+from glucli.cli.app import COMMANDS
+from tests.support.checkpoints import write_safetensors
+
+ROOT = Path(__file__).parents[2]
+HEAVY = {"torch", "numpy", "transformers", "huggingface_hub", "safetensors", "gguf", "plotext"}
+
+
+def glu_process(*arguments, python=("-m", "glucli"), **options):
+    command = [sys.executable, *python, *map(str, arguments)]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.run(command, cwd=ROOT, text=True, check=False, **streams | options)
+
+
+@pytest.mark.parametrize("line", ["--help", "size --d 4096", "audit {}", "lint sample_configs"])
+def test_the_light_commands_import_nothing_heavy(tmp_path, line):
+    shapes = {"h.0.mlp.up_proj.weight": (256, 64), "h.0.mlp.down_proj.weight": (64, 256)}
+    write_safetensors(path := tmp_path / "model.safetensors", shapes)
+    arguments = [word.format(path) for word in line.split()]
+    done = glu_process(*arguments, python=("-X", "importtime", "-m", "glucli"))
+    imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+    assert done.returncode < 2
+    assert "typer" in imported
+    assert not imported & HEAVY
+
+
+@pytest.mark.parametrize("line", ["forward --d 64", "bench --d 64"])
+def test_a_missing_extra_is_one_line(line):
+    without_torch = "import sys; sys.modules['torch'] = None; import glucli.__main__"
+    done = glu_process(*line.split(), python=("-c", without_torch))
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "[torch]" in done.stderr
+
+
+@pytest.mark.parametrize("line", ["size --d 4096", "size --d 4096 --format json", "--version"])
+def test_a_closed_pipe_is_quiet(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = glu_process(*line.split(), stdout=writer)
+    os.close(writer)
+    assert done.stderr == ""
+
+
+@pytest.mark.parametrize("line", ["size --d 4096", "audit sample_configs/moe.json", "explain silu"])
+def test_an_ascii_locale_still_reads(line):
+    done = glu_process(*line.split(), env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "?" not in done.stdout
+
+
+def test_version(glu):
+    assert glu("--version").out == f"glu {glucli.__version__}\n"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_help_has_an_example(glu, command):
+    assert f"glu {command}" in glu(command, "--help").out.partition("Example")[2]
+
+
+def test_a_mistyped_command_gets_a_suggestion(glu):
+    outcome = glu("audti")
+    assert outcome.status == 2
+    assert "audit" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("glu au", "audit"), ("glu size --fra", "--framework")]
+)
+def test_shell_completion(typed, offered):
+    asking = {"_GLU_COMPLETE": "complete_bash", "COMP_WORDS": typed}
+    done = glu_process(env=os.environ | asking | {"COMP_CWORD": str(typed.count(" "))})
+    assert done.stdout.split() == [offered]
+
+
+def test_a_crash_is_one_line_and_not_mistaken_for_findings(glu, monkeypatch):
+    monkeypatch.delenv("GLU_DEBUG")
+    monkeypatch.setattr("glucli.api.size.choose_width", lambda *_: 1 / 0)
+    outcome = glu("size", "--d", 64)
+    assert (outcome.status, outcome.err.count("\n")) == (2, 1)

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+import glucli
+
+QWEN_72B = {"model_type": "qwen2", "hidden_size": 8192, "intermediate_size": 29568}
+DEEPSEEK = {"model_type": "deepseek_v3"}
+GPT_OSS = {"model_type": "gpt_oss"}
+QWEN_MOE = {"model_type": "qwen2_moe", "num_experts": 60}
+QWEN3_MOE = {"model_type": "qwen3_moe", "hidden_size": 2048, "moe_intermediate_size": 768}
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+
+
+def llama(d_model, d_ff, **keys):
+    return {"model_type": "llama", "hidden_size": d_model, "intermediate_size": d_ff, **keys}
+
+
+@pytest.fixture
+def findings(tmp_path):
+    def lint(config, *, trained=False, **target):
+        (tmp_path / "config.json").write_text(json.dumps(config, indent=1))
+        if trained:
+            (tmp_path / "model.safetensors").touch()
+        return glucli.lint(tmp_path / "config.json", **target).findings
+
+    return lint
+
+
+@pytest.mark.parametrize(
+    ("config", "target", "expected"),
+    [
+        (llama(4096, 16384), {}, "gated-width-not-reduced warning"),
+        (llama(2048, 8192), {}, "gated-width-not-reduced note"),
+        (llama(4096, 16384), {"trained": True}, "gated-width-not-reduced note"),
+        (llama(4096, 14336), {}, ""),
+        ({"model_type": "mixtral", "hidden_size": 1024, "intermediate_size": 4096}, {}, ""),
+        ({"model_type": "gpt2"}, {}, ""),
+        (llama(4096, 10922), {}, "width-unaligned warning"),
+        (llama(4096, 10922), {"trained": True}, "width-unaligned note"),
+        (llama(4096, 10928), {}, "width-unaligned note"),
+        (llama(3200, 8640), {}, ""),
+        (llama(3200, 8640), {"tp": 16}, "width-unaligned warning"),
+        (QWEN_72B, {"tp": 8}, "width-unaligned note"),
+        (llama(3584, 18944), {"tp": 7, "quant": "awq"}, "tp-indivisible error"),
+        (llama(3584, 18944), {"tp": 4}, ""),
+        (QWEN_MOE, {"ep": 8}, "ep-indivisible error"),
+        (QWEN_MOE, {"ep": 4}, ""),
+        (llama(4096, 11008), {"ep": 8}, ""),
+        (QWEN_72B, {"tp": 2, "quant": "gptq"}, "quant-indivisible error"),
+        (QWEN_72B, {"tp": 2, "quant": "gptq", "group_size": 64}, ""),
+        (QWEN_72B, {"quant": "gptq"}, ""),
+        (QWEN_72B | {"quantization_config": GPTQ}, {"tp": 2}, "quant-indivisible error"),
+        (DEEPSEEK, {"tp": 16, "quant": "fp8-block"}, ""),
+        (llama(2048, 10944), {"quant": "fp8-block"}, "quant-indivisible warning"),
+        (QWEN3_MOE, {"tp": 4, "quant": "awq"}, "quant-fallback warning"),
+        (QWEN3_MOE, {"tp": 16, "quant": "awq"}, "quant-indivisible error"),
+        (QWEN3_MOE, {"tp": 16, "ep": 16, "quant": "awq"}, ""),
+        (llama(5120, 13696), {"quant": "Q4_K_M"}, "quant-fallback warning"),
+        (llama(4096, 11008), {"quant": "q4_k"}, ""),
+        (llama(3200, 8640), {"quant": "mlx-4bit"}, ""),
+        (GPT_OSS, {"quant": "mxfp4"}, "quant-padded note"),
+        (llama(4096, 11008), {"quant": "mxfp4"}, ""),
+    ],
+)
+def test_each_cause_gives_its_one_finding(findings, config, target, expected):
+    found = [f"{finding.rule} {finding.severity}" for finding in findings(config, **target)]
+    assert found == ([expected] if expected else [])
+
+
+def test_the_naive_width_gets_the_line_to_write(findings):
+    (finding,) = findings(llama(4096, 16384))
+    assert "+50% parameters; use 11008" in finding.message
+    assert (finding.line, finding.column, finding.fix) == (4, 23, ('"intermediate_size": 11008',))
+
+
+def test_trained_weights_are_padded_and_never_edited(findings):
+    (finding,) = findings(QWEN_72B, trained=True, tp=8, quant="gptq")
+    assert "pad the weights with zero channels to 29696" in finding.help
+    assert finding.fix == ()
+
+
+def test_a_fallback_says_how_many_bytes_it_adds(findings):
+    (finding,) = findings(llama(5120, 13696, num_hidden_layers=40), quant="q4_k")
+    assert "+334 MiB" in finding.message  # One more bit for 40 down matrices of 5120 × 13696.
+
+
+def test_padding_matches_the_shapes_that_marlin_holds(findings):
+    (finding,) = (f for f in findings(GPT_OSS, tp=8, quant="mxfp4") if f.rule == "quant-padded")
+    assert "3072 × 3072" in finding.message
+    assert "+14%" in finding.help
+
+
+@pytest.mark.parametrize(
+    ("skipped", "fires"),
+    [
+        (["mlp"], False),
+        (["model.layers.0.mlp", "model.layers.1.mlp"], False),
+        (["re:.*mlp\\.down_proj"], False),
+        (["model.layers.0.mlp"], True),
+        (["mlp.gate", "lm_head", "mlp.shared_expert"], True),
+    ],
+)
+def test_modules_that_the_quantizer_skips_are_not_judged(findings, skipped, fires):
+    settings = GPTQ | {"modules_to_not_convert": skipped}
+    config = llama(2048, 10944, num_hidden_layers=2, quantization_config=settings)
+    assert any(finding.rule == "quant-indivisible" for finding in findings(config)) == fires
