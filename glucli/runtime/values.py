@@ -91,7 +91,7 @@ def read_bias(index: TensorIndex, projection: Projection) -> Floats | None:
         slices = [bias.floats().ravel() for bias in stored_slices(index, projection.bias)]
         if projection.expert and slices[0].size > size:  # Otherwise the experts share it.
             slices = [bias[_share(bias.size, *projection.expert)] for bias in slices]
-        slices = [bias[_part(bias.size, projection.part)] for bias in slices]
+        slices = [bias[part_of(bias.size, projection.part)] for bias in slices]
         return np.concatenate(slices[:1] if slices[0].size == size else slices).reshape(size)
 
 
@@ -162,14 +162,14 @@ def _slice(projection: Projection, rank: _Rank) -> Grid:
         grid = grid.take_rows(_share(grid.shape[0], *rank.expert))
     if projection.transposed:
         grid = grid.transposed()
-    return grid.take_rows(_part(grid.shape[0], projection.part))
+    return grid.take_rows(part_of(grid.shape[0], projection.part))
 
 
 def _share(size: int, number: int, count: int) -> slice:
     return slice(size // count * number, size // count * (number + 1))
 
 
-def _part(size: int, part: Part) -> slice:
+def part_of(size: int, part: Part) -> slice:
     return {
         "whole": slice(None),
         "first-half": _share(size, 0, 2),
