@@ -1,0 +1,162 @@
+"""Time candidate widths on this machine."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import permutations
+from math import ceil, gcd
+from statistics import median
+from time import perf_counter
+
+from glucli.errors import UsageError, choose, needs_extra, require_between
+from glucli.ffn.costs import forward_flops
+from glucli.ffn.model import Unit
+from glucli.ffn.noise import FEWEST_ROUNDS, clear_gain, spread
+from glucli.ffn.sizing import DEFAULT_MULTIPLE, parity_width, round_up
+from glucli.ffn.variants import VARIANTS, Variant, variant_named
+from glucli.limits import MAX_WIDTH
+from glucli.progress import Progress, silent
+from glucli.results.bench import Bench, Timed, Timing, Verdict, Win, Workload
+
+MAX_WIDTHS = 32
+_TIME_SHARES: dict[Workload, int] = {"decode": 1, "prefill": 4, "training": 9}
+_DTYPES = {"cpu": "float32", "cuda": "bfloat16", "mps": "float16"}  # Each device's quick one.
+
+
+def bench(
+    d: int,
+    *,
+    widths: Iterable[int] = (),
+    variant: str = "swiglu",
+    workloads: Iterable[str] = (),
+    tokens: int | None = None,
+    seconds: float = 17,
+    device: str = "auto",
+    dtype: str | None = None,
+    progress: Progress = silent,
+) -> Bench:
+    """Time `widths`, and the other structure at equal parameters, for about `seconds` in all.
+
+    The arguments are the flags of `glu bench`.
+    """
+    require_between(1, MAX_WIDTH, d=d, tokens=tokens)
+    require_between(0.1, 86_400, seconds=seconds)
+    kind = variant_named(variant)
+    units = _candidates(d, list(dict.fromkeys(widths)) or default_widths(d, kind), kind)
+    names: dict[str, Workload] = {name: name for name in _TIME_SHARES}
+    waiting = list(dict.fromkeys(choose("workload", name, names) for name in [*workloads] or names))
+
+    with needs_extra("torch"):
+        from glucli.runtime import devices, timing
+
+    on = devices.pick_device(device)
+    number = devices.pick_dtype(dtype or _DTYPES[on.type], on)
+    timings: list[dict[Workload, Timing]] = [{} for _ in units]
+    verdicts, notes, start = [], [], perf_counter()
+    needed = timing.bytes_needed(units, tokens or 1, number, "training" in waiting)
+    with devices.memory_for(
+        "the widest FFN", needed, on, "try a smaller --d, --widths or --tokens"
+    ):
+        pool = timing.Pool(units, on, number)
+        while waiting:
+            share = _TIME_SHARES[waiting[0]] / sum(_TIME_SHARES[name] for name in waiting)
+            workload, left = waiting.pop(0), seconds - (perf_counter() - start)
+
+            def report(task: str = f"Timing {workload}") -> None:
+                progress(task, min(99, int(100 * (perf_counter() - start) / seconds)), 100)
+
+            report()
+            plan = timing.plan(units, workload, pool, left * share, tokens)
+            # A warm-up and two rounds are the least that says anything.
+            if (least := 3 * plan.round_seconds) > max(left, 1):
+                more = f"--seconds {ceil(2 * least)} --workloads {workload}"
+                notes.append(f"{workload.capitalize()} is too slow here to time; try {more}.")
+                continue
+            runners = [timing.Runner(unit, workload, plan.tokens, pool) for unit in units]
+            races = timing.race(runners, left * share, report)
+            for unit, samples, table in zip(units, races, timings, strict=True):
+                table[workload] = _timing(unit, workload, plan.tokens, number.itemsize, samples)
+            verdicts.append(judge(workload, plan.tokens, units, races))
+    if not verdicts:
+        raise UsageError(f"nothing could be timed in {seconds:g} seconds. {notes[0]}")
+    if few := [verdict.workload for verdict in verdicts if verdict.rounds < FEWEST_ROUNDS]:
+        notes.append(f"Too few rounds to judge {' and '.join(few)}; allow more --seconds.")
+
+    *results, counterpart = map(_timed, units, timings)
+    return Bench(
+        device=str(on),
+        hardware=devices.describe(on),
+        dtype=devices.dtype_name(number),
+        d_model=d,
+        results=results,
+        counterpart=counterpart,
+        workloads=verdicts,
+        recommended_d_ff=recommend(verdicts),
+        notes=notes,
+    )
+
+
+def default_widths(d: int, kind: Variant) -> list[int]:
+    """Return parity rounded up to 256, then unrounded, then rounded to 1024 or else to 64."""
+    parity = int(parity_width(d, kind.gated))
+    widths = [round_up(parity, step) for step in (DEFAULT_MULTIPLE, 1, 1024, 64)]
+    near = [width for width in dict.fromkeys(widths) if width <= 1.15 * parity][:3]
+    # 4d is usually round already, which would leave nothing to compare.
+    step = 64 if parity > 512 else 8
+    return near if len(near) > 1 else [*near, parity // step * step + step]
+
+
+def judge(
+    workload: Workload, tokens: int, units: Sequence[Unit], races: Sequence[list[float]]
+) -> Verdict:
+    """Compare the samples of the candidates, and of the counterpart, which comes last."""
+    *candidates, counterpart = zip(units, races, strict=True)
+    wins = []
+    for (a, quick), (b, slow) in permutations(candidates, 2):
+        # A narrower FFN is quicker by doing less, so it must be quicker for each weight too.
+        if gain := clear_gain(quick, slow, max(1, (b.d_ff or 1) / (a.d_ff or 1))):
+            wins.append(Win(a.d_ff or 1, b.d_ff or 1, gain))
+    plain, gated = (
+        [seconds / (unit.weights or 1) for seconds in samples]
+        for unit, samples in sorted((candidates[0], counterpart), key=lambda c: bool(c[0].gated))
+    )
+    return Verdict(
+        workload,
+        tokens,
+        len(plain),
+        wins,
+        median(gated) / median(plain),
+        "gated" if clear_gain(gated, plain) else "plain" if clear_gain(plain, gated) else None,
+    )
+
+
+def recommend(verdicts: Iterable[Verdict]) -> int | None:
+    """Return the width with the most wins among those that never lose."""
+    wins = [win for verdict in verdicts for win in verdict.wins]
+    beaten = {win.slower for win in wins}
+    tally = Counter(win.faster for win in wins if win.faster not in beaten)
+    return max(tally, key=tally.__getitem__, default=None)
+
+
+def _candidates(d: int, widths: list[int], kind: Variant) -> list[Unit]:
+    for width in widths:
+        require_between(1, MAX_WIDTH, widths=width)
+    if len(widths) > MAX_WIDTHS:
+        raise UsageError(f"--widths takes at most {MAX_WIDTHS} widths, not {len(widths)}")
+    other = VARIANTS["gelu" if kind.gated else "swiglu"]
+    step = gcd(widths[0], 64) if widths[0] >= 1024 else gcd(widths[0], 8)  # As well aligned.
+    equal = round(widths[0] * kind.matrices / other.matrices / step) * step
+    units = [Unit(kind.gated, kind.activation, d, width) for width in widths]
+    return [*units, Unit(other.gated, other.activation, d, equal)]
+
+
+def _timing(unit: Unit, workload: Workload, tokens: int, size: int, samples: list[float]) -> Timing:
+    # Backwards, each matrix is multiplied twice more: read once again, and its gradient written.
+    passes, seconds = 3 if workload == "training" else 1, median(samples)
+    flops, moved = passes * (forward_flops(unit, tokens) or 0), passes * (unit.weights or 0) * size
+    return Timing(seconds, spread(samples), flops / seconds, moved / seconds, samples)
+
+
+def _timed(unit: Unit, timings: dict[Workload, Timing]) -> Timed:
+    assert unit.variant
+    first = next(iter(timings.values()))
+    return Timed(unit.variant.name, unit.d_ff or 0, unit.params or 0, first.seconds, timings)

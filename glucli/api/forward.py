@@ -1,0 +1,245 @@
+"""Run one FFN, and set what is measured against what `size` predicts."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, structs
+
+from glucli.api.unit_choice import choose_place, count_at, unit_at
+from glucli.errors import InputError, UsageError, needs_extra, require_between
+from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
+from glucli.ffn.sizing import gated_width
+from glucli.ffn.variants import variant_named
+from glucli.formats.tensors import TensorIndex
+from glucli.identify.reading import Reading
+from glucli.identify.stored import StoredUnit
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
+from glucli.progress import Progress, silent
+from glucli.results.forward import Forward, Place, Step
+from glucli.rules.subject import Subject
+from glucli.sources.local import write_whole
+
+DEFAULT_TOKENS = 16
+
+
+class _Origin(Struct, frozen=True):
+    """The unit to run, and all that its source says about it."""
+
+    unit: Unit
+    place: Place | None = None
+    declared: Unit | None = None
+    """What a checkpoint's config says that unit is."""
+    stored: tuple[TensorIndex, StoredUnit] | None = None
+    config: Mapping[str, Any] = {}
+    files: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def forward(
+    source: str | PathLike[str] | None = None,
+    *,
+    d: int | None = None,
+    d_ff: int | None = None,
+    variant: str | None = None,
+    activation: str | None = None,
+    bias: bool = False,
+    stack: str | None = None,
+    layer: int | None = None,
+    role: str | None = None,
+    expert: int | None = None,
+    beta: float | None = None,
+    learn_beta: bool = False,
+    layers: int | None = None,
+    gate_bias: float | None = None,
+    init_scale: float | None = None,
+    tokens: int | None = None,
+    input: str | PathLike[str] | None = None,  # noqa: A002
+    output: str | PathLike[str] | None = None,
+    backward: bool = False,
+    device: str = "auto",
+    dtype: str = "float32",
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Forward:
+    """Run an FFN built from `d` or a config, or one real unit of a checkpoint.
+
+    The arguments are the flags of `glu forward`. A disagreement is in the result, not raised.
+    """
+    require_between(1, MAX_WIDTH, d=d, d_ff=d_ff, tokens=tokens)
+    require_between(1, MAX_LAYERS, layers=layers)
+    require_between(0, MAX_EXPERTS, layer=layer, expert=expert)
+    require_between(-1000, 1000, beta=beta, gate_bias=gate_bias)
+    require_between(0, 1000, init_scale=init_scale)
+    require_between(0, 2**63 - 1, seed=seed)
+    if input is not None:
+        _refuse("--input, which sets the tokens", tokens=tokens)
+    if source is not None:
+        _refuse("a SOURCE, which sets the shape", d=d, d_ff=d_ff, bias=bias)
+        origin = _from_source(source, stack, layer, role, expert, progress)
+    elif d is not None:
+        _refuse("--d, which builds one FFN", stack=stack, layer=layer, role=role, expert=expert)
+        origin = _Origin(_from_numbers(d, d_ff, variant or "swiglu", bias))
+    else:
+        raise UsageError("give a config or a checkpoint, or a width: glu forward --d 1024")
+    fresh: dict[str, Any] = {"beta": beta, "learn_beta": learn_beta, "layers": layers}
+    fresh |= {"gate_bias": gate_bias, "init_scale": init_scale}
+    if origin.stored:
+        _refuse("trained weights; give the config file for fresh ones", **fresh)
+
+    with needs_extra("torch"):
+        from glucli.runtime import forward as runtime
+        from glucli.runtime.devices import dtype_name, pick_device, pick_dtype
+        from glucli.runtime.networks import Start, activation_named
+
+    origin = _overridden(origin, variant, activation and activation_named(activation))
+    start = Start(**{name: value for name, value in fresh.items() if value is not None})
+    unit = _as_started(origin.unit, beta is not None or learn_beta, gate_bias is not None)
+    if unit.gated is None or not (unit.activation and unit.d_model and unit.d_ff):
+        raise InputError(source, _what_is_unknown(unit))
+
+    x_file, tokens = runtime.open_input(Path(input), unit.d_model) if input else (None, tokens)
+    on = pick_device(device)
+    job = runtime.Job(
+        unit=unit,
+        config=origin.config,
+        weights=origin.stored or start,
+        tokens=tokens or DEFAULT_TOKENS,
+        x_file=x_file,
+        backward=backward,
+        device=on,
+        dtype=pick_dtype(dtype, on),
+        seed=seed,
+    )
+    y, measured, steps = runtime.run(job, progress)
+    if output is not None:
+        write_whole(Path(output), runtime.serialized(y), [*origin.files, Path(input or ".")])
+
+    expected = structs.replace(origin.declared or unit, activation=unit.activation)
+    predicted = runtime.predict(expected, job)
+    return Forward(
+        source=None if source is None else str(source),
+        place=origin.place,
+        weights="stored" if origin.stored else "fresh",
+        variant=unit.variant.name if unit.variant else None,
+        title=unit.title,
+        gated=unit.gated,
+        activation=unit.activation,
+        d_model=unit.d_model,
+        d_ff=unit.d_ff,
+        tokens=job.tokens,
+        device=str(on),
+        dtype=dtype_name(job.dtype),
+        steps=steps,
+        predicted=predicted,
+        measured=measured,
+        agrees=runtime.agrees(predicted, measured),
+        certain=not origin.caveats,
+        caveats=list(origin.caveats),
+        notes=[*origin.notes, *_overflow(steps, dtype_name(job.dtype))],
+        output=None if output is None else str(output),
+    )
+
+
+def _refuse(reason: str, **flags: object) -> None:
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise UsageError(f"--{name.replace('_', '-')} can't be used with {reason}")
+
+
+def _from_numbers(d: int, d_ff: int | None, variant: str, bias: bool) -> Unit:
+    kind = variant_named(variant)
+    d_ff = d_ff or (gated_width(d) if kind.gated else 4 * d)
+    return Unit(kind.gated, kind.activation, d, d_ff, ALL_BIASES if bias else NO_BIASES)
+
+
+def _from_source(
+    source: str | PathLike[str],
+    stack: str | None,
+    layer: int | None,
+    role: str | None,
+    expert: int | None,
+    progress: Progress,
+) -> _Origin:
+    from glucli.api.subjects import open_subject, required_reading
+
+    subject = open_subject(source, progress=progress)
+    reading = required_reading(subject)
+    if not (reading.model and any(each.blocks for each in reading.model.stacks)):
+        reasons = "".join(f"; {doubt.what}" for doubt in reading.doubts[:1])
+        raise InputError(source, f"glu found no FFN to run{reasons}")
+    place = choose_place(reading.model, stack, layer, role, expert)
+    unit, count = unit_at(reading.model, place), count_at(reading.model, place)
+    assert unit
+    alone = f"This is one of the layer's {count:,} {place.role} FFNs; --expert picks another."
+    document = subject.document
+    origin = _Origin(
+        unit,
+        place,
+        config=document.data if document else {},
+        files=(str(source), document.file) if document else (str(source),),
+        caveats=tuple(doubt.what for doubt in reading.doubts if doubt.assumed),
+        notes=(alone,) if count > 1 and expert is None else (),
+    )
+    return _with_weights(origin, place, subject, reading) if subject.stored else origin
+
+
+def _with_weights(origin: _Origin, place: Place, subject: Subject, reading: Reading) -> _Origin:
+    units = reading.weights.units(place.stack, place.layer) if reading.weights else ()
+    stored = next((u for u in units if (u.role, u.number) == (place.role, place.number)), None)
+    if not (stored and reading.weights):
+        raise InputError(
+            subject.name,
+            f"holds no whole FFN for layer {place.layer}; glu audit says what it lacks",
+        )
+    index, config = reading.weights.index, subject.declared
+    declared = unit_at(config.model, place) if config and config.model and config.certain else None
+    differs = declared and declared.params not in (None, stored.unit.params)
+    mismatch = "The config predicts other tensors than the checkpoint holds; glu audit says why."
+    return structs.replace(
+        origin,
+        unit=stored.unit,
+        declared=declared if differs else None,
+        stored=(index, stored),
+        files=(*origin.files, index.name, *(shard.source.name for shard in index.shards)),
+        caveats=origin.caveats + ((stored.caveat,) if stored.caveat else ()),
+        notes=origin.notes + ((mismatch,) if differs else ()),
+    )
+
+
+def _overridden(origin: _Origin, variant: str | None, activation: str | None) -> _Origin:
+    """Put the user's variant or activation in place of the source's own."""
+    unit = before = origin.unit
+    if variant:
+        kind = variant_named(variant)
+        if origin.stored and kind.gated != bool(origin.stored[1].gate):
+            has, fits = ("no gate", "gelu") if kind.gated else ("a gate", "swiglu or geglu")
+            raise UsageError(f"--variant {variant} doesn't fit a layer with {has}; try {fits}")
+        unit = structs.replace(unit, gated=kind.gated, activation=kind.activation)
+    if activation:
+        unit = structs.replace(unit, activation=activation)
+    replaced = origin.place and before.activation and before.gated is not None and unit != before
+    caveat = (f"the model's own FFN is {before.title}, and this one is {unit.title}",)
+    return structs.replace(origin, unit=unit, caveats=origin.caveats + (caveat if replaced else ()))
+
+
+def _as_started(unit: Unit, has_beta: bool, has_gate_bias: bool) -> Unit:
+    """Count what the options for fresh weights add: a scaled sigmoid, a gate's bias."""
+    if has_beta and unit.activation == "silu":
+        unit = structs.replace(unit, activation="swish")
+    return structs.replace(unit, biases=unit.biases | {"gate"}) if has_gate_bias else unit
+
+
+def _what_is_unknown(unit: Unit) -> str:
+    if not (unit.d_model and unit.d_ff):
+        return "the FFN's widths are unknown; glu audit says why, and --d and --d-ff set them"
+    unknown = "whether the FFN is gated" if unit.gated is None else "the FFN's activation"
+    example = "gelu" if unit.gated is False else "swiglu"
+    return f"nothing here tells {unknown}; say which it is, such as --variant {example}"
+
+
+def _overflow(steps: list[Step], dtype: str) -> list[str]:
+    broken = [step.formula for step in steps if step.variance is None]
+    return [f"In {dtype}, NaN or infinity first appears in {broken[0]}."] if broken else []

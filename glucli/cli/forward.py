@@ -1,0 +1,87 @@
+"""glu forward"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from glucli.cli.options import Device, Format
+from glucli.cli.output import print_json, print_screen, progress_bar
+
+
+def _in(panel: str, text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel)
+
+
+_SHAPE, _WHICH, _FRESH = "Shape", "Which FFN of a model", "Fresh weights"
+
+
+def command(
+    source: Annotated[
+        str | None, Argument(help="A config for fresh weights, or a checkpoint for real ones.")
+    ] = None,
+    d: Annotated[int | None, _in(_SHAPE, "The model width, in place of a SOURCE.", "--d")] = None,
+    d_ff: Annotated[int | None, _in(_SHAPE, "By default 8d/3 rounded up, or 4d if plain.")] = None,
+    variant: Annotated[str | None, _in(_SHAPE, "swiglu, geglu, gelu, relu and others.")] = None,
+    activation: Annotated[str | None, _in(_SHAPE, "Any other activation, such as mish.")] = None,
+    bias: Annotated[bool, _in(_SHAPE, "Give each projection a bias.", "--bias")] = False,
+    stack: Annotated[str | None, _in(_WHICH, "Such as decoder; by default the first.")] = None,
+    layer: Annotated[int | None, _in(_WHICH, "Counted from 0 within the stack.")] = None,
+    expert: Annotated[int | None, _in(_WHICH, "Counted from 0 within the layer.")] = None,
+    role: Annotated[str | None, _in(_WHICH, "dense, routed or shared.")] = None,
+    beta: Annotated[float | None, _in(_FRESH, "Swish's β.")] = None,
+    learn_beta: Annotated[bool, _in(_FRESH, "Make β a parameter.", "--learn-beta")] = False,
+    layers: Annotated[int | None, _in(_FRESH, "Scale down by 1/√(2L) for L layers.")] = None,
+    gate_bias: Annotated[float | None, _in(_FRESH, "Start the gate with this bias.")] = None,
+    init_scale: Annotated[float | None, _in(_FRESH, "Multiply gate and up by this.")] = None,
+    backward: Annotated[bool, Option("--backward", help="Run the backward pass too.")] = False,
+    tokens: Annotated[int | None, Option(help="Rows of a random x; 16 by default.")] = None,
+    x_file: Annotated[
+        Path | None, Option("--input", help="A safetensors file with x, as tokens × d_model.")
+    ] = None,
+    output: Annotated[Path | None, Option(help="A safetensors file to write y to.")] = None,
+    device: Device = "auto",
+    dtype: Annotated[str, Option(help="float32, bfloat16, float16 or float64.")] = "float32",
+    seed: Annotated[int, Option(help="For fresh weights and a random x.")] = 0,
+    output_format: Format = "text",
+) -> None:
+    """Run one FFN in PyTorch, and check its measured cost against the predicted one.
+
+    Example: `glu forward --d 1024 --backward`, or `glu forward ./model --layer 3`
+    """
+    from glucli.api.forward import forward
+
+    with progress_bar() as progress:
+        result = forward(
+            source,
+            d=d,
+            d_ff=d_ff,
+            variant=variant,
+            activation=activation,
+            bias=bias,
+            stack=stack,
+            layer=layer,
+            role=role,
+            expert=expert,
+            beta=beta,
+            learn_beta=learn_beta,
+            layers=layers,
+            gate_bias=gate_bias,
+            init_scale=init_scale,
+            tokens=tokens,
+            input=x_file,
+            output=output,
+            backward=backward,
+            device=device,
+            dtype=dtype,
+            seed=seed,
+            progress=progress,
+        )
+    if output_format == "json":
+        print_json(result)
+    else:
+        from glucli.report.forward import forward_screen
+
+        print_screen(forward_screen(result))
+    raise typer.Exit(0 if result.agrees else 1)

@@ -1,0 +1,85 @@
+"""The screen of `glu forward`."""
+
+from collections.abc import Callable, Iterator
+
+from rich.console import RenderableType
+
+from glucli.report.terminal import ACCENT, BAD, CAUTION, GOOD, QUIET, add_row, facts, line, table
+from glucli.results.forward import Forward, Place
+from glucli.wording import byte_size, flops, plural, rounded
+
+_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "params": ("Parameters", rounded),
+    "flops": ("Forward FLOPs", flops),
+    "backward_flops": ("Backward FLOPs", flops),
+    "saved_bytes": ("Saved bytes", byte_size),
+}
+
+
+def forward_screen(result: Forward) -> Iterator[RenderableType]:
+    verdict = "measured as predicted" if result.agrees else "measurement and prediction disagree"
+    yield line(
+        (f"{result.title}, d_model {result.d_model}, d_ff {result.d_ff}", ACCENT),
+        ": ",
+        (verdict, f"bold {GOOD if result.agrees else BAD}"),
+    )
+    for caveat in result.caveats:
+        yield line(("May differ from the model: ", CAUTION), caveat)
+    yield facts(*_circumstances(result))
+    yield from ("", _steps(result), "", _figures(result))
+    if notes := [*_sensitivity(result), *result.notes]:
+        yield ""
+        yield from map(line, notes)
+
+
+def _circumstances(result: Forward) -> Iterator[tuple[str, str]]:
+    if result.source and result.place:
+        yield "Source", f"{result.source}, {_place(result.place)}"
+    weights = "the checkpoint's" if result.weights == "stored" else "fresh"
+    yield "Ran", f"{plural(result.tokens, 'token')} on {result.device} in {result.dtype}"
+    yield "Weights", weights
+    if result.output:
+        yield "Wrote y to", result.output
+
+
+def _place(place: Place) -> str:
+    layer = f"{place.stack} layer {place.layer}"
+    if place.role == "dense":
+        return f"{layer}, FFN {place.number}" if place.number else layer
+    return f"{layer}, {place.role} expert {place.number}"
+
+
+def _steps(result: Forward) -> RenderableType:
+    fresh = result.weights == "fresh"
+    grid = table("Step", "Shape", "Variance", *["Half scale", "Double scale"] * fresh, left=2)
+    for step in result.steps:
+        others = [step.variance_at_half_scale, step.variance_at_double_scale] * fresh
+        quiet = ((_variance(other), QUIET) for other in others)
+        add_row(grid, step.formula, str(list(step.shape)), _variance(step.variance), *quiet)
+    return grid
+
+
+def _variance(value: float | None) -> str:
+    if value is None:
+        return "not finite"
+    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:#.3g}"
+
+
+def _figures(result: Forward) -> RenderableType:
+    grid = table("", "Predicted", "Measured", "", "")
+    for field, (label, short) in _FIGURES.items():
+        predicted, measured = getattr(result.predicted, field), getattr(result.measured, field)
+        if predicted is not None:
+            verdict = ("equal", GOOD) if predicted == measured else ("DIFFERS", f"bold {BAD}")
+            add_row(grid, label, f"{predicted:,}", f"{measured:,}", short(measured), verdict)
+        elif measured is not None:
+            add_row(grid, label, ("unknown", QUIET), f"{measured:,}", short(measured), "")
+    return grid
+
+
+def _sensitivity(result: Forward) -> Iterator[str]:
+    hidden = next(step for step in result.steps if step.name == "hidden")
+    if hidden.variance and hidden.variance_at_double_scale:
+        matrices = "gate and up" if result.gated else "up"
+        growth = hidden.variance_at_double_scale / hidden.variance
+        yield f"Starting {matrices} twice as large gives h {growth:.3g} times the variance."

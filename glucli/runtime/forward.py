@@ -1,0 +1,130 @@
+"""Building one FFN, running it, and setting what was measured against what was predicted."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from msgspec import Struct, structs
+from torch import Tensor
+
+from glucli.errors import InputError
+from glucli.ffn.costs import forward_flops, saved_values
+from glucli.ffn.model import Unit, known_product
+from glucli.formats.safetensors_header import read_safetensors
+from glucli.formats.tensors import TensorIndex
+from glucli.identify.stored import StoredUnit
+from glucli.nn import FeedForward
+from glucli.progress import Progress
+from glucli.results.forward import Figures, Step
+from glucli.runtime.devices import memory_for
+from glucli.runtime.measure import measure, trace
+from glucli.runtime.networks import Start, fresh_network, stored_network
+from glucli.sources.local import LocalFile
+from glucli.wording import listed, plural
+
+_FLOATS = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+# The [F] vectors saved per token by a plain network whose activation has no named variant.
+# A gate adds two, as it does in the variants; gpt-oss's clamps keep their inputs as well.
+_SAVED_WIDTHS = {
+    activation: widths
+    for widths, activations in {
+        1: "identity sigmoid tanh",
+        2: "hardswish laplace leaky_relu mish prelu relu6 sqrtsoftplus",
+        3: "gelu_10 swish",
+        5: "clamped_swiglu",
+    }.items()
+    for activation in activations.split()
+}
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    unit: Unit
+    config: Mapping[str, Any]
+    weights: Start | tuple[TensorIndex, StoredUnit]
+    tokens: int
+    x_file: TensorIndex | None
+    backward: bool
+    device: torch.device
+    dtype: torch.dtype
+    seed: int
+
+
+def open_input(path: Path, d_model: int) -> tuple[TensorIndex, int]:
+    """Check the header of a file that should hold x, and count its tokens."""
+    shard = read_safetensors(LocalFile(path)).shard
+    if (x := shard.tensors.get("x")) is None:
+        raise InputError(path, f"has no tensor x; it holds {listed(shard.tensors) or 'nothing'}")
+    if len(x.shape) != 2 or x.shape[1] != d_model or not x.shape[0]:
+        raise InputError(path, f"x has shape {list(x.shape)}, not [tokens, {d_model}]")
+    if x.dtype not in _FLOATS:
+        raise InputError(path, f"x is {x.dtype}, not {listed(_FLOATS, 'or')}")
+    return TensorIndex(str(path), "safetensors", (shard,)), x.shape[0]
+
+
+def run(job: Job, progress: Progress) -> tuple[Tensor, Figures, list[Step]]:
+    weight_bytes, run_bytes = _bytes_needed(job)
+    host = torch.device("cpu")
+    what = f"this FFN on {plural(job.tokens, 'token')}"
+    advice = "try fewer --tokens or a narrower FFN, or ask glu size, which builds nothing"
+    with (
+        memory_for(what, max(run_bytes, weight_bytes * (job.device == host)), job.device, advice),
+        memory_for("building this FFN", weight_bytes, host, advice),
+        torch.random.fork_rng(devices=[]),  # A Python caller's own random numbers stay as they are.
+    ):
+        torch.default_generator.manual_seed(job.seed)
+        progress("Building the FFN", 0, 3)
+        network = _network(job).to(job.device, job.dtype)
+        x = _x(job).to(job.device, job.dtype)
+        progress("Tracing its steps", 1, 3)
+        steps = trace(network, x, rescaled=isinstance(job.weights, Start))
+        progress("Measuring", 2, 3)
+        y, measured = measure(network, x, backward=job.backward)
+        return y, measured, steps
+
+
+def predict(unit: Unit, job: Job) -> Figures:
+    flops = forward_flops(unit, job.tokens)
+    if not job.backward:
+        return Figures(unit.params, flops)
+    values = saved_values(unit, job.tokens)
+    if unit.activation in _SAVED_WIDTHS and not unit.variant and unit.d_model and unit.d_ff:
+        widths = _SAVED_WIDTHS[unit.activation] + 2 * bool(unit.gated)
+        values = job.tokens * (unit.d_model + widths * unit.d_ff)
+    # Each product is run twice backwards: for its input's gradient and for its weight's.
+    saved_bytes = known_product(values, job.dtype.itemsize)
+    return Figures(unit.params, flops, saved_bytes, known_product(flops, 2))
+
+
+def agrees(predicted: Figures, measured: Figures) -> bool:
+    pairs = zip(structs.astuple(predicted), structs.astuple(measured), strict=True)
+    return all(expected in (None, found) for expected, found in pairs)
+
+
+def serialized(y: Tensor) -> bytes:
+    return safetensors.torch.save({"y": y.cpu().contiguous()})
+
+
+def _network(job: Job) -> FeedForward:
+    if isinstance(job.weights, Start):
+        return fresh_network(job.unit, job.config, job.weights)
+    return stored_network(job.unit, job.config, *job.weights)
+
+
+def _x(job: Job) -> Tensor:
+    if job.x_file is None:
+        return torch.randn(job.tokens, job.unit.d_model or 0)
+    dtype = _FLOATS[job.x_file.find("x")[0][1].dtype]
+    return torch.frombuffer(bytearray(job.x_file.read("x")), dtype=dtype).view(job.tokens, -1)
+
+
+def _bytes_needed(job: Job) -> tuple[int, int]:
+    """Estimate the peak on the host while weights are made, and on the device while they run."""
+    unit, size = job.unit, job.dtype.itemsize
+    params = unit.params or 0
+    # Room for every step of the hungriest activation, and for its gradient.
+    values = job.tokens * (4 * (unit.d_model or 0) + 5 * (unit.d_ff or 0))
+    converted = 0 if job.dtype == torch.float32 else params * size // 2  # One matrix at a time.
+    return 4 * params + converted, (params * size + values * max(size, 4)) * (1 + job.backward)
