@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from glucli.errors import suggestion
 from glucli.ffn.model import KeyPath
 from glucli.ffn.variants import VARIANTS
@@ -40,10 +42,12 @@ class Config:
         defaults: Mapping[str, Any],
         aliases: Mapping[str, str],
         outer: "Config | None" = None,
+        architecture: str | None = None,
     ) -> None:
         self.keys = keys
         self.defaults = defaults
         self.outer = outer
+        self._architecture = architecture
         self.trace = Trace()
         self.read: set[str] = set()
         """Every key that some formula has asked for."""
@@ -153,7 +157,9 @@ class Config:
 
     @property
     def architecture(self) -> str:
-        """The class that the outermost config names, or an empty string."""
+        """The class that builds it: as a rule, the one that the outermost config names."""
+        if self._architecture is not None:
+            return self._architecture
         if self.outer:
             return self.outer.architecture
         name = self._lookup("architectures.0")[1]
@@ -169,6 +175,10 @@ class Config:
         other.keys = Keys(self.keys.document, self.keys.path)
         other._assumed = {name: value}
         return other
+
+    def bare(self) -> "Config":
+        """Return the config that the class builds when it is given nothing."""
+        return Config(Keys(replace(self.keys.document, data={})), self.defaults, {})
 
     def find(self, name: str) -> tuple[KeyPath | None, Any]:
         """Return where below this mapping the key is written, if it is, and its value."""

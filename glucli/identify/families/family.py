@@ -65,6 +65,12 @@ class Part(Struct, frozen=True):
     kind: StackKind | None = None
     absent: Mapping[str, Any] | None = {}
     """The values that it takes when it is null or missing. None: it is then not built."""
+    defaults: Mapping[str, Any] = {}
+    """Values that take the place of its class's defaults, whether it is missing or not."""
+    renames: Mapping[str, str] = {}
+    """Its `model_type` as released files spell it, to the type that is then built."""
+    architecture: str | None = None
+    """The class that builds it, or the telling part of that name, as `Config.builds` sees it."""
     flat: bool = False
     """When it is missing, its keys are read from the enclosing config."""
     where: Switch = True

@@ -44,3 +44,13 @@ def product(width: str, units: str) -> Callable[[Config], int]:
 def half(key: str) -> Callable[[Config], int]:
     """The width, where the key counts the outputs of the fused gate and up matrix."""
     return lambda c: c[key] // 2
+
+
+def only_in(*fragments: str) -> Callable[[Config], bool]:
+    """What only the classes with one of these in their name build."""
+    return lambda c: c.builds(*fragments)
+
+
+def unless_in(*fragments: str) -> Callable[[Config], bool]:
+    """What all classes build, but for those with one of these in their name."""
+    return lambda c: not c.builds(*fragments)

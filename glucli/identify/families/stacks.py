@@ -36,9 +36,10 @@ def towers_of(
     keys: Keys,
     aliases: Mapping[str, str],
     outer: Config | None = None,
+    architecture: str | None = None,
 ) -> list[Tower]:
     """Return the config's own tower, then those of its parts."""
-    config = Config(keys, family.defaults, family.aliases, outer)
+    config = Config(keys, family.defaults, family.aliases, outer, architecture)
     towers = [_own_tower(model_type, family, config)]
     for part in family.parts:
         if _holds(part.where, config):
@@ -85,12 +86,13 @@ def _part_towers(
     name, family = outer_type, part.family
     if isinstance(family, str):
         own = None if part.pinned or value is None else keys.text("model_type")
-        name = aliases.get(own, own) if own else family
+        name = aliases.get(own, part.renames.get(own, own)) if own else family
         found = family_named(name)
         if found is None:
             return [_unknown_tower(keys, f"glu does not know {part.key}'s type, {shown(name)}")]
         family = found
-    return towers_of(name, family.given(**defaults), keys, aliases, outer)
+    family = family.given(**{**part.defaults, **defaults})
+    return towers_of(name, family, keys, aliases, outer, part.architecture)
 
 
 def _unknown_tower(keys: Keys, why: str) -> Tower:
