@@ -120,24 +120,30 @@ class BlockBuilder:
         """Quote the keys behind a fact. A width's own keys are those that `base` does not read."""
         seen = fact.trace.seen
         own = [name for name in seen if not base or name not in base.trace.seen]
-        written = [name for name in own if seen[name][0] and seen[name][1] is not None]
-        quotes = [
-            f"{dotted(key)} = {shown(value)}" if key else f"{name} defaults to {shown(value)}"
-            for name, (key, value) in seen.items()
-            if key or value is not None
-        ]
+        valued = [name for name in own if seen[name][1] is not None]
+        written = [name for name in valued if seen[name][0]]
         sizes = [name for name in written if not isinstance(seen[name][1], bool)] or written
-        key = seen[sizes[0]][0] if sizes else None
-        direct = len(written) == len(quotes) == 1 and seen[written[0]][1] == fact.value
-        numeric = formula and type(fact.value) is int
+        direct = len(valued) == len(written) == 1 and seen[written[0]][1] == fact.value
+        rewrite = None
+        if formula and type(fact.value) is int and not direct:
+            rewrite = partial(_rewrite, self.config, formula, fact, own)
         return Evidence(
-            ", ".join(quotes) or "fixed by the model class",
-            key,
+            _quoted(fact.trace, written or valued),
+            seen[sizes[0]][0] if sizes else None,
             defaulted=bool(seen) and not written,
-            rewrite=partial(_rewrite, self.config, formula, fact, own)
-            if formula and numeric and not direct
-            else None,
+            rewrite=rewrite,
         )
+
+
+def _quoted(trace: Trace, names: Sequence[str]) -> str:
+    """Quote the first two of these keys, or failing any, say where else the fact is from."""
+    quotes = (
+        f"{dotted(key)} = {shown(value)}" if key else f"{name} defaults to {shown(value)}"
+        for name, (key, value) in trace.seen.items()
+        if name in names[:2]
+    )
+    basis = next((name for name, (_, value) in trace.seen.items() if value is not None), None)
+    return ", ".join(quotes) or (f"follows from {basis}" if basis else "fixed by the model class")
 
 
 def _rewrite(

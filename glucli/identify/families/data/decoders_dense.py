@@ -38,9 +38,8 @@ def _lfm2_width(c: Config) -> int:
 
 
 def _xlstm_width(c: Config) -> int:
-    step = c["ffn_round_up_to_multiple_of"]
-    # The product stays a float, so less than one above a multiple rounds down.
-    return int((c["hidden_size"] * c.number("ffn_proj_factor") + step - 1) // step * step)
+    exact, step = c["hidden_size"] * c.number("ffn_proj_factor"), c["ffn_round_up_to_multiple_of"]
+    return int((exact + step - 1) // step * step)  # As a float, a hair over a multiple rounds down.
 
 
 def _mpt_differs_in_own_code(c: Config) -> bool:
