@@ -46,7 +46,18 @@ NAMINGS = [
         "input_linear output_linear",
         "intermediate_dense output_dense",
         "intermediate.dense output.dense",
+        "intermediate_query.dense output_query.dense",
+        "layout_intermediate.dense layout_output.dense",
+        "lang_inter.dense lang_output.dense",
+        "visn_inter.dense visn_output.dense",
         "intermediate output",
+        "dense1 dense2",
+        "pwconv1 pwconv2",
+        "pointwise_conv1 pointwise_conv2",
+        "fc1.proj fc2",
+        "gate_proj down_proj",
+        "intermediate.conv1d output.conv1d",
+        "ff.0 ff.3",
         "dense.dense output.dense",
         "ffn ffn_output",
         "ffn.0 ffn.2",
@@ -54,10 +65,12 @@ NAMINGS = [
         "w_in.w_0 w_in.w_1 w_out",
     )
 ]
+# These also name what is no FFN, so they count only in a module called mlp or ffn.
+VAGUE_NAMINGS = [["in_proj", "out_proj"], ["proj_in", "proj_out"], ["layers.0", "layers.1"]]
 # Heads, projectors, adapters and the like have an FFN's shape, but are not a layer's FFN.
 NOT_AN_FFN = re.compile(
     r"head\b|project|merger|connector|adapt[eo]r|aligner|resampler|pool|router|(?<!prelayer)norm\b"
-    r"|self_attention\.experts|self_conditioning"
+    r"|self_attention\.experts|self_conditioning|qformer|\.conv(_module)?$|fuser"
 )
 PROBE = torch.tensor([-900, -30, -8, -2.7, -1, -0.3, 0.4, 1.3, 2.7, 8, 30, 900], dtype=torch.double)
 CURVES = {
@@ -121,15 +134,7 @@ def build(config):
 def referee(config):
     model = build(config)
     truth = Truth(Counter(), 0, 0, sum(p.numel() for p in model.parameters()), {})
-    seen = set()
-    for path, owner in model.named_modules():
-        matrices = None if NOT_AN_FFN.search(path) else _matrices(owner)
-        if not matrices or id(matrices[-1].weight) in seen:
-            continue
-        seen.add(id(matrices[-1].weight))
-        if not (sizes := _sizes(owner, matrices)):
-            continue
-        count, gated, d_model, d_ff = sizes
+    for path, owner, matrices, (count, gated, d_model, d_ff) in find_ffns(model):
         shape = Shape(gated, d_model, d_ff, _activation(owner, matrices, gated, d_model, d_ff))
         params = sum(matrix.params for matrix in matrices)
         truth.units[shape] += count
@@ -143,14 +148,23 @@ def referee(config):
     return truth
 
 
-def _matrices(owner):
+def find_ffns(model):
+    """Yield each FFN's path, module, matrices and sizes. Tied weights are found once."""
+    seen = set()
+    for path, owner in model.named_modules():
+        for matrices in () if NOT_AN_FFN.search(path) else _matrices(path, owner):
+            if id(matrices[-1].weight) not in seen and (sizes := _sizes(owner, matrices)):
+                seen.add(id(matrices[-1].weight))
+                yield path, owner, matrices, sizes
+
+
+def _matrices(path, owner):
     members = owner._modules.keys() | owner._parameters.keys()
-    for names in NAMINGS:
+    for names in NAMINGS + (VAGUE_NAMINGS if path.endswith(("mlp", "ffn")) else []):
         if all(name.partition(".")[0] in members for name in names):
             matrices = [_matrix(owner, name) for name in names]
             if all(matrices):
-                return matrices
-    return None
+                yield matrices
 
 
 def _matrix(owner, name):

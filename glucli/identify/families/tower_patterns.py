@@ -33,21 +33,18 @@ CONFORMER = AUDIO.but(per_layer=2)
 FAIRSEQ = PLAIN.but(activation="activation_function").given(activation_function="gelu")
 _ENCODER = FAIRSEQ.but(d_model="d_model", d_ff="encoder_ffn_dim", layers="encoder_layers")
 WHISPER_ENCODER = _ENCODER.but(kind="audio")
-BART = (
-    _ENCODER.but(stack="encoder", where=unless_in("ForCausalLM", "Decoder"))
-    .plus(
-        stack="decoder",
-        d_ff="decoder_ffn_dim",
-        layers="decoder_layers",
-        where=unless_in("Encoder", "ForAudioClassification"),
-    )
-    .aliased(hidden_size="d_model")
+BART = _ENCODER.but(stack="encoder", where=unless_in("ForCausalLM", "Decoder")).plus(
+    stack="decoder",
+    d_ff="decoder_ffn_dim",
+    layers="decoder_layers",
+    where=unless_in("Encoder", "ForAudioClassification"),
 )
 
 
 def bart(d_model: int, d_ff: int, layers: int) -> Family:
     """BART, with the same default sizes in its encoder and its decoder."""
-    return BART.sized(d_model, d_ff, layers).given(decoder_ffn_dim=d_ff, decoder_layers=layers)
+    family = BART.sized(d_model, d_ff, layers).given(decoder_ffn_dim=d_ff, decoder_layers=layers)
+    return family.aliased(hidden_size="d_model")
 
 
 def stage(c: Config, depths: str = "depths") -> int:
