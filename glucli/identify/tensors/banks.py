@@ -60,6 +60,13 @@ class Bank(Struct, frozen=True):
         size = sum(module.stored_bytes for module in self.modules.values())
         return size * (len(self.first.group.experts) or 1)
 
+    def fits_bias(self, module: Module) -> bool:
+        """Tell whether a module's bias, if it has one, has a value for each output."""
+        if "bias" not in module.names or self.scheme.flattened:
+            return True
+        outputs = module.shape[-1 if self.transposed else -2]
+        return not outputs or prod(module.tensor("bias").shape) == outputs * (self.stacked or 1)
+
 
 def bank_of(parent: str, scheme: Scheme, modules: Mapping[Matrix, Module], clues: Clues) -> Bank:
     bank = Bank(parent, scheme, modules, _role(modules, scheme, clues))
@@ -158,9 +165,4 @@ def _likelier(usual: Bank, transposed: Bank, clues: Clues) -> Bank:
 
 
 def _biases_fit(bank: Bank) -> bool:
-    for name, module in bank.modules.items():
-        outputs = module.shape[-1 if name in bank.transposed else -2]
-        if outputs and "bias" in module.names and not bank.scheme.flattened:
-            if prod(module.tensor("bias").shape) != outputs * (bank.stacked or 1):
-                return False
-    return True
+    return all(map(bank.fits_bias, bank.modules.values()))

@@ -160,6 +160,9 @@ SHARED_WORDS = ("shared_expert", "share_expert", "shared_mlp", "shexp", "shared_
 MOE_WORDS = ("expert", "moe", "_exps", "_chexps", "switch")
 # Matrices that sit in an FFN's module, and are known to be no part of a unit.
 BYSTANDER_WORDS = ("latent_proj", "expert_proj", "expert_gate", "gate_inp", "conv", "time_mix")
+ROUTER_WORDS = ("rout", ".gate.", "gate_inp", "gating")
+# Families whose router also scores targets that are no routed experts.
+WIDE_ROUTERS = ("longcat", "zaya", "inkling")
 INPUT_FIRST_ROUTERS = ("gate_kernel", "router_DE")
 ROUTER_NAMES = (
     *(

@@ -174,11 +174,18 @@ def _mlx(stored: Stored) -> Layout | None:
     return Layout(f"MLX {bits}-bit", (*packed[:-1], inputs), Packing("mlx", bits, group))
 
 
-def _float8(weight: Tensor, scales: tuple[int, ...]) -> Layout:
-    shape = weight.shape
-    if len(scales) == len(shape) >= 2 and scales[-1] > 1:
-        rows, columns = (_group(shape[axis], scales[axis]) for axis in (-2, -1))
-        block = (shape[-2] if rows < 0 else rows, columns)
+def _tile(size: int, tiles: int, declared: object) -> int:
+    """Return one side of a scaling tile. The last may be short, so dividing can mislead."""
+    sides = (side for side in (declared, 128, 64, 32) if isinstance(side, int) and side > 0)
+    return next((side for side in sides if -(-size // side) == tiles), -(-size // tiles))
+
+
+def _float8(stored: Stored, scales: tuple[int, ...]) -> Layout:
+    shape = stored.shape("weight")
+    if len(scales) == len(shape) >= 2 and scales[-1] > 1 and scales[-2] > 0:
+        sides = stored.settings.get("weight_block_size")
+        rows, columns = sides if isinstance(sides, list) and len(sides) == 2 else (None, None)
+        block = _tile(shape[-2], scales[-2], rows), _tile(shape[-1], scales[-1], columns)
         return Layout("FP8 block", shape, Packing("fp8", 8, block=block))
     return Layout("FP8", shape, Packing("fp8", 8))
 
@@ -192,7 +199,7 @@ def _weight(stored: Stored) -> Layout | None:
     if weight.dtype == "U32" and "scales" in stored.tensors:
         return _mlx(stored)
     if weight.dtype.startswith("F8"):
-        return _float8(weight, scales or ())
+        return _float8(stored, scales or ())
     if "SCB" in stored.tensors:
         return Layout("bitsandbytes 8-bit", weight.shape, Packing("bnb-8bit", 8))
     if weight.dtype == "I8" and scales is not None:

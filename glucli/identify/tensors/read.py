@@ -7,12 +7,14 @@ from glucli.ffn.model import Model, StackKind
 from glucli.formats.tensors import TensorIndex
 from glucli.identify.reading import Doubt, Reading
 from glucli.identify.tensors import naming, storage
+from glucli.identify.tensors.adapters import is_adapter, read_adapter
 from glucli.identify.tensors.banks import Clues
 from glucli.identify.tensors.blocks import Fallback, Placed, place, stack_of
 from glucli.identify.tensors.contents import Contents, contents_of, with_ffns
 from glucli.identify.tensors.doubts import doubts_about
 from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.layers import layer_kinds
+from glucli.identify.tensors.mismatches import mismatches
 from glucli.identify.tensors.modules import ModuleReader
 from glucli.identify.tensors.totals import sliced_params, total_params
 from glucli.identify.tensors.towers import is_mtp, is_tower, towers_of
@@ -26,6 +28,9 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
     index = source.tensors
     if index is None:
         raise InputError(source.name, "has no weights")
+    kinds = layer_kinds(index)
+    if is_adapter(kinds, source.adapter_config):
+        return read_adapter(kinds, source.adapter_config)
     config = declared or _NO_CONFIG
     metadata = Metadata(index.metadata if index.format == "gguf" else {})
     family = config.family or metadata.family
@@ -35,7 +40,7 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
 
     reader = ModuleReader(index, storage.quantizer_settings(source))
     clues = Clues(family, frozenset((b.unit.d_model, b.unit.d_ff) for b in blocks), slices)
-    layers = _with_ffns([contents_of(kind, reader) for kind in layer_kinds(index)], clues)
+    layers = _with_ffns([contents_of(kind, reader) for kind in kinds], clues)
     towers = towers_of(layers, stacks, _usual_kind(layers))
     fallback = Fallback(blocks, metadata.activation, metadata.count("expert_used_count"))
     placed = {tower.name: list(place(tower, fallback)) for tower in towers}
@@ -62,6 +67,7 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         target=config.target.over(storage.target_of(layout)),
         settings=config.settings,
         doubts=doubts,
+        remarks=mismatches(layers, towers, config, metadata, slices),
         weights=Weights(index, placed, family),
     )
 
@@ -70,7 +76,7 @@ def _with_ffns(layers: Sequence[Contents], clues: Clues) -> list[Contents]:
     """Outside numbered layers an FFN-shaped network is a head, unless it is all there is."""
     found = [with_ffns(c, clues) if is_tower(c.kind.prefix) else c for c in layers]
     if any(
-        contents.banks or contents.kind.prefix and len(contents.modules) > 2 for contents in found
+        contents.banks or (contents.kind.prefix and len(contents.modules) > 2) for contents in found
     ):
         return found
     return [c if c.kind.prefix else with_ffns(c, clues) for c in found]

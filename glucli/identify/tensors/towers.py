@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -24,7 +25,7 @@ class Run(Struct, frozen=True):
     declared: tuple[Block, ...] = ()
 
 
-class Tower(Struct):
+class Tower(Struct, dict=True):
     prefix: str
     kind: StackKind
     runs: Sequence[Run]
@@ -38,10 +39,20 @@ class Tower(Struct):
         return {layer for run in self.runs for layer in run.heads}
 
     @property
-    def side(self) -> str | None:
-        return _side(self.prefix)
+    def ffn_layers(self) -> set[int]:
+        return {layer for run in self.runs if run.banks for layer in run.heads}
+
+    @cached_property
+    def whole(self) -> dict[frozenset[str], Bank]:
+        """A sound bank for each set of module names."""
+        sound = (bank for run in self.runs for bank in run.banks if not bank.flaw)
+        return {frozenset(module.name for module in bank.modules.values()): bank for bank in sound}
 
     @property
+    def side(self) -> str | None:
+        return side_of(self.prefix)
+
+    @cached_property
     def census(self) -> Census:
         census: Census = Counter()
         for run in self.runs:
@@ -79,7 +90,7 @@ def towers_of(
     for contents in layers:
         lists[contents.kind.prefix, is_mtp(contents)].append(contents)
     towers = [
-        _tower(prefix, "mtp" if mtp else _kind(prefix) or usual, members)
+        _tower(prefix, "mtp" if mtp else kind_of(prefix) or usual, members)
         for (prefix, mtp), members in lists.items()
         if any(contents.banks for contents in members)
     ]
@@ -90,13 +101,13 @@ def towers_of(
     return towers
 
 
-def _kind(prefix: str) -> StackKind | None:
+def kind_of(prefix: str) -> StackKind | None:
     if mentions(f".{prefix}.", naming.VISION_WORDS):
         return "vision"
     return "audio" if mentions(f".{prefix}.", naming.AUDIO_WORDS) else None
 
 
-def _side(name: str) -> str | None:
+def side_of(name: str) -> str | None:
     """The first mention decides: a decoder can be a BERT, whose layers are its `encoder`."""
     for word in name.replace("_", ".").split("."):
         if word in ("enc", "encoder", "dec", "decoder"):
@@ -139,11 +150,11 @@ def _likeness(tower: Tower, stack: Stack) -> int:
     stored, declared = tower.census, census_of(stack.blocks)
     score = 8 * (stored == declared) + 2 * any(unit in declared for unit in stored)
     score += any(word in tower.prefix for word in stack.name.replace("_", ".").split("."))
-    if kind := _kind(tower.prefix):
+    if kind := kind_of(tower.prefix):
         score += 2 if kind == stack.kind else -2 if stack.kind == "text" else 0
     elif stack.kind == "text":
         score += 1
-    if tower.side and (side := _side(stack.name)):
+    if tower.side and (side := side_of(stack.name)):
         score += 5 if tower.side == side else -5
     return score
 

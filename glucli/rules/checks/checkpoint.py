@@ -1,0 +1,112 @@
+"""Rules that hold a checkpoint's tensors against its config. The tensor reader does the comparing."""
+
+from collections.abc import Iterator
+
+from glucli.rules.rule import Problem, remarked, rule
+from glucli.rules.subject import Subject
+
+
+@rule("shape-mismatch", severity="error")
+def shape_mismatch(subject: Subject) -> Iterator[Problem]:
+    """An FFN tensor has another shape than the config gives it.
+
+    ## Why it matters
+    The checkpoint won't load, or with `ignore_mismatched_sizes` its FFN is replaced by random
+    values. The ratio of the two widths often names the cause:
+
+    | The weights are | Likely cause |
+    |---|---|
+    | a half | the config counts gate and up together, as OLMo does |
+    | a third | the config counts all three matrices, as GPT-NeoX does |
+    | two thirds | the config has the width before the two-thirds rule |
+    | another whole fraction | they are one tensor-parallel slice |
+    | transposed | a converter mixed up `[out, in]` and `[in, out]` |
+    | empty | DeepSpeed ZeRO-3 saved them without gathering them |
+
+    Biases, routers and the expert axis of stacked tensors are checked too.
+
+    ## How to fix it
+    If the weights are whole, correct the config to match them. Otherwise merge or convert
+    them again.
+    """
+    yield from remarked(subject, "shape-mismatch")
+
+
+@rule("variant-mismatch", severity="error")
+def variant_mismatch(subject: Subject) -> Iterator[Problem]:
+    """The config builds another kind of FFN than the checkpoint holds.
+
+    ## Why it matters
+    One is gated and the other plain, or one has experts where the other is dense. transformers
+    loads such a pair with only a warning, fills the matrices that it misses with random values,
+    and the model produces noise.
+
+    ## How to fix it
+    Use the config that the weights were trained with. For T5, `wi_0` and `wi_1` need a
+    `feed_forward_proj` that starts with `gated-`.
+    """
+    yield from remarked(subject, "variant-mismatch")
+
+
+@rule("missing-tensor", severity="error")
+def missing_tensor(subject: Subject) -> Iterator[Problem]:
+    """A layer lacks a matrix, a declared bias, its router or some of its experts.
+
+    ## Why it matters
+    transformers fills what is missing with random values, and other runtimes refuse the file.
+    A common cause is a save from one rank of an expert-parallel run, which holds only that
+    rank's experts. All shards are searched, in every layout that glu reads.
+
+    ## How to fix it
+    Save or convert the model again, gathering all ranks. If only biases are missing and the
+    model never had any, switch them off in the config.
+    """
+    yield from remarked(subject, "missing-tensor")
+
+
+@rule("unexpected-tensor", severity="warning")
+def unexpected_tensor(subject: Subject) -> Iterator[Problem]:
+    """The checkpoint has FFN tensors that the config's model won't load.
+
+    ## Why it matters
+    They are dropped on loading, so the model that runs is not the one that was trained: biases
+    with `mlp_bias` off, experts beyond the count, a shared expert that is not declared.
+    Quantization scales, GPTQ's placeholder biases, multi-token-prediction layers and whole
+    extra towers don't count.
+
+    ## How to fix it
+    Declare them in the config. If they were never trained, remove them from the checkpoint.
+    """
+    yield from remarked(subject, "unexpected-tensor")
+
+
+@rule("layer-count-mismatch", severity="error")
+def layer_count_mismatch(subject: Subject) -> Iterator[Problem]:
+    """The checkpoint's layers are not those that the config declares.
+
+    ## Why it matters
+    Absent layers get random weights, and extra ones are dropped. Each stack is counted apart,
+    and a GGUF file is held against its own `block_count`. Extra multi-token-prediction layers
+    are fine; one that is declared but absent is a note, since it has broken GGUF conversions.
+
+    ## How to fix it
+    After pruning or merging, number the layers from 0 and correct the count. Otherwise look
+    for the missing shard or pipeline stage.
+    """
+    yield from remarked(subject, "layer-count-mismatch")
+
+
+@rule("lora-target-missed", severity="warning")
+def lora_target_missed(subject: Subject) -> Iterator[Problem]:
+    """An FFN name in an adapter's `target_modules` matched no module.
+
+    ## Why it matters
+    PEFT complains only when no name matches at all. On a model that fuses gate and up, such as
+    Phi-3, `gate_proj` and `up_proj` match nothing, and two thirds of the FFN stay frozen
+    without a word. A list that serves several families is fine if it reaches the whole FFN.
+
+    ## How to fix it
+    Name the base model's own modules, such as `gate_up_proj`, or use `all-linear`. Then train
+    again: an adapter can't be extended afterwards.
+    """
+    yield from remarked(subject, "lora-target-missed")
