@@ -1,0 +1,128 @@
+"""A comparison of two models on the terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from glucli.ffn.change import Change
+from glucli.report.diagnostics import diagnostic
+from glucli.report.layer_plot import layer_bars
+from glucli.report.terminal import (
+    ACCENT,
+    BAD,
+    CAUTION,
+    GOOD,
+    QUIET,
+    Piece,
+    add_row,
+    facts,
+    heading,
+    indented,
+    line,
+    table,
+)
+from glucli.results.diff import Comparison, Diff, LayerComparison
+from glucli.results.places import grouped
+from glucli.wording import listed, numbered, rounded
+
+_STYLES = {"identical": GOOD, "equal": GOOD, "unrelated": CAUTION, "broken": BAD}
+
+
+def diff_screen(diff: Diff) -> Iterator[RenderableType]:
+    style = _STYLES.get(diff.verdict)
+    yield line((_verdict(diff), f"bold {style}" if style else ACCENT))
+    yield line()
+    yield indented(facts(*_sides(diff)))
+    weights, structure = diff.weights, diff.structure
+    if weights and weights.likeness not in ("identical", "unrelated"):
+        yield from _layers(weights)
+    if structure and (not weights or structure.before.params != structure.after.params):
+        yield line()
+        yield indented(_structure(structure))
+    if notes := [*diff.notes, *(weights.notes if weights else ())]:
+        yield line()
+        yield facts(*(("note", note) for note in notes))
+    for finding in diff.findings:
+        yield line()
+        yield diagnostic(finding)
+
+
+def _verdict(diff: Diff) -> str:
+    if (weights := diff.weights) is None:
+        summary = diff.structure.summary if diff.structure else ""
+        return summary[:1].upper() + summary[1:] if diff.verdict == "same-structure" else summary
+    error = _percent(weights.error or 0)
+    storage = "quantization" if weights.quantized else "rounding"
+    return {
+        "identical": "Identical: every FFN weight is the same",
+        "equal": f"Equal within {storage}: the error is {error}"
+        if weights.error
+        else "Equal: the same FFN weights, arranged otherwise",
+        "fine-tuned": f"Fine-tuned: the FFN weights moved by {error}, more than {storage} explains",
+        "unrelated": "Unrelated: the two share no FFN weights",
+        "broken": f"Broken: {listed(dict.fromkeys(finding.rule for finding in diff.findings))}",
+    }[weights.likeness]
+
+
+def _percent(fraction: float) -> str:
+    return f"{100 * fraction:.3g}%"
+
+
+def _sides(diff: Diff) -> Iterator[tuple[str, Piece | Text]]:
+    weights = diff.weights
+    storage = (weights.reference_storage, weights.candidate_storage) if weights else ((), ())
+    for label, name, formats in zip(
+        ("reference", "candidate"), (diff.reference, diff.candidate), storage, strict=True
+    ):
+        yield label, line(name, (f"  {', '.join(formats)}" if formats else "", QUIET))
+    if weights and (count := weights.weights_compared):
+        yield "compared", f"{count:,} weights ({rounded(count)}) on {weights.device}"
+
+
+def _layers(weights: Comparison) -> Iterator[RenderableType]:
+    mended = ", once rearranged" if any(fault.mend for fault in weights.faults) else ""
+    for stack, layers in grouped(weights.layers, lambda layer: layer.stack).items():
+        yield heading("Layers", stack)
+        rows: list[tuple[str, Piece | Text]] = [
+            (
+                likeness,
+                (
+                    numbered("layer", (layer.layer for layer in own)),
+                    BAD if likeness == "broken" else "",
+                ),
+            )
+            for likeness, own in grouped(layers, lambda layer: layer.likeness).items()
+        ]
+        yield indented(facts(*rows, *_errors(layers, mended)))
+
+
+def _errors(layers: list[LayerComparison], mended: str) -> Iterator[tuple[str, Piece | Text]]:
+    errors = [layer.error for layer in layers]
+    if not any(errors):
+        if mended:
+            yield "error", f"none{mended}"
+        return
+    bars, marks = layer_bars(errors, [layer.likeness == "broken" for layer in layers])
+    largest = _percent(max(filter(None, errors)))
+    yield "error", line((bars, "cyan"), (f"  up to {largest}{mended}", QUIET))
+    if marks.strip():
+        yield "", (marks.rstrip(), BAD)
+
+
+def _structure(change: Change) -> RenderableType:
+    grid = table("", "reference", "candidate")
+    parts = {(each.stack, each.role) for each in change.differences}
+    for each in change.differences:
+        part = f"{each.stack} {each.role}" if len(parts) > 1 or each.fact == "part" else ""
+        fact = "" if each.fact == "part" else each.fact
+        add_row(grid, f"{part} {fact}".strip(), each.before or "none", each.after or "none")
+    costs, each_layer = (change.before, change.after), " a layer" if change.per_layer else ""
+    add_row(grid, f"parameters{each_layer}", *(_count(cost.params) for cost in costs))
+    if any(cost.active_params != cost.params for cost in costs):
+        add_row(grid, f"active{each_layer}", *(_count(cost.active_params) for cost in costs))
+    return grid
+
+
+def _count(params: int | None) -> str:
+    return "unknown" if params is None else f"{params:,} ({rounded(params)})"

@@ -1,0 +1,1 @@
+"""Whether two checkpoints hold the same FFN, and if not, what happened to it."""

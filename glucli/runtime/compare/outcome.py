@@ -1,0 +1,145 @@
+"""What is left between two matrices once rearrangements are undone, and whether it is damage."""
+
+from statistics import median
+
+import numpy as np
+from msgspec import Struct
+
+from glucli.ffn.model import Matrix
+from glucli.results.diff import Fault, Likeness
+from glucli.results.places import Place
+from glucli.runtime.arrays import Floats
+from glucli.runtime.compare.measure import Measure, relative_error
+from glucli.runtime.compare.pair import Pair
+from glucli.runtime.engine import count_non_finite, tamed
+
+RELATED = 0.2
+"""A cosine that long training stays above, and that no two independent matrices reach."""
+
+_BIAS_ROUNDING = 0.01
+_FAR_APART = 0.3
+_GAIN = 1.2
+
+
+class Outcome(Struct, frozen=True):
+    """A few figures for one matrix: a model can have 100,000 of them."""
+
+    matrix: Matrix
+    size: int
+    before: float
+    change: float
+    cosine: float
+    gain: float
+    tolerance: float
+    bias_error: float
+    ruin: str | None
+    """Damage that needs no other matrix to judge it by."""
+    lost: str | None
+    """Damage to a part, which shows only against a relative."""
+    reference_non_finite: bool
+
+    @property
+    def error(self) -> float:
+        return relative_error(self.change, self.before)
+
+    @property
+    def likeness(self) -> Likeness:
+        if self.error > self.tolerance or self.bias_error > _BIAS_ROUNDING:
+            return "fine-tuned"
+        return "equal" if self.change or self.bias_error else "identical"
+
+    @property
+    def related(self) -> bool:
+        return self.before > 0 and self.cosine > max(RELATED, 6 / self.size**0.5)
+
+
+def outcomes_of(pair: Pair) -> list[Outcome]:
+    outcomes = []
+    for name, found in pair.measures.items():
+        biases = pair.reference.biases[name], pair.candidate.biases[name]
+        before, after = (tamed(bias).astype(float) for bias in biases)
+        outcomes.append(
+            Outcome(
+                name,
+                found.size,
+                float(found.before.sum()),
+                float(found.change.sum()),
+                found.cosine,
+                found.gain,
+                pair.tolerances[name],
+                relative_error(
+                    float(np.square(after - before).sum()), float(np.square(before).sum())
+                ),
+                _ruin(name, found, biases),
+                _lost_channels(name, found, pair.tolerances[name])
+                or _lost_bias(name, found, before, after),
+                found.non_finite[0] > 0,
+            )
+        )
+    return outcomes
+
+
+def _ruin(name: Matrix, found: Measure, biases: tuple[Floats, Floats]) -> str | None:
+    if found.non_finite[1] > found.non_finite[0]:
+        return f"{name} holds NaN or infinity"
+    if count_non_finite(biases[1]) > count_non_finite(biases[0]):
+        return f"the bias of {name} holds NaN or infinity"
+    return f"{name} is all zero" if found.before.any() and not found.after.any() else None
+
+
+def _lost_channels(name: Matrix, found: Measure, tolerance: float) -> str | None:
+    """Training can replace a few channels, but then it has moved the others too."""
+    if not (lost := found.lost(tolerance)).any():
+        return None
+    others = float(np.median(found.cosines[~lost])) if not lost.all() else 0
+    unmoved = others > min(0.99, 1 - tolerance**2)
+    if not unmoved and not (others > 0.9 and lost.mean() > 0.1):
+        return None
+    state = "unrelated to the reference's" if found.after[lost].any() else "zero"
+    return f"some channels of {name} are {state}"
+
+
+def _lost_bias(name: Matrix, found: Measure, before: Floats, after: Floats) -> str | None:
+    if before.any() and not after.any():
+        return f"the bias of {name} is missing or zero"
+    # A bias that is tiny beside its weights is soon trained into something else.
+    significant = np.square(before).mean() > 0.01 * found.before.sum() / found.size
+    unlike = (before * after).sum() < 0.5 * np.sqrt(
+        np.square(before).sum() * np.square(after).sum()
+    )
+    return f"the bias of {name} is unrelated to the reference's" if significant and unlike else None
+
+
+class Usual(Struct, frozen=True):
+    """How most of the model's matrices fared, against which one of them stands out."""
+
+    cosine: float
+    error: float
+
+    @classmethod
+    def of(cls, outcomes: list[Outcome]) -> "Usual":
+        cosines, errors = [o.cosine for o in outcomes], [o.error for o in outcomes]
+        return cls(median(cosines), median(errors)) if outcomes else cls(0, 1)
+
+
+def damage(place: Place, outcome: Outcome, usual: Usual) -> Fault | None:
+    """Name what no rounding or training would have done to a matrix of a related model."""
+    name, certain = outcome.matrix, True
+    if outcome.ruin:
+        what = outcome.ruin
+    elif outcome.before and outcome.cosine < max(RELATED, usual.cosine / 2):
+        what = f"{name} is {'negated' if outcome.cosine < -0.9 else 'unrelated to the reference'}"
+    elif outcome.lost:
+        what = outcome.lost
+    elif not outcome.before or outcome.error <= outcome.tolerance:
+        return None
+    elif (
+        outcome.cosine > min(0.99, 1 - outcome.tolerance**2)
+        and not 1 / _GAIN < outcome.gain < _GAIN
+    ):
+        what, certain = f"{name} is multiplied by {outcome.gain:.2g}", False
+    elif outcome.error > max(_FAR_APART, 5 * usual.error):
+        what, certain = f"{name} changed far more than the rest of the model", False
+    else:
+        return None
+    return Fault("weights-damaged", place, what, certain=certain)

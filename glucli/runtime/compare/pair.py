@@ -1,0 +1,47 @@
+"""One unit on both sides, as the search for what differs narrows it down."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from glucli.ffn.model import Matrix
+from glucli.runtime.arrays import Floats
+from glucli.runtime.compare.measure import Measure, measure
+from glucli.runtime.engine import Engine
+from glucli.runtime.grids import Grid
+
+
+class Side(Struct):
+    matrices: dict[Matrix, Grid]
+    """Each is [F, D]: a row for each channel."""
+    biases: dict[Matrix, Floats]
+    """Zeros where there is none."""
+
+    @property
+    def width(self) -> int:
+        return self.matrices["up"].shape[0]
+
+
+class Pair(Struct):
+    engine: Engine
+    reference: Side
+    candidate: Side
+    tolerances: dict[Matrix, float]
+    measures: dict[Matrix, Measure] = {}
+
+    def try_candidate(self, matrices: Mapping[Matrix, Grid]) -> dict[Matrix, Measure]:
+        before = self.reference.matrices
+        return {name: measure(self.engine, before[name], grid) for name, grid in matrices.items()}
+
+    def adopt(self, matrices: Mapping[Matrix, Grid]) -> None:
+        """Put other views in the place of some of the candidate's matrices."""
+        self.measures |= self.try_candidate(matrices)
+        self.candidate.matrices |= matrices
+
+    def astray(self) -> list[Matrix]:
+        """Return the matrices in which some channel is not the reference's."""
+        return [
+            name
+            for name, found in self.measures.items()
+            if found.after.any() and found.lost(self.tolerances[name]).any()
+        ]

@@ -1,0 +1,179 @@
+"""Rearrangements that turn a candidate's matrices back into the reference's.
+
+Each is found from a sample, and then applied as a view, so that the whole is measured again.
+"""
+
+from collections.abc import Iterator
+from threading import Lock
+
+import numpy as np
+from msgspec import Struct
+
+from glucli.ffn.model import Matrix
+from glucli.results.diff import FaultKind
+from glucli.runtime.arrays import Floats, Raw
+from glucli.runtime.compare.fusion import MixUp, all_rows, best_mix_up
+from glucli.runtime.compare.matching import (
+    ALIKE,
+    likeness,
+    match,
+    moved,
+    sketch,
+    spread_over,
+    unit_rows,
+)
+from glucli.runtime.compare.pair import Pair
+from glucli.runtime.engine import tamed
+from glucli.runtime.grids import Grid, stacked
+from glucli.wording import listed, plural
+
+Sketches = dict[Matrix, Floats]
+
+_SKETCHING = Lock()  # The sketches of a very wide unit take 300 MB, so threads take turns.
+_FUSED: tuple[Matrix, Matrix] = ("gate", "up")
+_PROBED_ROWS = 512
+_CLEAR_GAIN = 0.15
+
+
+class Repair(Struct, frozen=True):
+    kind: FaultKind | None
+    """None when the unit computes the same without it."""
+    what: str
+    mend: str
+    matrices: dict[Matrix, Grid]
+    biases: dict[Matrix, Floats] = {}
+
+
+def repairs(pair: Pair) -> Iterator[Repair]:
+    """Yield each repair that helps. The caller applies it before the next is looked for."""
+    for find in (_transposed, _mixed_up, _reordered):
+        if pair.astray():
+            with _SKETCHING:
+                repair = find(pair)
+            if repair:
+                yield repair
+
+
+def _transposed(pair: Pair) -> Repair | None:
+    before, after = pair.reference.matrices, pair.candidate.matrices
+    astray = [name for name in pair.astray() if pair.measures[name].cosine < ALIKE]
+    found = {name: view for name in astray if (view := _turned_back(before[name], after[name]))}
+    what = listed(found) + (" are" if len(found) > 1 else " is")
+    square = all(grid.shape[0] == grid.shape[1] for grid in found.values())
+    if not found and set(_FUSED) <= set(astray):
+        fused = [stacked([side["gate"], side["up"]]) for side in (before, after)]
+        if view := _turned_back(*fused):
+            found, what = _halves(view), "the fused gate/up matrix is"
+            square = view.shape[0] == view.shape[1]
+    mend = "transpose it back" if square else "undo the reshape that hid it, and transpose it back"
+    return Repair("matrix-transposed", f"{what} transposed", mend, found) if found else None
+
+
+def _turned_back(reference: Grid, candidate: Grid) -> Grid | None:
+    """Undo a transpose, and the reshape before or after it that gave back the right shape."""
+    shape = candidate.shape
+    views = [candidate.transposed()]
+    if shape[0] != shape[1]:
+        views = [candidate.reshaped(shape[::-1]).transposed(), views[0].reshaped(shape)]
+    for view in views:
+        window = next(view.windows())
+        before, after = (unit_rows(tamed(grid.read(*window))) for grid in (reference, view))
+        if before.any() and likeness(before, after)[before.any(axis=1)].mean() > ALIKE:
+            return view
+    return None
+
+
+def _mixed_up(pair: Pair) -> Repair | None:
+    if "gate" not in pair.measures or pair.astray() == ["down"]:
+        return None
+    width, sides = pair.reference.width, (pair.reference.matrices, pair.candidate.matrices)
+    before, after = (np.concatenate([sketch(s["gate"]), sketch(s["up"])]) for s in sides)
+    rows = spread_over(np.flatnonzero(before.any(axis=1)), _PROBED_ROWS)
+
+    def score(sources: Raw) -> float:
+        return float(likeness(before[rows], after[sources]).mean()) if len(rows) else 0
+
+    mix_up = best_mix_up(width, lambda each: score(each.sources(rows)))
+    if score(mix_up.sources(rows)) < max(ALIKE, score(rows) + _CLEAR_GAIN):
+        return None
+    fused = stacked([sides[1]["gate"], sides[1]["up"]]).gather_rows(mix_up.sources(all_rows(width)))
+    what, biases = f"gate and up are {mix_up.what}", _unmixed_biases(pair, mix_up)
+    if _bias_error(pair, biases) > _bias_error(pair, pair.candidate.biases):
+        return Repair(
+            "gate-up-swapped", what, f"{mix_up.mend}, but not their biases", _halves(fused)
+        )
+    return Repair("gate-up-swapped", what, mix_up.mend, _halves(fused), biases)
+
+
+def mixed_up_biases(pair: Pair) -> Repair | None:
+    """Find biases that were fused one way and read another, although their weights were not."""
+    if "gate" not in pair.measures or not (error := _bias_error(pair, pair.candidate.biases)):
+        return None
+    if error < 0.01 * sum(np.square(pair.reference.biases[name]).sum() for name in _FUSED):
+        return None
+    width = pair.reference.width
+    mix_up = best_mix_up(width, lambda each: -_bias_error(pair, _unmixed_biases(pair, each)))
+    biases = _unmixed_biases(pair, mix_up)
+    if _bias_error(pair, biases) > 0.1 * error:
+        return None
+    what = f"the biases of gate and up are {mix_up.what}"
+    return Repair("gate-up-swapped", what, f"in the biases only, {mix_up.mend}", {}, biases)
+
+
+def _halves(fused: Grid) -> dict[Matrix, Grid]:
+    width = fused.shape[0] // 2
+    return {"gate": fused.take_rows(slice(width)), "up": fused.take_rows(slice(width, None))}
+
+
+def _unmixed_biases(pair: Pair, mix_up: MixUp) -> dict[Matrix, Floats]:
+    fused = np.concatenate([pair.candidate.biases[name] for name in _FUSED])
+    return dict(
+        zip(_FUSED, np.split(fused[mix_up.sources(all_rows(mix_up.width))], 2), strict=True)
+    )
+
+
+def _bias_error(pair: Pair, biases: dict[Matrix, Floats]) -> float:
+    differences = (tamed(biases[name] - pair.reference.biases[name]) for name in _FUSED)
+    return sum(float(np.square(difference).sum()) for difference in differences)
+
+
+def _reordered(pair: Pair) -> Repair | None:
+    before = {name: sketch(grid) for name, grid in pair.reference.matrices.items()}
+    after = {name: sketch(grid) for name, grid in pair.candidate.matrices.items()}
+    order = match(pair.engine, *(unit_rows(np.hstack(list(s.values()))) for s in (before, after)))
+    if order is not None and all(_suits(order, before[name], after[name]) for name in before):
+        what = "channels are in another order, alike in every matrix"
+        return _in_order(pair, None, what, "", dict.fromkeys(before, order))
+    found = {name: match(pair.engine, before[name], after[name]) for name in pair.astray()}
+    orders = {
+        name: order
+        for name, order in found.items()
+        if order is not None and _suits(order, before[name], after[name])
+    }
+    if not orders:
+        return None
+    count = plural(max(len(moved(order)) for order in orders.values()), "channel")
+    what = f"the channels of {listed(before)} are each in a different order"
+    if others := [name for name in before if name not in orders]:
+        what = f"channels are reordered in {listed(orders)} but not in {listed(others)}"
+    return _in_order(
+        pair,
+        "channels-misaligned",
+        what,
+        f"give {listed(before)} one order ({count} moved)",
+        orders,
+    )
+
+
+def _suits(order: Raw, before: Floats, after: Floats) -> bool:
+    rows = moved(order)
+    return bool(likeness(before[rows], after[order[rows]]).mean() > ALIKE)
+
+
+def _in_order(
+    pair: Pair, kind: FaultKind | None, what: str, mend: str, orders: dict[Matrix, Raw]
+) -> Repair:
+    side = pair.candidate
+    matrices = {name: side.matrices[name].gather_rows(order) for name, order in orders.items()}
+    biases = {name: side.biases[name][orders[name]] for name in _FUSED if name in orders}
+    return Repair(kind, what, mend, matrices, biases)

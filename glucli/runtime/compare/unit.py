@@ -1,0 +1,155 @@
+"""Compare one unit with its counterpart, undoing whatever rearrangement can be found."""
+
+import numpy as np
+from msgspec import Struct
+
+from glucli.ffn.model import Matrix
+from glucli.formats.tensors import TensorIndex
+from glucli.identify.stored import StoredUnit
+from glucli.results.diff import Fault, FaultKind
+from glucli.results.places import Place
+from glucli.runtime import values
+from glucli.runtime.arrays import Raw
+from glucli.runtime.compare.experts import Indexes
+from glucli.runtime.compare.matching import recur, sketch
+from glucli.runtime.compare.measure import tolerance
+from glucli.runtime.compare.outcome import Outcome, outcomes_of
+from glucli.runtime.compare.pair import Pair, Side
+from glucli.runtime.compare.pairing import Counterpart
+from glucli.runtime.compare.repairs import Repair, mixed_up_biases, repairs
+from glucli.runtime.compare.rescaling import undo_rescaling
+from glucli.runtime.engine import Engine
+from glucli.runtime.survey import survey
+from glucli.wording import listed
+
+_SCALE_FREE = ("relu", "identity")
+
+
+class UnitComparison(Struct):
+    place: Place
+    outcomes: list[Outcome] = []
+    faults: list[Fault] = []
+    notes: list[str] = []
+
+    def fault(self, kind: FaultKind, what: str, mend: str = "") -> None:
+        self.faults.append(Fault(kind, self.place, what, mend))
+
+
+def compare_unit(
+    engine: Engine, indexes: Indexes, reference: StoredUnit, counterpart: Counterpart
+) -> UnitComparison:
+    candidate = counterpart.unit
+    result = UnitComparison(
+        Place(reference.stack, reference.layer, reference.role, reference.number)
+    )
+    before, after = _open(indexes[0], reference), _open(indexes[1], candidate)
+    if not _same_shapes(before, after):
+        if not _drop_padding(engine, before, after):
+            result.fault("structure-changed", f"{_outline(reference)} became {_outline(candidate)}")
+            return result
+        result.notes.append("the widths differ only by channels of zeros")
+    if _activations_differ(indexes, reference, candidate):
+        what = f"the activation {reference.unit.activation} became {candidate.unit.activation}"
+        result.faults.append(Fault("structure-changed", result.place, what, certain=False))
+    if turned := listed(counterpart.turned):
+        result.fault(
+            "matrix-transposed", f"the shape of {turned} is transposed", f"transpose {turned}"
+        )
+
+    pair = Pair(engine, before, after, _tolerances(reference, before, candidate, after))
+    pair.adopt(after.matrices)
+    for repair in repairs(pair):
+        _apply(repair, pair, result)
+    if any(found.error > pair.tolerances[name] / 2 for name, found in pair.measures.items()):
+        result.notes += undo_rescaling(
+            pair,
+            through_activation=bool(reference.gate) or reference.unit.activation in _SCALE_FREE,
+            inside_activation=values.storage_of(indexes[1], candidate.down) == "awq",
+        )
+    if bias_repair := mixed_up_biases(pair):
+        _apply(bias_repair, pair, result)
+    result.outcomes = outcomes_of(pair)
+    return result
+
+
+def _open(index: TensorIndex, unit: StoredUnit) -> Side:
+    side = Side({}, {})
+    for name, projection in values.projections_of(unit).items():
+        side.matrices[name] = values.open_channels(index, name, projection)
+        bias = values.read_bias(index, projection)
+        side.biases[name] = np.zeros(projection.shape[0], np.float32) if bias is None else bias
+    return side
+
+
+def _tolerances(
+    reference: StoredUnit, before: Side, candidate: StoredUnit, after: Side
+) -> dict[Matrix, float]:
+    sides = [(values.projections_of(reference), before), (values.projections_of(candidate), after)]
+    return {
+        name: tolerance([(side.matrices[name], stored[name].packing) for stored, side in sides])
+        for name in before.matrices
+    }
+
+
+def _apply(repair: Repair, pair: Pair, result: UnitComparison) -> None:
+    pair.adopt(repair.matrices)
+    pair.candidate.biases |= repair.biases
+    if repair.kind:
+        result.fault(repair.kind, repair.what, repair.mend)
+    else:
+        result.notes.append(repair.what)
+
+
+def _same_shapes(before: Side, after: Side, axes: slice = slice(None)) -> bool:
+    old, new = (
+        {name: grid.shape[axes] for name, grid in s.matrices.items()} for s in (before, after)
+    )
+    return old == new
+
+
+def _activations_differ(indexes: Indexes, *units: StoredUnit) -> bool:
+    """Only configs can disagree: llama.cpp fixes the activation for each architecture."""
+    named = {unit.unit.activation for unit in units} - {None}
+    return len(named) > 1 and all(index.format != "gguf" for index in indexes)
+
+
+def _outline(unit: StoredUnit) -> str:
+    d_ff, d_model = unit.up.shape
+    return f"{'gated' if unit.gate else 'plain'} {d_model} → {d_ff}"
+
+
+def _drop_padding(engine: Engine, before: Side, after: Side) -> bool:
+    """Leave out channels that do nothing, if that makes the two widths the same."""
+    if not _same_shapes(before, after, slice(1, None)):
+        return False
+    narrow, wide = sorted((before, after), key=lambda side: side.width)
+    kept = _working_channels(engine, wide)
+    if not len(kept) or kept[-1] < narrow.width:
+        _keep(wide, np.arange(narrow.width))
+        return True
+    if len(kept) != narrow.width:
+        if len(kept) != len(own := _working_channels(engine, narrow)):
+            return False
+        _keep(narrow, own)
+    _keep(wide, kept)
+    return True
+
+
+def _working_channels(engine: Engine, side: Side) -> Raw:
+    down, up = (survey(engine, side.matrices[name]) for name in ("down", "up"))
+    if down.non_finite.count or up.non_finite.count:
+        return np.arange(side.width)
+    return np.flatnonzero(down.live & (up.live | (side.biases["up"] != 0)))
+
+
+def _keep(side: Side, channels: Raw) -> None:
+    side.matrices = {name: grid.gather_rows(channels) for name, grid in side.matrices.items()}
+    side.biases = {n: bias if n == "down" else bias[channels] for n, bias in side.biases.items()}
+
+
+def share_channels(engine: Engine, indexes: Indexes, *units: StoredUnit) -> bool:
+    """Say whether one unit was cut from, or grown out of, another of a different shape."""
+    sides = zip(indexes, units, strict=True)
+    grids = (values.open_channels(index, "down", unit.down) for index, unit in sides)
+    narrow, wide = sorted(grids, key=lambda grid: grid.shape)
+    return narrow.shape[1] == wide.shape[1] and recur(engine, sketch(narrow), sketch(wide))
