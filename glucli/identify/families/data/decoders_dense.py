@@ -3,7 +3,7 @@
 from glucli.ffn.sizing import round_up
 from glucli.identify.families.config import Config
 from glucli.identify.families.family import Family, Ffn
-from glucli.identify.families.formulas import either, fixed, half, times
+from glucli.identify.families.formulas import either, fixed, half, only_in, times
 from glucli.identify.families.gemma import GEMMA
 from glucli.identify.families.patterns import COMPOSITE, GATED, GPT2, LLAMA, PLAIN
 
@@ -23,8 +23,13 @@ _XLM = (
     .aliased(hidden_size="emb_dim", num_hidden_layers="n_layers")
 )
 _FIRST_GPT_NAMES = {"relu": "relu", "silu": "silu", "swish": "silu", "gelu": "gelu_tanh"}
-_BLT = GATED.but(d_ff=either("intermediate_size", lambda c: int(8 * c["hidden_size"] / 3)))
+_WHOLE_MOSHI = only_in("ForConditionalGeneration")
 _MOSHI = GATED.but(d_ff=half("ffn_dim"))
+
+
+def _blt(d_model: int, d_ff: int | None, layers: int) -> Family:
+    width = either("intermediate_size", lambda c: int(8 * c["hidden_size"] / 3))
+    return GATED.sized(d_model, d_ff, layers).but(d_ff=width)
 
 
 def _lfm2_width(c: Config) -> int:
@@ -48,12 +53,9 @@ def _mpt_differs_in_own_code(c: Config) -> bool:
     return c.has("auto_map") and any(c.raw(k) not in (None, value) for k, value in usual.items())
 
 
-def _is_whole_moshi(c: Config) -> bool:
-    return c.builds("ForConditionalGeneration")
-
-
 def _moshi_codebooks(c: Config) -> int:
-    return c.parent["num_codebooks"] if c.parent.has("depth_decoder_config") else 8
+    """The whole model's count replaces that of a depth decoder which the file describes."""
+    return (c.parent if c.outer and c.keys.values else c)["num_codebooks"]
 
 
 FAMILIES = {
@@ -93,9 +95,13 @@ FAMILIES = {
     "mllama_text_model": GATED.sized(4096, 14336, 40),
     "molmo2_text": GATED.sized(4096, 12288, 36),
     "molmo3_text": GATED.sized(2560, 9728, 36),
+    "muse_glimmer_assistant": GATED.sized(6656, 19968, 5),
     "olmo": GATED.sized(4096, 11008, 32),
     "olmo2": GATED.sized(4096, 11008, 32),
     "olmo3": GATED.sized(4096, 11008, 32),
+    "phi4_multimodal": GATED.sized(3072, 8192, 32)
+    .nesting("vision_config", "phi4_multimodal_vision", pinned=True)
+    .nesting("audio_config", "phi4_multimodal_audio", pinned=True),
     "qwen2_5_omni_text": GATED.sized(3584, 18944, 28),
     "qwen2_5_vl_text": GATED.sized(8192, 29568, 80),
     "qwen2_vl_text": GATED.sized(8192, 29568, 80),
@@ -108,25 +114,18 @@ FAMILIES = {
     "voxtral_realtime_text": GATED.sized(4096, 14336, 32),
     "youtu": GATED.sized(2048, 6144, 32),
     # Gated, under other keys or formulas.
-    "blt": COMPOSITE.nesting(
-        "global_config", _BLT.sized(2048, None, 25).given(intermediate_size=5632)
-    )
-    .nesting("encoder_config", _BLT.sized(1024, None, 1), stack="encoder")
+    "blt": COMPOSITE.nesting("global_config", _blt(2048, 5632, 25))
+    .nesting("encoder_config", _blt(1024, None, 1), stack="encoder")
+    .nesting("decoder_config", _blt(1024, 2816, 9), stack="decoder")
     .nesting(
-        "decoder_config", _BLT.sized(1024, None, 9).given(intermediate_size=2816), stack="decoder"
-    )
-    .nesting(
-        "patcher_config",
-        _BLT.sized(768, None, 14).given(intermediate_size=2048),
-        stack="patcher",
-        where="patch_in_forward",
+        "patcher_config", "blt_patcher", pinned=True, stack="patcher", where="patch_in_forward"
     )
     .given(patch_in_forward=True),
+    "blt_patcher": _blt(768, 2048, 14),
     "cpmant": GATED.but(activation=fixed("gelu"), d_ff="dim_ff").sized(4096, 10240, 48),
     "doge": LLAMA.sized(1024, 2048, 32).doubting(
         "with is_moe, the experts are rows of two embedding tables, and are not counted", "is_moe"
     ),
-    "embedding_gemma2_text": GEMMA.sized(512, 2048, 24),
     "ernie4_5": _ERNIE,
     "lfm2": _FIXED_SILU.sized(2560, 12288, 32)
     .but(d_ff=_lfm2_width)
@@ -138,14 +137,11 @@ FAMILIES = {
     .given(hidden_activation="gelu"),
     "moshi": _MOSHI.sized(4096, None, 32)
     .given(ffn_dim=22528, num_codebooks=8)
-    .nesting(
-        "depth_decoder_config",
-        _MOSHI.but(per_layer=_moshi_codebooks).sized(1024, None, 6).given(ffn_dim=5632),
-        stack="depth",
-        kind="audio",
-        where=_is_whole_moshi,
-    )
-    .nesting("audio_encoder_config", "mimi", stack="audio", where=_is_whole_moshi),
+    .nesting("depth_decoder_config", "moshi_depth", pinned=True, stack="depth", where=_WHOLE_MOSHI)
+    .nesting("audio_encoder_config", "mimi", stack="audio", where=_WHOLE_MOSHI),
+    "moshi_depth": _MOSHI.but(per_layer=_moshi_codebooks, kind="audio")
+    .sized(1024, None, 6)
+    .given(ffn_dim=5632, num_codebooks=8),
     "muse_glimmer_text": GATED.but(activation="hidden_activation")
     .sized(6656, 19968, 52)
     .given(hidden_activation="silu"),
@@ -173,7 +169,7 @@ FAMILIES = {
     "ctrl": GPT2.but(activation=fixed("relu"), d_ff="dff").sized(1280, 8192, 48),
     "flaubert": _XLM,
     "fuyu": COMPOSITE.nesting("text_config", "persimmon", flat=True),
-    "gpt-sw3": GPT2.sized(768, None, 12),
+    "git": PLAIN.sized(768, 3072, 6).nesting("vision_config", "git_vision_model", pinned=True),
     "gpt_bigcode": GPT2.sized(768, None, 12).given(activation_function="gelu_pytorch_tanh"),
     "gpt_neo": _FAIRSEQ.but(d_ff=either("intermediate_size", times(4)), layers="num_layers")
     .sized(2048, None, 24)

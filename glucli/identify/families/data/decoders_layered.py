@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 from glucli.identify.families.config import Config
 from glucli.identify.families.experts import MIXTRAL, MTP_LAYERS
-from glucli.identify.families.family import Family
+from glucli.identify.families.family import Family, Size, size_of
 from glucli.identify.families.formulas import either, times
 from glucli.identify.families.gemma import GEMMA
 from glucli.identify.families.patterns import COMPOSITE, GATED, LLAMA
 from glucli.identify.keys import as_number
+from glucli.limits import MAX_LAYERS
 
 _NO_FFN = Family()
 
@@ -112,8 +113,12 @@ def _zamba_hybrids(c: Config) -> list[int]:
     return [2, *range(3 + offset, c["num_hidden_layers"], period)]
 
 
-def _zamba(stored: Callable[[Config], int]) -> Family:
-    """The first `stored` hybrid layers hold the weights, which the later ones run in turn."""
+def _zamba(blocks: Size) -> Family:
+    """The first hybrid layers store `blocks` sets of weights, which the later ones run in turn."""
+
+    def stored(c: Config) -> int:
+        # That sharing is done as tied weights, so this one switch undoes it.
+        return size_of(blocks, c) if c.flag("tie_word_embeddings") else MAX_LAYERS
 
     def holds_weights(c: Config) -> bool:
         hybrids = _zamba_hybrids(c)
@@ -124,7 +129,8 @@ def _zamba(stored: Callable[[Config], int]) -> Family:
         hybrids = _zamba_hybrids(c)
         return len(range(bisect_left(hybrids, c.layer), len(hybrids), stored(c)))
 
-    family = GATED.but(where=holds_weights, uses=uses).given(hidden_act="gelu")
+    family = GATED.but(where=holds_weights, uses=uses)
+    family = family.given(hidden_act="gelu", tie_word_embeddings=True)
     return family.aliased(layer_types="layers_block_type")
 
 
@@ -166,10 +172,8 @@ FAMILIES = {
     "mamba2": _NO_FFN,
     "nemotron_h": _NEMOTRON_H,
     "olmo_hybrid": GATED.sized(3840, 11008, 32),
-    "zamba": _zamba(lambda _: 1)
-    .sized(3712, 14848, 76)
-    .given(attn_layer_period=6, attn_layer_offset=4),
-    "zamba2": _zamba(lambda c: c["num_mem_blocks"])
+    "zamba": _zamba(1).sized(3712, 14848, 76).given(attn_layer_period=6, attn_layer_offset=4),
+    "zamba2": _zamba("num_mem_blocks")
     .but(d_ff=either("intermediate_size", times(4)), biases="add_bias_linear")
     .sized(2560, None, 54)
     .given(layers_block_type=["hybrid" if i in _ZAMBA2_HYBRIDS else "mamba" for i in range(54)])

@@ -1,6 +1,7 @@
 """Mixtures of experts in the manner of Mixtral and Qwen."""
 
 from glucli.identify.families.config import Config
+from glucli.identify.families.data.mainstream import GPT_OSS
 from glucli.identify.families.experts import (
     AFTER_FIRST_K,
     MIXTRAL,
@@ -45,12 +46,10 @@ def _ernie(family: Family, expert_width: str) -> Family:
 
 
 def _ernie_vl() -> Family:
-    """Text and image tokens each have a bank of experts, and a token runs in one of them."""
+    """Text and image tokens each have a bank of experts."""
     sparse, text, image = typed(from_layer(1)), "moe_intermediate_size.0", "moe_intermediate_size.1"
     family = GATED.routed("moe_num_experts", "moe_k", sparse, d_ff=text)
-    family = family.plus(
-        role="routed", where=sparse, per_layer="moe_num_experts", top_k=0, d_ff=image
-    )
+    family = family.routed("moe_num_experts", "moe_k", sparse, d_ff=image)
     return _ernie(family, text).given(moe_intermediate_size=(1536, 512))
 
 
@@ -105,7 +104,7 @@ FAMILIES = {
     .routed("ffn_config.moe_num_experts", "ffn_config.moe_top_k")
     .sized(2048, 3584, 24)
     .with_experts(4, 1)
-    .aliased(hidden_size="d_model", num_hidden_layers="n_layers"),
+    .aliased(num_hidden_layers="n_layers"),
     "ergo": narrow_experts(typed(after("num_dense_blocks")))
     .shared("shared_intermediate_size")
     .but(gated=False, activation=fixed("relu2"))
@@ -203,11 +202,17 @@ FAMILIES = {
     .with_experts(256, 8, 4096)
     .given(moe_hidden_size=4096),
     "olmoe": _OLMOE.sized(2048, 2048, 16).with_experts(64, 8),
+    "openai_privacy_filter": GPT_OSS.sized(640, 640, 8),
     "phimoe": GATED.routed("num_local_experts", 2).sized(4096, 6400, 32).with_experts(16, None),
     "qwen3_5_moe_text": _QWEN_MTP.with_experts(256, 8, 512),
     "qwen3_next": QWEN_SHARED.sized(2048, 5632, 48)
     .with_experts(512, 10, 512)
     .given(shared_expert_intermediate_size=512),
+    "qwen3_omni_moe_talker_text": narrow_experts()
+    .shared(_SHARED)
+    .sized(1024, 2048, 20)
+    .with_experts(128, 8, 384)
+    .aliased(num_local_experts="num_experts"),
     "qwen3_omni_moe_text": QWEN_MOE.sized(2048, 18944, 28).with_experts(128, 8, 768),
     "qwen3_vl_moe_text": QWEN_MOE.sized(2048, 5632, 24)
     .with_experts(60, 4, 1408)

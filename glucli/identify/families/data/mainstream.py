@@ -35,6 +35,13 @@ DEEPSEEK_V3 = (
     .with_experts(256, 8, 2048)
     .given(first_k_dense_replace=3, n_group=8, topk_group=4)
 )
+GPT_OSS = (
+    MIXTRAL.but(activation=clamped_swiglu, biases=True)
+    .sized(2880, 2880, 36)
+    .with_experts(128, 4)
+    .given(swiglu_alpha=1.702, swiglu_limit=7.0)
+    .aliased(num_experts="num_local_experts")
+)
 
 FAMILIES = {
     "llama": LLAMA.sized(4096, 11008, 32),
@@ -59,11 +66,7 @@ FAMILIES = {
     "deepseek_v3": DEEPSEEK_V3,
     "gpt2": GPT2.sized(768, None, 12),
     "gpt_neox": PLAIN.sized(6144, 24576, 44),
-    "gpt_oss": MIXTRAL.but(activation=clamped_swiglu, biases=True)
-    .sized(2880, 2880, 36)
-    .with_experts(128, 4)
-    .given(swiglu_alpha=1.702, swiglu_limit=7.0)
-    .aliased(num_experts="num_local_experts"),
+    "gpt_oss": GPT_OSS,
     "falcon": PLAIN.but(activation="activation", biases="bias")
     .but(d_ff=either("ffn_hidden_size", times(4)))
     .sized(4544, None, 32)
