@@ -66,7 +66,7 @@ def lint(
     return lint_inputs(inputs, named, base)
 
 
-def lint_inputs(inputs: Iterable[Input], named: Sequence[str], base: str | None) -> Lint:
+def lint_inputs(inputs: Iterable[Input | Notice], named: Sequence[str], base: str | None) -> Lint:
     with nullcontext() if base is None else _revision(base, named) as revision:
         run = _Run(revision)
         for item in inputs:
@@ -97,7 +97,10 @@ class _Run:
         self._errors: list[Notice] = []
         self._changes: list[FileChange] = []
 
-    def check(self, item: Input) -> None:
+    def check(self, item: Input | Notice) -> None:
+        if isinstance(item, Notice):
+            self._notices.append(item)
+            return
         if not item.checkpoint and self._seen and absolute(item.path) in self._seen:
             return
         try:

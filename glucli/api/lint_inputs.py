@@ -11,6 +11,7 @@ from msgspec import Struct
 from glucli.errors import reading
 from glucli.formats.text import SYNTAXES
 from glucli.limits import MAX_CONFIG_BYTES
+from glucli.results.lint import Notice
 from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
 from glucli.settings.outcome import Settings
@@ -36,7 +37,7 @@ def find_inputs(
     force_exclude: bool = False,
     respect_gitignore: bool = True,
     stdin_filename: str | None = None,
-) -> Iterator[Input]:
+) -> Iterator[Input | Notice]:
     for path in paths:
         if path != "-":
             with reading(path):
@@ -61,7 +62,7 @@ def _guessed_name(piped: bytes) -> str:
     return "stdin.toml" if re.search(rb"(?m)^[\w.]+ *=", piped) else "stdin.yaml"
 
 
-def _walked(root: str, discovery: Discovery, gitignore: bool) -> Iterator[Input]:
+def _walked(root: str, discovery: Discovery, gitignore: bool) -> Iterator[Input | Notice]:
     from glucli.sources.walk import walk
 
     top = absolute(root)
@@ -74,7 +75,9 @@ def _walked(root: str, discovery: Discovery, gitignore: bool) -> Iterator[Input]
 
     folders: dict[str, list[str]] = {}
     for path in walk(top, excluded, gitignore=gitignore):
-        if path.lower().endswith(_SUFFIXES) and os.path.isfile(path):
+        if isinstance(path, OSError):
+            yield Notice(root, str(path).partition("\n")[0])
+        elif path.lower().endswith(_SUFFIXES) and os.path.isfile(path):
             folder, _, file = path.rpartition("/")
             folders.setdefault(folder, []).append(file)
     for folder, files in sorted(folders.items()):

@@ -1,6 +1,7 @@
 """Opening one input of `lint`, which must pass over whatever is not a model, however broken."""
 
 import posixpath
+import re
 
 from msgspec import Struct
 
@@ -17,6 +18,7 @@ from glucli.sources.source import Source
 
 _MODEL_FILES = ("config.json", "params.json")
 _HEAD_BYTES = 2**16
+_PLACEHOLDER = r"(?<!\$)\{\{[^{}\n]+\}\}|\{%[^{}\n]+%\}"  # Jinja's, Helm's and cookiecutter's.
 
 
 class Unparsed(Struct):
@@ -40,9 +42,12 @@ def _open_config(item: Input) -> Source | Unparsed | Skip | None:
     try:
         document = parse_document(item.path, raw)
     except ParseError as error:
-        if likely:
-            return Unparsed(unparsed(error, decode(raw)))
-        return Skip(f"not a model config, and at line {error.line}: {error.cause}")
+        text = decode(raw)
+        if not likely:
+            return Skip(f"not a model config, and at line {error.line}: {error.cause}")
+        if re.search(_PLACEHOLDER, text) and not impostor(raw):
+            return Skip("a template, which is not a config until it is filled in")
+        return Unparsed(unparsed(error, text))
     except InputError:
         if len(raw) > MAX_CONFIG_BYTES and not may_be_config(raw[:_HEAD_BYTES]) and not likely:
             return Skip("not a model config, and larger than any")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from glucli.cli.options import Ep, GroupSize, Quant, Tp
+from glucli.errors import UsageError
 from glucli.results.common import FailOn
 
 LintFormat = Literal["text", "concise", "json", "github", "sarif", "markdown"]
@@ -80,6 +81,8 @@ def command(
 
     named = paths or ["-" if stdin_filename else "."]
     rules = None if select is None else _split(select), _split(extend_select), _split(ignore)
+    if statistics and output_format not in ("text", "concise", "json"):
+        raise UsageError(f"--statistics has no {output_format} form; use text, concise or json")
     if show_settings:
         from glucli.ffn.quantization import make_target
         from glucli.settings.discovery import Discovery

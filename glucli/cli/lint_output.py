@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
@@ -53,6 +54,12 @@ def _print_report(result: Lint, view: View) -> None:
 
         screen = lint_screen(result, statistics=view.statistics, quiet=view.quiet)
         print_screen(screen, color={"always": True, "never": False}.get(view.color))
+    elif view.statistics:
+        counts = Counter(finding.rule for finding in result.findings).most_common()
+        if view.format == "json":
+            print_json({"schema_version": result.schema_version, "statistics": dict(counts)})
+        else:
+            sys.stdout.writelines(f"{count}\t{rule}\n" for rule, count in counts)
     elif view.format == "json":
         print_json(result)
     elif view.format == "sarif":

@@ -71,10 +71,12 @@ class _Positions:
         node, lines = self._parsed
         try:
             for key in path:
-                node = (node["value"] if _has_position(node) else node)[key]
+                node = (
+                    node["value"] if _holds(node, "key_raw") or _holds(node, "value_raw") else node
+                )[key]
         except (LookupError, TypeError):
             return None
-        if not _has_position(node):
+        if not _holds(node, "value_raw"):
             return None
         number, byte = (_first(node[name]) for name in ("value_line", "value_col"))
         line = lines[number - 1]
@@ -83,10 +85,9 @@ class _Positions:
         return Span(self._file, number, column, column + max(1, width), line)
 
 
-def _has_position(node: object) -> bool:
-    return (
-        isinstance(node, dict) and isinstance(node.get("value_raw"), str) and "value_line" in node
-    )
+def _holds(node: object, text: str) -> bool:
+    """Tell toml_rs's record of a key or value from a table, whose members are all records."""
+    return isinstance(node, dict) and isinstance(node.get(text), str)
 
 
 def _first(extent: int | tuple[int, int]) -> int:

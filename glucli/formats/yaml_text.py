@@ -19,6 +19,7 @@ from glucli.limits import MAX_EXPANDED_VALUES, MAX_NESTING
 _STANDARD = "tag:yaml.org,2002:"
 _TYPED = {_STANDARD + kind for kind in ("int", "float", "bool", "null")}
 _LONGEST_NUMBER = 100  # Longer ones stay text: Python takes quadratic time over huge integers.
+_END: type = yaml.CollectionEndEvent
 _COMMENT = re.compile("#.*")
 _SCALARS = yaml.SafeLoader("")
 
@@ -106,7 +107,7 @@ class _Builder:
             return self._mapping(event, depth)
         items: list[object] = []
         extents = {}
-        while type(item := self._next()) is not yaml.SequenceEndEvent:
+        while not isinstance(item := self._next(), _END):
             extents[len(items)] = item.start_mark.index, item.end_mark.index
             items.append(self._value(item, depth + 1))
         if event.tag and event.tag.startswith("!"):  # A call such as !mul [4, 1024] is no list.
@@ -119,7 +120,7 @@ class _Builder:
         extents: dict[str, _Extent] = {}
         merged: list[Any] = []
         templated = False
-        while type(event := self._next()) is not yaml.MappingEndEvent:
+        while not isinstance(event := self._next(), _END):
             if type(event) is yaml.ScalarEvent and event.anchor is None:
                 key = event.value
             else:
@@ -154,7 +155,7 @@ def _plain(text: str) -> object:
     """Read an unquoted scalar as PyYAML does, except that a date stays text."""
     if len(text) > _LONGEST_NUMBER:
         return text
-    tag = _SCALARS.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    tag = _SCALARS.resolve(yaml.ScalarNode, text, (True, False))
     if tag not in _TYPED:
         return text
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from glucli.errors import InputError, UsageError
+from glucli.errors import InputError, UsageError, suggestion
 from glucli.ffn.model import KeyPath
 from glucli.ffn.quantization import make_target
 from glucli.formats.document import Document
@@ -14,7 +14,7 @@ from glucli.limits import MAX_INHERITANCE
 from glucli.settings.globs import Glob, absolute
 from glucli.settings.outcome import FileIgnore, Flags, Settings, rules_named
 from glucli.settings.schema import SettingsFile, validate
-from glucli.sources.local import read_document
+from glucli.sources.local import LocalFile, read_document
 
 
 def load(path: Path, extended_by: tuple[str, ...] = ()) -> Settings:
@@ -22,6 +22,8 @@ def load(path: Path, extended_by: tuple[str, ...] = ()) -> Settings:
     if real in extended_by or len(extended_by) > MAX_INHERITANCE:
         cause = "itself" if real in extended_by else f"more than {MAX_INHERITANCE} files"
         raise InputError(path, f"the settings extend {cause}")
+    if LocalFile(path).size == 0:  # An empty glu.toml shields a folder from the settings above it.
+        return Settings(files=(str(path),))
     document = read_document(path)
     prefix, table = _table(document)
     try:
@@ -54,6 +56,7 @@ def _merged(base: Settings, written: SettingsFile, document: Document, prefix: K
         for selector in selectors
     )
     rules_named(ignore.selector for ignore in ignores)
+    _check_families(written.families)
     flags = Flags(
         None if written.select is None else tuple(written.select),
         tuple(written.extend_select),
@@ -70,3 +73,13 @@ def _merged(base: Settings, written: SettingsFile, document: Document, prefix: K
         key_names={**base.key_names, **written.keys.model_dump(exclude_none=True)},
         aliases={**base.aliases, **written.families},
     )
+
+
+def _check_families(aliases: dict[str, str]) -> None:
+    for known in aliases.values():
+        from glucli.identify.families.registry import all_families, family_named
+
+        if family_named(known) is None:
+            nearest = suggestion(known, all_families())
+            hint = nearest if nearest.endswith("?") else "name a model_type of transformers"
+            raise UsageError(f"families: glu knows no family {known!r}; {hint}")

@@ -1,0 +1,64 @@
+name: glu lint
+description: Check transformer configs for mistakes in their feed-forward networks.
+
+inputs:
+  paths:
+    description: Files and folders to check, one a line.
+    default: .
+  base:
+    description: The revision to compare each config with. Empty turns the comparison off.
+    default: ${{ github.event.pull_request.base.sha }}
+  args:
+    description: More flags for glu lint, separated by spaces, such as --tp 8 --quant gptq.
+    default: ""
+  sarif-file:
+    description: Where to write the findings for code scanning, if anywhere.
+    default: ""
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: "3.12"
+        update-environment: false
+
+    - name: Install glu
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/glu"
+        "$RUNNER_TEMP/glu/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+
+    # Inputs reach the script through the environment, so none of them is ever run.
+    - name: Run glu lint
+      shell: bash
+      env:
+        LINT_PATHS: ${{ inputs.paths }}
+        LINT_BASE: ${{ inputs.base }}
+        LINT_ARGS: ${{ inputs.args }}
+        LINT_SARIF: ${{ inputs.sarif-file }}
+      run: |
+        set -o noglob
+        # shellcheck disable=SC2206  # Splitting is the point.
+        lint=("$RUNNER_TEMP/glu/bin/glu" lint $LINT_ARGS)
+        if [ -n "$LINT_BASE" ]; then
+          if ! git rev-parse --quiet --verify --end-of-options "$LINT_BASE^{commit}" >/dev/null; then
+            git fetch --quiet --no-tags --depth=1 -- origin "$LINT_BASE"
+            LINT_BASE=FETCH_HEAD
+          fi
+          lint+=("--base=$LINT_BASE")
+        fi
+        paths=(--)
+        while IFS= read -r path; do
+          if [ -n "$path" ]; then paths+=("$path"); fi
+        done <<<"$LINT_PATHS"
+
+        # The last run reports any failure, and sets the step's status.
+        "${lint[@]}" --format markdown "${paths[@]}" >>"$GITHUB_STEP_SUMMARY" 2>/dev/null || true
+        if [ -n "$LINT_SARIF" ]; then
+          "${lint[@]}" --format sarif --exit-zero "--output=$LINT_SARIF" "${paths[@]}"
+        fi
+        "${lint[@]}" --format github "${paths[@]}"
