@@ -150,7 +150,8 @@ def nemo(ffn: Design) -> Settings:
         "activation": activation,
         "openai_gelu": tanh or None,
         "bias": ffn.biased,
-        "bias_activation_fusion": None if activation.endswith("swiglu") else False,
+        "bias_activation_fusion": False,  # Its default forces the tanh form, or refuses a gate.
+        "mcore_gpt": True if ffn.experts else None,
         "num_moe_experts": ffn.experts,
         "moe_router_topk": ffn.top_k,
     }

@@ -77,6 +77,20 @@ def megatron_swiglu_width(d_model: int, multiple_of: int = 64) -> int:
     return int((4 * d_model * 2 / 3) / multiple_of) * multiple_of
 
 
+def llama4_expert_width(
+    d_model: int, expansion: float, scale: float, capacity_factor: float, multiple_of: int
+) -> int:
+    """Return Meta's width, cut so that the experts that run cost one dense FFN together."""
+    dense = int(scale * int(2 * int(expansion * d_model) / 3))
+    return round_up(int(dense / (capacity_factor + 1)), multiple_of)
+
+
+def maxtext_scales(global_parameter_scale: int) -> tuple[int, int, int]:
+    """Return the factors on d_model, d_ff and layers. Each doubling goes to the next in turn."""
+    rounds, rest = divmod(global_parameter_scale.bit_length() - 1, 3)
+    return 1 << (rounds + (rest > 1)), 1 << (rounds + (rest > 0)), 1 << rounds
+
+
 def neox_widths(written: int, gated: bool, multiple_of: int) -> tuple[int, int]:
     """Return the widths that leave GPT-NeoX's first projection and enter its second.
 

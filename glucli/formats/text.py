@@ -1,4 +1,4 @@
-"""The bytes of a JSON, YAML or TOML file to a Document."""
+"""The bytes of a JSON, YAML, TOML or shell file to a Document."""
 
 import io
 import json
@@ -15,6 +15,7 @@ from glucli.limits import MAX_CONFIG_BYTES
 from glucli.wording import byte_size
 
 SYNTAXES: dict[str, Syntax] = {".json": "json", ".yaml": "yaml", ".yml": "yaml", ".toml": "toml"}
+SYNTAXES |= dict.fromkeys((".sh", ".bash", ".sbatch", ".slurm"), "shell")
 
 
 def syntax_of(file: str) -> Syntax | None:
@@ -41,6 +42,6 @@ def _parser(file: str) -> Callable[[str, str], Document]:
     syntax = syntax_of(file)
     if syntax is None:
         raise InputError(file, f"not a config: its name should end in {', '.join(SYNTAXES)}")
-    parser: Callable[[str, str], Document]
-    parser = getattr(import_module(f"glucli.formats.{syntax}_text"), f"parse_{syntax}")
+    module = import_module(f"glucli.formats.{syntax}_text")
+    parser: Callable[[str, str], Document] = getattr(module, f"parse_{syntax}")
     return parser

@@ -8,8 +8,6 @@ from glucli.formats.document import Document
 from glucli.formats.text import decode
 from glucli.identify.reading import Reading
 
-OpenRelative = Callable[[Document, str], Document | None]
-
 _NONE: Mapping[str, str] = MappingProxyType({})
 
 # Configs that list their data reach half a megabyte. Vocabularies and data sets go far beyond.
@@ -22,7 +20,7 @@ _AS_KEYS = bytes.maketrans(b"=ABCDEFGHIJKLMNOPQRSTUVWXYZ", b":abcdefghijklmnopqr
 def read_config(
     document: Document,
     *,
-    open_relative: OpenRelative | None = None,
+    open_relative: Callable[[Document, str], Document | None] | None = None,
     key_names: Mapping[str, str] = _NONE,
     aliases: Mapping[str, str] = _NONE,
 ) -> Reading | None:
@@ -36,9 +34,14 @@ def read_config(
 
         if reading := read_transformers(document, aliases):
             return reading
+    from glucli.identify.trainers.read import read_preset, read_trainer
+
+    reading = read_trainer(document, open_relative)
+    if reading or document.syntax == "shell":
+        return reading
     from glucli.identify.inhouse import read_inhouse
 
-    return read_inhouse(document, key_names)
+    return read_inhouse(document, key_names) or read_preset(document)
 
 
 def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:

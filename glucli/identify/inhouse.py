@@ -73,7 +73,7 @@ def _stacks(readers: "list[_TowerReader]") -> list[Stack]:
     for reader, path in zip(readers, paths, strict=True):
         words = bare("".join(path))
         kinds = (kind for kind, marks in _TOWER_WORDS.items() if any(m in words for m in marks))
-        kind = next(kinds, "text")
+        kind: StackKind = next(kinds, "text")
         name = ".".join(path[start:]).removesuffix("_config") or kind
         stacks.append(Stack(name, kind, reader.blocks()))
     return sorted(stacks, key=lambda stack: stack.kind != "text")

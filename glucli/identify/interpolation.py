@@ -77,10 +77,12 @@ class _Resolver:
         names = tuple(re.findall(r"[^.\[\]]+", relative))
         if dots := len(reference) - len(relative):
             return (*path[:-dots], *names)
+        if not names or names[0] in self.document.data:
+            return names
+        if path[0] == "parameters":  # A job file of MosaicML's wraps the config in this.
+            return ("parameters", *names)
         # Hydra mounts a file of a config group under the name of its folder.
-        folders = PurePath(self.document.file).parent.parts
-        mounted = names and names[0] not in self.document.data and names[0] in folders
-        return names[1:] if mounted else names
+        return names[1:] if names[0] in PurePath(self.document.file).parent.parts else names
 
     def _value_at(self, path: KeyPath) -> object:
         if path not in self.known:

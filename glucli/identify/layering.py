@@ -27,7 +27,7 @@ from glucli.limits import MAX_RANKS
 
 Layers = tuple[int, ...] | None
 Chooser = Callable[[int], bool]
-Setting = tuple[KeyPath, object]
+Setting = tuple[KeyPath, int | str]
 
 
 def every_layer(_: int) -> bool:
@@ -85,7 +85,11 @@ def blocks_of(
     if layers is not None and experts.in_layer:
         sparse = tuple(filter(experts.in_layer, layers))
         dense = tuple(sorted({*layers} - {*sparse}))
-    routing = evidence | {"experts": experts.count.evidence, "top_k": experts.top_k.evidence}
+    routing: dict[Fact, Evidence] = {
+        **evidence,
+        "experts": experts.count.evidence,
+        "top_k": experts.top_k.evidence,
+    }
     blocks = [
         ffn.block(dense, evidence),
         experts.ffn.block(sparse, routing, "routed", experts.count.value, experts.top_k.value),
@@ -128,7 +132,9 @@ def reading_of(
     stated = {name: setting for name, setting in settings.items() if setting}
     values = {name: value for name, (_, value) in stated.items()}
     # One rank is every trainer's default, and says nothing about where the model will run.
-    tp, ep = (n if isinstance(n := values.get(name), int) and n > 1 else None for name in _RANKS)
+    tp, ep = (
+        n if isinstance(n := values.get(name), int) and n > 1 else None for name in ("tp", "ep")
+    )
     dtype = values.get("dtype")
     return Reading(
         Model(stacks) if stacks else None,
@@ -141,6 +147,3 @@ def reading_of(
         doubts=tuple(keys.doubts),
         remarks=tuple(keys.remarks),
     )
-
-
-_RANKS = ("tp", "ep")

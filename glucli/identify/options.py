@@ -6,17 +6,18 @@ from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
 
+from glucli.errors import suggestion
 from glucli.ffn.model import Evidence, KeyPath
 from glucli.formats.document import Document
 from glucli.formats.unresolved import Unresolved
 from glucli.identify.keys import Keys, shown
-from glucli.identify.reading import Doubt, Remark
+from glucli.identify.reading import Doubt
 from glucli.limits import MAX_WIDTH
 
 T = TypeVar("T")
 Rewrite = Callable[[int], Mapping[str, object]]
 
-_PLACEHOLDERS = ("$", "{{", "<", "%(", "???")  # Of shells, Jinja, templates and Hydra.
+_PLACEHOLDERS = ("$", "{{", "<", "%(", "???", "!")  # Of shells, templates, Hydra and YAML tags.
 
 
 class Found(Struct, Generic[T], frozen=True):
@@ -67,8 +68,8 @@ class Options(Keys):
             section.values = target if isinstance(target, Mapping) else {}
         return section
 
-    def peek(self, *names: str) -> Any:
-        """Return a value, which may be Unresolved, without doubting it."""
+    def stated(self, *names: str) -> Any:
+        """Return a value as far as the file resolves it."""
         value = super().raw(*names)
         if not isinstance(value, str) or not any(mark in value for mark in _PLACEHOLDERS):
             return value
@@ -78,15 +79,20 @@ class Options(Keys):
 
         return resolve(self.document, (*self.path, self.written(*names) or ""), value)
 
+    def peek(self, *names: str) -> Any:
+        """Return a value, or its likely one, or else an Unresolved, and doubt nothing."""
+        value = self.stated(*names)
+        return value.likely if isinstance(value, Unresolved) and value.likely is not None else value
+
     def raw(self, *names: str) -> Any:
-        value = self.peek(*names)
+        value = self.stated(*names)
         if not isinstance(value, Unresolved):
             return value
         self.doubt(
             f"{self.written(*names)} is {shown(value)}, {value.reason}",
             "write the value in the file, or audit the checkpoint that the run saves",
         )
-        return None
+        return value.likely
 
     def given(self, *names: str) -> bool:
         """Say whether a key has a value, known or not, so that no fallback applies."""
@@ -98,8 +104,20 @@ class Options(Keys):
         unresolved = isinstance(self.peek(*names), Unresolved)
         return super().size(*names, least=least, most=most, nullable=nullable or unresolved)
 
-    def sized(self, *names: str, least: int = 1, most: int = MAX_WIDTH) -> Found[int]:
-        return Found(self.size(*names, least=least, most=most), self.evidence(*names))
+    def sized(
+        self, *names: str, least: int = 1, most: int = MAX_WIDTH, nullable: bool = False
+    ) -> Found[int]:
+        size = self.size(*names, least=least, most=most, nullable=nullable)
+        return Found(size, self.evidence(*names))
+
+    def named(self, rule: str, table: Mapping[str, T], *names: str) -> Found[T]:
+        """Look a value up among the names that the framework accepts."""
+        word = self.text(*names)
+        if word is not None and word not in table:
+            name = self.written(*names) or names[0]
+            message = f"{name} is {shown(word)}, which the framework does not know"
+            self.remark(rule, (name,), message, suggestion(word, table))
+        return Found(table.get(word or ""), self.evidence(*names))
 
     def flagged(self, *names: str, negated: bool = False) -> Found[bool]:
         flag = self.flag(*names) if self.given(*names) else False
@@ -108,7 +126,3 @@ class Options(Keys):
     def doubt(self, what: str, how_to_know: str) -> None:
         if (doubt := Doubt(what, how_to_know)) not in self.doubts:
             self.doubts.append(doubt)
-
-    def note(self, remark: Remark) -> None:
-        if remark not in self.remarks:
-            self.remarks.append(remark)

@@ -1,0 +1,1 @@
+"""The configs of training frameworks, a module for each."""

@@ -1,0 +1,65 @@
+"""litgpt: a recipe's model_config, or the model_config.yaml beside a checkpoint."""
+
+from msgspec import structs
+
+from glucli.ffn.framework_rules import LITGPT_KINDS, tanh_form
+from glucli.formats.document import Document
+from glucli.identify.layering import (
+    Experts,
+    Ffn,
+    count_setting,
+    dtype_setting,
+    every_layer,
+    text_stack,
+)
+from glucli.identify.options import Found, Options
+from glucli.identify.reading import Reading
+from glucli.identify.trainers.common import has_all, is_foreign, times, trainer_reading, width_or_4d
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
+
+_DEFAULTS = {"n_embd": 4096, "n_layer": 16, "bias": True, "mlp_class_name": "GptNeoxMLP"}
+_CLASS = ("mlp_class_name", "_mlp_class")  # The second until early 2024.
+_MARKS = (*_CLASS, "rotary_percentage", "n_query_groups", "norm_class_name")
+_OWN_KEYS = ("intermediate_size", "moe_intermediate_size")
+
+
+def read(document: Document) -> Reading | None:
+    top = Options(document)
+    keys = top.at(("model_config",) if "model_config" in top else (), _DEFAULTS)
+    in_recipe = has_all(top, "model_name", "out_dir") and keys.written("n_embd", "n_layer")
+    if not (keys.written(*_MARKS) or in_recipe) or is_foreign(keys, _OWN_KEYS):
+        return None
+    kind, d_model = keys.named("activation-unknown", LITGPT_KINDS, *_CLASS), keys.sized("n_embd")
+    if kind.value:
+        kind = Found(tanh_form(kind.value, keys.text("gelu_approximate") == "tanh"), kind.evidence)
+    width = width_or_4d(keys, "intermediate_size", d_model.value)
+    if keys.peek(*_CLASS) == "LLaMAMLP" and not keys.given("intermediate_size"):
+        message = "litgpt refuses LLaMAMLP without an intermediate_size"
+        keys.remark("invalid-value", (keys.written(*_CLASS) or "",), message, "write the width")
+        width = Found(None, width.evidence)
+    ffn = Ffn(d_model, width, kind, keys.flagged("bias"))
+    experts = _experts(keys, ffn) if keys.peek(*_CLASS) == "LLaMAMoE" else None
+    return trainer_reading(
+        keys,
+        "litgpt",
+        text_stack(ffn, keys.sized("n_layer", most=MAX_LAYERS), experts),
+        dtype=dtype_setting(top, "precision"),
+        expert_groups=count_setting(keys, "n_expert_groups"),
+        groups_chosen=count_setting(keys, "n_topk_groups"),
+    )
+
+
+def _experts(keys: Options, dense: Ffn) -> Experts:
+    ffn, shared = dense, None
+    if keys.given("moe_intermediate_size"):
+        ffn = structs.replace(dense, d_ff=keys.sized("moe_intermediate_size"))
+    if (count := keys.sized("n_shared_expert", least=0, nullable=True)).value:
+        shared = structs.replace(ffn, d_ff=times(count, ffn.d_ff))
+    first = keys.size("first_k_dense_replace", least=0, nullable=True)
+    return Experts(
+        ffn,
+        keys.sized("n_expert", most=MAX_EXPERTS),
+        keys.sized("n_expert_per_token"),
+        (lambda layer: layer >= first) if first else every_layer,
+        shared,
+    )
