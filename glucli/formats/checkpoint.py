@@ -16,7 +16,11 @@ def format_by_content(source: ByteSource) -> CheckpointFormat | None:
     # Before the pickle's test: a header's length can begin with the same two bytes.
     if head[6:8] == b"\0\0" and head[8:].lstrip().startswith(b"{"):
         return "safetensors"
-    return "pytorch" if head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05") else None
+    if head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
+        return "pytorch"
+    # safetensors has no magic number, so a damaged file has only its name to show what it was.
+    could_be_length = any(head[:8]) and (b"\0" in head[:8] or b"\xff" in head[:8])
+    return "safetensors" if could_be_length and source.name.endswith(".safetensors") else None
 
 
 def read_header(source: ByteSource) -> Header:
@@ -40,7 +44,7 @@ def read_header(source: ByteSource) -> Header:
 def _what_else(head: bytes) -> str:
     if cause := impostor(head):
         return cause
-    if len(head) <= 8:
+    if len(head) < 4:
         return "truncated: too short to hold a header; download or copy it again"
     if not any(head):
         return "it begins with zeros, as an unfinished download does"

@@ -106,12 +106,13 @@ class _Cursor:
             try:
                 for _ in strings:
                     offset += length_at(window, offset)[0] + 8
-                return
+                break
             except (struct.error, OverflowError):
                 pass
             finally:
                 self.position = self._start + offset
             self.skip(*self.unpack("Q"))  # This string's length lay beyond the window.
+        self.require(0)
 
 
 def read_gguf(source: ByteSource) -> Header:

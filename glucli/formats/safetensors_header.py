@@ -5,6 +5,7 @@ It is held to the rules of the safetensors library, so that a file passes only i
 
 import json
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from math import prod
 from operator import attrgetter
@@ -31,7 +32,7 @@ DTYPE_BITS = {
 }
 
 _METADATA = "__metadata__"
-_METADATA_KEY = re.compile(rf'(?<!\\)"{_METADATA}"\s*:\s*')
+_METADATA_KEY = re.compile(rf'"(?<!\\"){_METADATA}"\s*:\s*')
 _EMPTY_ENTRY = '{"dtype":"U8","shape":[0],"data_offsets":[0,0]}'
 _ENTRIES = msgspec.json.Decoder(dict[str, Tensor])
 
@@ -86,14 +87,24 @@ def _blame_entry(text: str) -> None:
 
 def _data_bytes(tensors: dict[str, Tensor]) -> int:
     """Check that the tensors lie end to end, each as long as its shape says."""
+    position, misfit = _follow(tensors.values())  # Most writers list them in order.
+    if misfit:
+        position, misfit = _follow(sorted(tensors.values(), key=attrgetter("data_offsets")))
+    if misfit:
+        name = next(name for name, tensor in tensors.items() if tensor is misfit)
+        raise ValueError(f"tensor {name} {_fault(misfit, position)}")
+    return position
+
+
+def _follow(tensors: Iterable[Tensor]) -> tuple[int, Tensor | None]:
+    """Return how far the tensors run soundly, and the first that does not."""
     position = 0
-    for tensor in sorted(tensors.values(), key=attrgetter("data_offsets")):
+    for tensor in tensors:
         start, end = tensor.data_offsets
         if start != position or end - start != _bytes_needed(tensor.dtype, tensor.shape):
-            name = next(name for name, other in tensors.items() if other is tensor)
-            raise ValueError(f"tensor {name} {_fault(tensor, position)}")
+            return position, tensor
         position = end
-    return position
+    return position, None
 
 
 @lru_cache(1024)

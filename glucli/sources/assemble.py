@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from glucli.errors import InputError
+from glucli.formats.checkpoint import format_by_content
 from glucli.formats.document import Document
-from glucli.formats.text import syntax_of
+from glucli.formats.text import SYNTAXES
 from glucli.progress import Progress
 from glucli.sources import names
 from glucli.sources.choice import candidates, choose_weights
@@ -21,11 +22,20 @@ _SEARCH_DEPTH = 2
 _MOST_SEARCHED = 500
 
 
-def checkpoint_source(name: str, folder: Folder, file: str, progress: Progress) -> Source:
-    """Open the set of weights that a checkpoint file or an index stands for."""
-    if RANK_FOLDER.fullmatch(folder.name):
-        folder, file = folder.child(".."), f"{folder.name}/{file}"
-    return _with_weights(name, folder, set_of(folder, file), progress)
+def file_source(name: str, folder: Folder, file: str, progress: Progress) -> Source:
+    if names.is_config(file):
+        return Source(name, document_in(folder, file))
+    if names.suffix_of(file) in names.UNREAD_FORMATS:
+        raise InputError(name, names.unread_because(file))
+    if file == names.ADAPTER_CONFIG:  # It gives no shapes, so it stands for its weights.
+        if not (adapters := [file for file in candidates(folder) if names.is_adapter(file)]):
+            raise InputError(name, "has no adapter weights beside it, and alone it gives no shapes")
+        file = adapters[0]
+    # Ollama and the Hub's cache keep weights under names with no suffix.
+    if not names.format_of(file) and not format_by_content(folder.open(file)):
+        kinds = f"a config ({', '.join(SYNTAXES)}) nor a safetensors, GGUF or PyTorch file"
+        raise InputError(name, f"neither {kinds}")
+    return _checkpoint_source(name, folder, file, progress)
 
 
 def folder_source(name: str, folder: Folder, progress: Progress) -> Source:
@@ -35,7 +45,7 @@ def folder_source(name: str, folder: Folder, progress: Progress) -> Source:
         )
     if files := candidates(folder):
         if RANK_FOLDER.fullmatch(folder.name):
-            return checkpoint_source(name, folder, files[0], progress)
+            return _checkpoint_source(name, folder, files[0], progress)
         weights = choose_weights(folder, _as_config_prefers(folder, files))
         return _with_weights(name, folder, weights, progress)
     unread = names.unread_among(folder.files)
@@ -45,6 +55,13 @@ def folder_source(name: str, folder: Folder, progress: Progress) -> Source:
     if unread:
         raise InputError(folder.path(unread[0]), names.unread_because(unread[0]))
     return _only_model_in(name, folder, progress)
+
+
+def _checkpoint_source(name: str, folder: Folder, file: str, progress: Progress) -> Source:
+    """Open the set of weights that a checkpoint file or an index stands for."""
+    if RANK_FOLDER.fullmatch(folder.name):
+        folder, file = folder.child(".."), f"{folder.name}/{file}"
+    return _with_weights(name, folder, set_of(folder, file), progress)
 
 
 def _with_weights(name: str, folder: Folder, weights: WeightSet, progress: Progress) -> Source:
@@ -77,7 +94,7 @@ def _as_config_prefers(folder: Folder, files: list[str]) -> list[str]:
 
 def _only_model_in(name: str, folder: Folder, progress: Progress) -> Source:
     """Open a folder that has no model under the usual names, if there is no doubt what is meant."""
-    configs = sorted(file for file in folder.files if syntax_of(file))
+    configs = sorted(filter(names.is_config, folder.files))
     below = _models_below(folder)
     if len(below) == 1:
         source = folder_source(name, folder.child(below[0]), progress)

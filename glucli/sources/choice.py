@@ -30,11 +30,11 @@ def choose_weights(folder: Folder, files: list[str]) -> WeightSet:
     weights = set_of(folder, files[0])
     weights = _unnumbered_shards(folder, weights, files) or weights
     indexed = {names.format_of(file) for file in files if names.is_index(file)}
+    read = {files[0], weights.name, *weights.files}
     others = [
         file
         for file in files
-        if file not in (files[0], weights.name, *weights.files)
-        and not (NUMBERED.fullmatch(file) and names.format_of(file) in indexed)
+        if file not in read and not (NUMBERED.fullmatch(file) and names.format_of(file) in indexed)
     ]
     others += [f"{copy}/" for copy in _OTHER_COPIES if copy in folder.folders]
     if not others:

@@ -58,6 +58,9 @@ def _require_same_names(slices: Sequence[Shard]) -> None:
 
 def _without_repeats(shards: list[Shard]) -> tuple[list[Shard], list[str]]:
     """Keep the first of a tensor that several shards hold, and return its name too."""
+    listings = [shard.tensors for shard in shards]
+    if len(set().union(*listings)) == sum(map(len, listings)):
+        return shards, []
     seen: set[str] = set()
     kept: list[Shard] = []
     repeated: set[str] = set()

@@ -3,18 +3,23 @@
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from huggingface_hub import errors, hf_hub_url, snapshot_download, try_to_load_from_cache
+from msgspec.structs import replace
 
 from glucli.errors import InputError
 from glucli.formats.tensors import ByteSource
+from glucli.progress import Progress
+from glucli.sources.assemble import file_source, folder_source
 from glucli.sources.folder import Folder
 from glucli.sources.hub_client import HubError, fetch_range, fetch_text, list_repository
 from glucli.sources.hub_id import HubId
 from glucli.sources.local import LocalFile, LocalFolder
+from glucli.sources.source import Source
 
 T = TypeVar("T")
 
@@ -41,6 +46,7 @@ class HubFolder:
         self._commit = commit
         self._paths = paths
         self._prefix = prefix
+        self._texts: dict[str, bytes] = {}
 
     @cached_property
     def _below(self) -> list[str]:
@@ -74,7 +80,9 @@ class HubFolder:
     def read(self, file: str, limit: int) -> bytes:
         if cached := self._cached(file):
             return cached.read(0, limit + 1)
-        return fetch_text(self.path(file), self._url(file), limit)
+        if file not in self._texts:
+            self._texts[file] = fetch_text(self.path(file), self._url(file), limit)
+        return self._texts[file]
 
     def map(self, work: Callable[[str], T], files: Iterable[str]) -> Iterator[T]:
         pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
@@ -97,6 +105,23 @@ class HubFolder:
         except ValueError:
             raise InputError(self.path(file), "not a name that a file can safely have") from None
         return LocalFile(path) if isinstance(path, str) else None
+
+
+def hub_source(name: str, top: Folder, path: str, progress: Progress) -> Source:
+    """Open a file or folder of a repository, given the repository's top folder."""
+    parent, _, last = path.rpartition("/")
+    folder = top.child(parent)
+    if not path or last in folder.folders:
+        source = folder_source(name, top.child(path), progress)
+    elif last in folder.files:
+        source = file_source(name, folder, last, progress)
+    else:
+        close = get_close_matches(last, [*folder.files, *folder.folders], n=1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise InputError(name, f"the repository has no such file or folder{hint}")
+    shards = source.tensors.shards if source.tensors else ()
+    cached = bool(shards) and all(isinstance(shard.source, LocalFile) for shard in shards)
+    return replace(source, has_weights=True, remote=not cached)
 
 
 def open_repository(hub_id: HubId) -> tuple[Folder, tuple[str, ...]]:

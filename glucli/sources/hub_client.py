@@ -33,7 +33,7 @@ _CAUSES: dict[type[Exception], str] = {
     httpx.TooManyRedirects: "the Hub redirects in a loop",
 }
 _STATUSES = {
-    401: f"the Hub did not accept the token; {_LOG_IN}",
+    401: f"the repository is private or missing, or the token is wrong; {_LOG_IN}",
     403: f"the Hub refused access; if the repository is private or gated, {_LOG_IN}",
     404: "not found on the Hub",
 }

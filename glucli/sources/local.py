@@ -1,5 +1,8 @@
 """Files and folders on this machine."""
 
+# pathlib would take a third of the time that is spent on each small shard.
+# ruff: noqa: PTH
+
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -24,9 +27,9 @@ class LocalFile:
         self.name = str(path)
         with reading(path):
             try:
-                status = Path(path).stat()
+                status = os.stat(path)
             except FileNotFoundError:
-                if Path(path).is_symlink():
+                if os.path.islink(path):
                     raise InputError(path, "a symbolic link to a file that is not there") from None
                 raise
         # Opening a named pipe would wait for ever, and a device has no end.
@@ -44,6 +47,7 @@ class LocalFile:
 class LocalFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._prefix = os.path.join(root, "") if root.parts else ""
 
     @cached_property
     def _listing(self) -> tuple[list[str], list[str]]:
@@ -63,19 +67,19 @@ class LocalFolder:
         return self._listing[1]
 
     def path(self, file: str = "") -> str:
-        return str(self.root / file)
+        return self._prefix + file if file else str(self.root)
 
     @property
     def name(self) -> str:
-        return Path(os.path.abspath(self.root)).name
+        return os.path.basename(os.path.abspath(self.root))
 
     def child(self, folder: str) -> "LocalFolder":
         return LocalFolder(Path(os.path.normpath(self.root / folder)))
 
     def has(self, file: str) -> bool:
         # The file itself may be a link, as every file in the Hub's cache is.
-        path = self.root / file
-        inside = "/" not in file or _real(path.parent).is_relative_to(_real(self.root))
+        path = self.path(file)
+        inside = "/" not in file or _real(os.path.dirname(path)).is_relative_to(_real(self.root))
         return inside and os.path.lexists(path)
 
     def open(self, file: str) -> LocalFile:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 from glucli.formats.tensors import CheckpointFormat
+from glucli.formats.text import syntax_of
 
 FORMATS: dict[str, CheckpointFormat] = {
     ".safetensors": "safetensors",
@@ -68,6 +69,11 @@ def format_of(file: str) -> CheckpointFormat | None:
     if not _INDEX.fullmatch(file):
         return FORMATS.get(suffix_of(file))
     return next((kind for suffix, kind in FORMATS.items() if f"{suffix}." in file.lower()), None)
+
+
+def is_config(file: str) -> bool:
+    """Say whether a file is one to read alone."""
+    return syntax_of(file) is not None and not is_index(file) and file != ADAPTER_CONFIG
 
 
 def is_adapter(file: str) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PureWindowsPath
 
@@ -25,6 +26,8 @@ _SLICES = (
 )
 # Each stage of a pipeline, and each group of experts, numbers its part from 0.
 _STAGES = re.compile(r"mp_rank_\d+(_\d+)+/.+|layer_\d+-model_(\d+-model_)?states\.pt")
+# An index names each shard hundreds of times running. Without the repeats it decodes far faster.
+_SAME_FILE_AGAIN = re.compile(r'(:\s*+"[^"]*+")(?:,\s*+"[^"]*+"\1)++')
 _CHECKLIST = "checklist.chk"
 
 
@@ -96,15 +99,19 @@ def _files_listed(folder: Folder, index: str) -> tuple[str, ...]:
     if len(raw) > MAX_HEADER_BYTES:
         raise InputError(path, f"larger than any index (limit {MAX_HEADER_BYTES:,} bytes)")
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        text = _SAME_FILE_AGAIN.sub(r"\1", raw.decode(json.detect_encoding(raw)))
         files = set(msgspec.json.decode(text, type=_Index).weight_map.values())
     except (ValueError, RecursionError) as error:
-        raise InputError(path, impostor(raw) or f"not a valid index: {error}") from None
+        raise InputError(path, impostor(raw) or f"not a valid index: {_fault(error)}") from None
     if not 0 < len(files) <= MAX_SHARDS:
         raise InputError(path, f"lists {len(files):,} shards, not 1 to {MAX_SHARDS:,}")
     for file in files:
         require_inside(path, file)
     return tuple(sorted({file.removeprefix("./") for file in files}))
+
+
+def _fault(error: Exception) -> str:
+    return re.sub(r" \(byte \d+\)", "", str(error))  # It is a place in the shortened text.
 
 
 def _numbered(folder: Folder, file: str) -> WeightSet | None:
@@ -113,8 +120,7 @@ def _numbered(folder: Folder, file: str) -> WeightSet | None:
     last = int(parts[4])
     if last > MAX_SHARDS or int(parts[2]) > last:
         raise InputError(folder.path(file), f"can't be shard {int(parts[2]):,} of {last:,}")
-    present = {shard for shard in folder.files if series_of(shard) == series_of(file)}
-    by_number = {int(shard[len(parts[1]) : -len(parts[3])]): shard for shard in present}
+    by_number = _siblings(parts, folder.files)
     # Most count from 1. Of those that count from 0, gpt-oss names its last number and others
     # their count, so there only an index can show that the last shard is missing.
     numbers = range(1, last + 1) if 0 not in by_number else range(last + (last in by_number))
@@ -133,13 +139,14 @@ def _sliced(folder: Folder, file: str) -> WeightSet | None:
     known = [*folder.files, *(f"{rank}{parts[3]}" for rank in folder.folders), file]
     if _CHECKLIST in folder.files:
         known += folder.read(_CHECKLIST, 2**16).decode(errors="replace").split()
-    ranks = [
-        int(name[len(parts[1]) : -len(parts[3])])
-        for name in known
-        if series_of(name) == series_of(file)
-    ]
-    files = tuple(_renumbered(parts, rank) for rank in range(max(ranks) + 1))
+    files = tuple(_renumbered(parts, rank) for rank in range(max(_siblings(parts, known)) + 1))
     return WeightSet(files[0], files, sliced=len(files) > 1)
+
+
+def _siblings(parts: re.Match[str], files: Iterable[str]) -> dict[int, str]:
+    """Return, by number, the files whose names differ from the matched one in that alone."""
+    matches = filter(None, map(parts.re.fullmatch, files))
+    return {int(other[2]): other[0] for other in matches if other.group(1, 3) == parts.group(1, 3)}
 
 
 def _renumbered(parts: re.Match[str], number: int) -> str:
