@@ -2,8 +2,9 @@
 
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_NESTING = 100
-MAX_EXPANDED_VALUES = 1_000_000  # Of a YAML file, with its aliases written out.
+MAX_EXPANDED_VALUES = 100_000  # Of a YAML file, with its aliases written out.
 MAX_INHERITANCE = 32
+MAX_NESTED_CONFIGS = 64  # Such as text_config and vision_config, in one transformers config.
 
 MAX_HEADER_BYTES = 100_000_000  # The safetensors format's own cap.
 MAX_TENSORS = 2_000_000

@@ -4,11 +4,13 @@ from os import PathLike, fspath
 
 from glucli.api.figures import block_reports, deployments, ffn_figures, layer_reports, total_figures
 from glucli.api.subjects import identified, required_reading
-from glucli.errors import InputError
+from glucli.errors import InputError, needs_extra
 from glucli.ffn.quantization import make_target
+from glucli.identify.reading import Reading
 from glucli.progress import Progress, silent
 from glucli.results.audit import Audit, FfnFigures, ModelReport, TotalFigures
 from glucli.results.common import FailOn, fails
+from glucli.results.scan import Scan
 from glucli.rules.catalogue import run_rules
 from glucli.settings.discovery import Discovery
 from glucli.settings.ignores import without_ignored
@@ -19,6 +21,8 @@ from glucli.sources.resolve import open_source
 def audit(
     *sources: str | PathLike[str],
     layers: bool = False,
+    deep: bool = False,
+    device: str = "auto",
     tp: int | None = None,
     ep: int | None = None,
     quant: str | None = None,
@@ -30,6 +34,8 @@ def audit(
 ) -> Audit:
     """Audit configs, checkpoints, folders or Hub ids, reading only their headers.
 
+    With `deep`, every FFN value is read too, which needs the torch extra.
+
     A source that can't be read gets an entry with its `error`, and the others are still audited.
     """
     flags = Flags(target=make_target(tp, ep, quant, group_size), fail_on=fail_on)
@@ -38,7 +44,7 @@ def audit(
     for source in sources:
         name, settings = fspath(source), discovery.for_path(source)
         try:
-            model = _audit_one(name, settings, layers, progress)
+            model = _audit_one(name, settings, layers, device if deep else None, progress)
         except InputError as error:
             model = ModelReport(
                 source=name, error=str(error), ffn=FfnFigures(), total=TotalFigures()
@@ -48,10 +54,16 @@ def audit(
     return Audit(models, failed)
 
 
-def _audit_one(name: str, settings: Settings, layers: bool, progress: Progress) -> ModelReport:
+def _audit_one(
+    name: str, settings: Settings, layers: bool, scan_on: str | None, progress: Progress
+) -> ModelReport:
     source = open_source(name, progress=progress)
     subject = identified(source, settings)
     reading = required_reading(subject)
+    findings, scan = run_rules(subject, name), None
+    if scan_on:
+        scan = _scan(reading, name, scan_on, progress)
+        findings += run_rules(scan, name)
     return ModelReport(
         source=name,
         certain=reading.certain,
@@ -65,7 +77,17 @@ def _audit_one(name: str, settings: Settings, layers: bool, progress: Progress) 
         layers=layer_reports(reading) if layers else None,
         adapter=reading.adapter,
         deployment=deployments(subject),
+        scan=scan,
         unknowns=list(reading.doubts),
         notes=list(source.notes),
-        findings=without_ignored(run_rules(subject, name), settings, subject),
+        findings=without_ignored(findings, settings, subject),
     )
+
+
+def _scan(reading: Reading, name: str, device: str, progress: Progress) -> Scan:
+    if reading.weights is None:
+        raise InputError(name, "holds no FFN weights for --deep to read; name the checkpoint")
+    with needs_extra("torch"):
+        from glucli.runtime.scan import scan_weights
+
+        return scan_weights(reading, device=device, progress=progress)

@@ -26,6 +26,7 @@ _SYNONYMS = {
     "relu": ("relu2", "squared-relu"),
     "gelu": ("gelu_tanh", "quick_gelu"),
     "silu": ("swish",),
+    "swiglu": ("swiglu_beta",),
     "glu": ("bilinear", "reglu", "reglu2", "geglu", "geglu_tanh", "quick_geglu"),
     "width": ("8d/3", "parity"),
     "activations": ("curves",),

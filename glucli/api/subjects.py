@@ -1,10 +1,8 @@
 """From a name to all that the rules see. Every job that reads a model starts here."""
 
-from collections.abc import Mapping
 from os import PathLike, fspath
 
 from glucli.errors import InputError
-from glucli.ffn.targets import Target
 from glucli.identify.config import read_config
 from glucli.identify.reading import Reading
 from glucli.progress import Progress, silent
@@ -13,46 +11,27 @@ from glucli.settings.discovery import settings_for
 from glucli.settings.outcome import Settings
 from glucli.sources.source import Source
 
-NO_TARGET = Target()
 
-
-def subject_of(
-    source: Source,
-    target: Target = NO_TARGET,
-    *,
-    key_names: Mapping[str, str] | None = None,
-    aliases: Mapping[str, str] | None = None,
-    previous: Reading | None = None,
-    budget: int | None = None,
-) -> Subject:
+def identified(source: Source, settings: Settings) -> Subject:
     """Identify a source. Its `reading` is None when it is a config of something else."""
     declared = stored = None
     if source.config:
         declared = read_config(
             source.config,
             open_relative=source.open_relative,
-            key_names=key_names or {},
-            aliases=aliases or {},
+            key_names=settings.key_names,
+            aliases=settings.aliases,
         )
     if source.tensors:
         from glucli.identify.tensors.read import read_tensors
 
         stored = read_tensors(source, declared)
+    target = settings.target
     for reading in filter(None, (declared, stored)):
         target = target.over(reading.target)
     quantized = declared is not None and declared.quantized  # Only trained weights are.
     trained = source.has_weights or source.remote or quantized or stored is not None
-    return Subject(source.name, declared, stored, target, trained, previous, budget)
-
-
-def identified(source: Source, settings: Settings) -> Subject:
-    return subject_of(
-        source,
-        settings.target,
-        key_names=settings.key_names,
-        aliases=settings.aliases,
-        budget=settings.budget,
-    )
+    return Subject(source.name, declared, stored, target, trained, budget=settings.budget)
 
 
 def open_subject(name: str | PathLike[str], *, progress: Progress = silent) -> Subject:

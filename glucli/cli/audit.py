@@ -12,6 +12,10 @@ def command(
         Argument(metavar="SOURCE...", help="A config, checkpoint, index, folder or Hub id."),
     ],
     layers: Annotated[bool, Option("--layers", help="Add a table with a row a layer.")] = False,
+    deep: Annotated[
+        bool, Option("--deep", help="Read every FFN value, for NaNs, zeros and dead channels.")
+    ] = False,
+    device: options.Device = "auto",
     tp: options.Tp = None,
     ep: options.Ep = None,
     quant: options.Quant = None,
@@ -33,6 +37,8 @@ def command(
         result = audit(
             *sources,
             layers=layers,
+            deep=deep,
+            device=device,
             tp=tp,
             ep=ep,
             quant=quant,

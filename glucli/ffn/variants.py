@@ -38,6 +38,7 @@ VARIANTS = {
         Variant("geglu_tanh", "GeGLU (tanh)", True, "gelu_tanh", 4),
         Variant("quick_geglu", "quick GeGLU", True, "quick_gelu", 5),
         Variant("swiglu", "SwiGLU", True, "silu", 4),
+        Variant("swiglu_beta", "SwiGLU (β)", True, "swish", 5),
     )
 }
 _BY_STRUCTURE = {(variant.gated, variant.activation): variant for variant in VARIANTS.values()}

@@ -78,6 +78,10 @@ def _details(model: ModelReport) -> Iterator[RenderableType]:
     if model.notes:
         yield heading("Notes")
         yield from (indented(line(note)) for note in model.notes)
+    if model.scan:
+        from glucli.report.scan import scan_screen
+
+        yield from scan_screen(model.scan)
     if model.layers:
         yield heading("Layers")
         yield indented(_table(tables.layer_grid(model)))

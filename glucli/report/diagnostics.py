@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from glucli.report.findings import place, tally  # noqa: F401
+from glucli.report.findings import place
 from glucli.report.terminal import BAD, CAUTION, GOOD, QUIET, line
 from glucli.results.common import Excerpt, Finding
 from glucli.wording import printable

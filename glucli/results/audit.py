@@ -8,6 +8,7 @@ from glucli.ffn.model import Role
 from glucli.identify.reading import Doubt
 from glucli.identify.stored import Adapter
 from glucli.results.common import Finding, Result
+from glucli.results.scan import Scan
 
 
 class FfnFigures(Struct):
@@ -90,6 +91,7 @@ class ModelReport(Struct, kw_only=True):
     layers: list[LayerReport] | None = None
     adapter: Adapter | None = None
     deployment: list[Deployment] = []
+    scan: Scan | None = None
     unknowns: list[Doubt] = []
     notes: list[str] = []
     findings: list[Finding] = []
