@@ -1,6 +1,5 @@
 """Run one FFN, and set what is measured against what `size` predicts."""
 
-from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,6 @@ class _Origin(Struct, frozen=True):
     declared: Unit | None = None
     """What a checkpoint's config says that unit is."""
     stored: tuple[TensorIndex, StoredUnit] | None = None
-    config: Mapping[str, Any] = {}
     files: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -104,7 +102,6 @@ def forward(
     on = pick_device(device)
     job = runtime.Job(
         unit=unit,
-        config=origin.config,
         weights=origin.stored or start,
         tokens=tokens or DEFAULT_TOKENS,
         x_file=x_file,
@@ -178,7 +175,6 @@ def _from_source(
     origin = _Origin(
         unit,
         place,
-        config=document.data if document else {},
         files=(str(source), document.file) if document else (str(source),),
         caveats=tuple(doubt.what for doubt in reading.doubts if doubt.assumed),
         notes=(alone,) if count > 1 and expert is None else (),

@@ -1,8 +1,7 @@
 """Building one FFN, running it, and setting what was measured against what was predicted."""
 
-from collections.abc import Mapping
+import re
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -42,7 +41,6 @@ _SAVED_WIDTHS = {
 
 class Job(Struct, frozen=True, kw_only=True):
     unit: Unit
-    config: Mapping[str, Any]
     weights: Start | tuple[TensorIndex, StoredUnit]
     tokens: int
     x_file: TensorIndex | None
@@ -90,9 +88,9 @@ def predict(unit: Unit, job: Job) -> Figures:
     if not job.backward:
         return Figures(unit.params, flops)
     values = saved_values(unit, job.tokens)
-    if unit.activation in _SAVED_WIDTHS and not unit.variant and unit.d_model and unit.d_ff:
-        widths = _SAVED_WIDTHS[unit.activation] + 2 * bool(unit.gated)
-        values = job.tokens * (unit.d_model + widths * unit.d_ff)
+    widths = _SAVED_WIDTHS.get(re.sub(r"(?<=clamped_swiglu)_.*", "", unit.activation or ""))
+    if values is None and widths and unit.d_model and unit.d_ff:
+        values = job.tokens * (unit.d_model + (widths + 2 * bool(unit.gated)) * unit.d_ff)
     # Each product is run twice backwards: for its input's gradient and for its weight's.
     saved_bytes = known_product(values, job.dtype.itemsize)
     return Figures(unit.params, flops, saved_bytes, known_product(flops, 2))
@@ -109,8 +107,8 @@ def serialized(y: Tensor) -> bytes:
 
 def _network(job: Job) -> FeedForward:
     if isinstance(job.weights, Start):
-        return fresh_network(job.unit, job.config, job.weights)
-    return stored_network(job.unit, job.config, *job.weights)
+        return fresh_network(job.unit, job.weights)
+    return stored_network(job.unit, *job.weights)
 
 
 def _x(job: Job) -> Tensor:

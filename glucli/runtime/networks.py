@@ -1,6 +1,6 @@
 """A Unit as a torch module, with fresh weights or with a checkpoint's."""
 
-from collections.abc import Mapping
+import re
 from typing import Any
 
 import torch
@@ -13,6 +13,9 @@ from glucli.formats.tensors import TensorIndex
 from glucli.identify.stored import StoredUnit
 from glucli.nn import ACTIVATIONS, ClampedSwish, FeedForward
 from glucli.runtime.values import load_bias, load_matrix, stored_slices
+
+_CLAMPED = re.compile(r"clamped_swiglu_([0-9.e+-]+)_([0-9.e+-]+)")  # With its own α and limit.
+_STAND_IN = "name one to stand in for it with --activation"
 
 
 class Start(Struct, frozen=True):
@@ -31,39 +34,28 @@ def activation_named(name: str) -> str:
     return next(first for first, other in ACTIVATIONS.items() if other is make)
 
 
-def network_of(unit: Unit, config: Mapping[str, Any], **options: Any) -> FeedForward:
-    """Build a unit whose facts are all known. `config` may hold its activation's constants."""
+def network_of(unit: Unit, **options: Any) -> FeedForward:
+    """Build a unit whose facts are all known."""
     assert unit.d_model
-    if unit.activation not in ACTIVATIONS:
-        raise UsageError(
-            f"glu can't compute this model's activation ({unit.activation}) exactly; "
-            "name one to stand in for it with --activation"
-        )
-    activation: str | nn.Module | None = unit.activation
-    if activation == "clamped_swiglu":
-        keys = {"beta": "swiglu_alpha", "limit": "swiglu_limit"}
-        activation = ClampedSwish(**{k: float(config[v]) for k, v in keys.items() if config.get(v)})
     return FeedForward(
         unit.d_model,
         unit.d_ff,
         "swiglu" if unit.gated else "gelu",
-        activation=activation,
+        activation=_activation(unit.activation or ""),
         bias=unit.biases,
         d_out=unit.d_out,
         **options,
     )
 
 
-def fresh_network(unit: Unit, config: Mapping[str, Any], start: Start) -> FeedForward:
+def fresh_network(unit: Unit, start: Start) -> FeedForward:
     """Draw float32 weights on the CPU, so that a seed means the same on every device."""
-    return network_of(unit, config, **structs.asdict(start))
+    return network_of(unit, **structs.asdict(start))
 
 
-def stored_network(
-    unit: Unit, config: Mapping[str, Any], index: TensorIndex, stored: StoredUnit
-) -> FeedForward:
+def stored_network(unit: Unit, index: TensorIndex, stored: StoredUnit) -> FeedForward:
     """Read one unit's values, and no other part of the checkpoint."""
-    network = network_of(unit, config, device="meta")
+    network = network_of(unit, device="meta")
     for name, projection in {"gate": stored.gate, "up": stored.up, "down": stored.down}.items():
         if projection:
             linear, bias = network.get_submodule(name), load_bias(index, projection)
@@ -74,14 +66,19 @@ def stored_network(
     return network
 
 
+def _activation(name: str) -> str | nn.Module:
+    if clamped := _CLAMPED.fullmatch(name):
+        return ClampedSwish(*map(float, clamped.groups()))
+    if name not in ACTIVATIONS:
+        raise UsageError(f"glu can't compute this model's activation ({name}) exactly; {_STAND_IN}")
+    return name
+
+
 def _learnt(index: TensorIndex, stored: StoredUnit, name: str) -> nn.Parameter:
     """Read a parameter of the activation, which is stored beside the up projection."""
     parent = stored.up.weight.rsplit(".", 2)[0]
     for tensor in (f"{parent}.{module}.{name}" for module in ("act_fn", "act", "activation_fn")):
         if index.find(tensor):
             return nn.Parameter(torch.tensor(stored_slices(index, tensor)[0].floats()))
-    raise InputError(
-        index.name,
-        f"the activation is learnt, but {parent} holds no {name} for it; "
-        "name one to stand in for it with --activation",
-    )
+    cause = f"the activation is learnt, but {parent} holds no {name} for it"
+    raise InputError(index.name, f"{cause}; {_STAND_IN}")

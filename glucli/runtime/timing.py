@@ -53,7 +53,7 @@ class Runner:
 
     def __init__(self, unit: Unit, workload: Workload, tokens: int, pool: Pool) -> None:
         self.pool, self.training = pool, workload == "training"
-        self.network = network_of(unit, {}, device="meta")
+        self.network = network_of(unit, device="meta")
         for linear in self.network.children():
             if isinstance(linear, nn.Linear):
                 linear.weight = nn.Parameter(pool.take(linear.weight))

@@ -1,0 +1,59 @@
+"""glu probe"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from glucli.cli.options import Device, Format
+from glucli.cli.output import print_json, print_screen, progress_bar
+
+
+def command(
+    model: Annotated[str, Argument(help="A transformers model's folder, or a Hub id to download.")],
+    text: Annotated[
+        Path | None, Option(help="A text file. By default a short bundled one.")
+    ] = None,
+    neuron: Annotated[
+        str | None, Option(metavar="LAYER:CHANNEL", help="Show one channel's key and value.")
+    ] = None,
+    stack: Annotated[str | None, Option(help="The neuron's stack, such as decoder.")] = None,
+    expert: Annotated[int | None, Option(help="The neuron's expert.")] = None,
+    threshold: Annotated[
+        float | None,
+        Option(help="The most that a dead channel reaches. By default, relative to its layer."),
+    ] = None,
+    max_tokens: Annotated[int, Option(help="How much of the text to read.")] = 16_384,
+    context: Annotated[
+        int | None, Option(help="Tokens in a window. By default the model's limit, up to 2048.")
+    ] = None,
+    device: Device = "auto",
+    dtype: Annotated[str, Option(help="float32, bfloat16, float16 or float64.")] = "float32",
+    output_format: Format = "text",
+) -> None:
+    """Run a real model on a text: open gates, dead channels, peaks and expert load.
+
+    Example: `glu probe HuggingFaceTB/SmolLM2-135M-Instruct --text notes.txt`
+    """
+    from glucli.api.probe import probe
+
+    with progress_bar() as progress:
+        result = probe(
+            model,
+            text=text,
+            neuron=neuron,
+            stack=stack,
+            expert=expert,
+            threshold=threshold,
+            max_tokens=max_tokens,
+            context=context,
+            device=device,
+            dtype=dtype,
+            progress=progress,
+        )
+    if output_format == "json":
+        print_json(result)
+    else:
+        from glucli.report.probe import probe_screen
+
+        print_screen(probe_screen(result))

@@ -1,0 +1,1 @@
+"""Running a whole transformers model, and watching its FFNs."""
