@@ -22,6 +22,7 @@ from glucli.report.terminal import (
     line,
     share_bar,
     table,
+    unbroken,
 )
 from glucli.results.audit import Audit, ModelReport
 from glucli.results.common import fails
@@ -52,7 +53,8 @@ def _summary(model: ModelReport) -> Iterator[RenderableType]:
     certainty = ("certain", GOOD) if model.certain else ("not certain", CAUTION)
     findings = tally(model.findings), CAUTION if fails(model.findings) else GOOD
     yield line((tables.verdict(model), ACCENT))
-    yield line((f"{model.source}: {tables.provenance(model)}; ", QUIET), certainty, ", ", findings)
+    yield unbroken(line((model.source, QUIET)))
+    yield line(f"{tables.provenance(model)}: ", certainty, ", ", findings)
     if model.blocks or model.total.params:
         yield line()
         yield indented(_figures(model))

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from glucli.report.findings import place
-from glucli.report.terminal import BAD, CAUTION, GOOD, QUIET, line
+from glucli.report.terminal import BAD, CAUTION, GOOD, QUIET, line, unbroken
 from glucli.results.common import Excerpt, Finding
 from glucli.wording import printable
 
@@ -22,14 +22,14 @@ def _lines(finding: Finding) -> Iterator[Text]:
     style = SEVERITY_STYLES[finding.severity]
     gutter = " " * len(str(finding.line or 1))
     yield line((f"{finding.severity}[{finding.rule}]", style), (f": {finding.message}", "bold"))
-    yield _unbroken(line((f"{gutter}--> ", QUIET), place(finding)))
+    yield unbroken(line((f"{gutter}--> ", QUIET), place(finding)))
     if finding.excerpt:
         source, marks = _underlined(finding.excerpt)
         yield line((f"{gutter} |", QUIET))
-        yield _unbroken(line((f"{finding.line} | ", QUIET), source))
-        yield _unbroken(line((f"{gutter} | ", QUIET), (marks, style)))
+        yield unbroken(line((f"{finding.line} | ", QUIET), source))
+        yield unbroken(line((f"{gutter} | ", QUIET), (marks, style)))
     for fix in finding.fix:
-        yield _unbroken(line((f"{gutter} + {fix}", GOOD)))
+        yield unbroken(line((f"{gutter} + {fix}", GOOD)))
     if finding.help:
         yield line(("help", "bold"), f": {finding.help}")
 
@@ -38,9 +38,3 @@ def _underlined(excerpt: Excerpt) -> tuple[str, str]:
     text, start, end = excerpt.text.replace("\t", " "), excerpt.start, excerpt.end
     indent, width = cell_len(printable(text[:start])), cell_len(printable(text[start:end]))
     return text, f"{' ' * indent}{'^' * max(1, width)} {excerpt.label}".rstrip()
-
-
-def _unbroken(text: Text) -> Text:
-    """Paths and source lines must stay whole to be clicked or copied."""
-    text.no_wrap, text.overflow = True, "ignore"
-    return text

@@ -27,6 +27,12 @@ def line(*pieces: Piece) -> Text:
     return Text.assemble(*((printable(text), style) for text, style in styled))
 
 
+def unbroken(text: Text) -> Text:
+    """Paths and source lines must stay whole to be clicked or copied."""
+    text.no_wrap, text.overflow = True, "ignore"
+    return text
+
+
 def heading(title: str, aside: str = "") -> RenderableType:
     return Text("\n") + line((title, "bold"), (f"  {aside}" if aside else "", QUIET))
 
