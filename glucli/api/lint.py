@@ -101,8 +101,6 @@ class _Run:
         if isinstance(item, Notice):
             self._notices.append(item)
             return
-        if not item.checkpoint and self._seen and absolute(item.path) in self._seen:
-            return
         try:
             match open_input(item):
                 case Source() as source:
@@ -132,10 +130,11 @@ class _Run:
         subject = identified(structs.replace(source, open_relative=self._inherit), item.settings)
         reading = subject.reading
         if reading is None:
-            if item.named:
+            if item.named and not item.checkpoint:
                 self._notices.append(Notice(item.path, "not a model config"))
             return
-        if not self._is_new(source.tensors.name if source.tensors else source.name):
+        own = source.tensors.name if source.tensors else source.config and source.config.file
+        if not self._is_new(own or source.name):
             return
         if source.config:
             self._seen.add(absolute(source.config.file))

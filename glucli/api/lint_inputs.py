@@ -16,8 +16,11 @@ from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
 from glucli.settings.outcome import Settings
 from glucli.sources import names
+from glucli.sources.walk import Walker
 
-_SUFFIXES = (*SYNTAXES, *names.FORMATS)
+CONFIG_SUFFIXES = tuple(SYNTAXES)
+_WEIGHT_SUFFIXES = tuple(names.FORMATS)
+_SUFFIXES = CONFIG_SUFFIXES + _WEIGHT_SUFFIXES
 
 
 class Input(Struct, frozen=True):
@@ -42,14 +45,18 @@ def find_inputs(
         if path != "-":
             with reading(path):
                 os.stat(path)
+    walker = Walker(gitignore=respect_gitignore)
     for path in dict.fromkeys(paths):
         piped = sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1) if path == "-" else None
         name = path if piped is None else stdin_filename or _guessed_name(piped)
         settings = discovery.for_path(name)
-        if force_exclude and settings.excludes(absolute(name)):
+        whole = absolute(name)
+        if force_exclude and (
+            settings.excludes(whole) or (piped is None and walker.passes_over(whole))
+        ):
             continue
         if piped is None and os.path.isdir(path):
-            yield from _walked(path, discovery, respect_gitignore)
+            yield from _walked(path, discovery, walker)
         else:
             checkpoint = piped is None and names.format_of(posixpath.basename(name)) is not None
             # --force-exclude marks a list that a tool made, of files that may be anything.
@@ -62,19 +69,17 @@ def _guessed_name(piped: bytes) -> str:
     return "stdin.toml" if re.search(rb"(?m)^[\w.]+ *=", piped) else "stdin.yaml"
 
 
-def _walked(root: str, discovery: Discovery, gitignore: bool) -> Iterator[Input | Notice]:
-    from glucli.sources.walk import walk
-
+def _walked(root: str, discovery: Discovery, walker: Walker) -> Iterator[Input | Notice]:
     top = absolute(root)
     # A folder that was named is walked even if the settings exclude it.
     overruled = {glob for glob in discovery.for_folder(top).exclude if glob.matches(top)}
 
     def excluded(path: str) -> bool:
         globs = discovery.for_folder(path.rpartition("/")[0] or "/").exclude
-        return any(glob.matches(path) for glob in globs if glob not in overruled)
+        return bool(globs) and any(glob.matches(path) for glob in globs if glob not in overruled)
 
     folders: dict[str, list[str]] = {}
-    for path in walk(top, excluded, gitignore=gitignore):
+    for path in walker.walk(top, excluded):
         if isinstance(path, OSError):
             yield Notice(root, str(path).partition("\n")[0])
         elif path.lower().endswith(_SUFFIXES) and os.path.isfile(path):
@@ -87,12 +92,12 @@ def _walked(root: str, discovery: Discovery, gitignore: bool) -> Iterator[Input 
 
 
 def _in_folder(folder: str, files: list[str], settings: Settings, named: bool) -> Iterator[Input]:
-    weights = names.weights_among([f for f in files if f.lower().endswith(tuple(names.FORMATS))])
+    weights = names.weights_among([f for f in files if f.lower().endswith(_WEIGHT_SUFFIXES)])
     # A stray .bin or .pt is seldom a model; beside a config, or in these formats, it is.
     self_evident = named and any(names.format_of(file) != "pytorch" for file in weights)
     if self_evident or (weights and names.config_for(weights[0], files)):
         yield Input(folder, settings, named, checkpoint=True)
     prefix = "" if folder == "." else f"{folder}/"
     for file in files:
-        if file.lower().endswith(tuple(SYNTAXES)):
+        if file.lower().endswith(CONFIG_SUFFIXES):
             yield Input(prefix + file, settings, named=False)

@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from glucli.api.lint_inputs import Input
+from glucli.api.lint_inputs import CONFIG_SUFFIXES, Input
 from glucli.errors import InputError, ParseError
 from glucli.formats.impostors import impostor
 from glucli.formats.text import decode, parse_document, syntax_of
@@ -58,7 +58,8 @@ def _open_config(item: Input) -> Source | Unparsed | Skip | None:
 
 def _contents(item: Input) -> bytes | None:
     file = None if item.piped is not None else LocalFile(item.path)
-    if not syntax_of(item.path) or (file and file.size > MAX_CONFIG_BYTES and not item.named):
+    data = file and file.size > MAX_CONFIG_BYTES and not item.named
+    if data or not item.path.lower().endswith(CONFIG_SUFFIXES):
         return None
     return file.read(0, MAX_CONFIG_BYTES + 1) if file else item.piped
 
@@ -68,10 +69,10 @@ def _looks_like_model(item: Input, raw: bytes) -> bool:
     if may_be_config(raw, item.settings.key_names.values()):
         return True
     usual_name = posixpath.basename(item.path) in _MODEL_FILES
+    if not (usual_name or item.named):
+        return False
     failed_download = bool(raw) and impostor(raw) is not None
-    if usual_name:
-        return item.named or failed_download or b'"model_type"' in raw
-    return item.named and failed_download
+    return failed_download or (usual_name and (item.named or b'"model_type"' in raw))
 
 
 def _open_checkpoint(item: Input) -> Source | Unparsed | Skip | None:

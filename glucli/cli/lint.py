@@ -50,7 +50,7 @@ def command(
     ] = False,
     respect_gitignore: Annotated[bool, _option(_FILES, "Leave out what git ignores.")] = True,
     force_exclude: Annotated[
-        bool, _option(_FILES, "Apply exclude to named paths too.", "--force-exclude")
+        bool, _option(_FILES, "Skip named paths that a walk would.", "--force-exclude")
     ] = False,
     stdin_filename: Annotated[
         str | None, _option(_FILES, "The name of what stdin holds.", metavar="FILE")

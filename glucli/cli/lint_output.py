@@ -18,6 +18,7 @@ from glucli.settings.outcome import Settings
 from glucli.sources.local import write_whole
 from glucli.wording import printable
 
+_MOST_NOTICES = 5
 _LINE_FORMATS = {
     "concise": lint_lines.concise,
     "github": lint_lines.github,
@@ -72,6 +73,9 @@ def _print_report(result: Lint, view: View) -> None:
 
 def _print_asides(result: Lint, view: View) -> None:
     asides = [f"note: {notice.file}: {notice.message}" for notice in result.notices]
+    if len(asides) > _MOST_NOTICES + 1:
+        more = len(asides) - _MOST_NOTICES
+        asides[_MOST_NOTICES:] = [f"note: and {more:,} more, which --format json lists"]
     if not result.checked and not result.errors:
         asides.append("note: found no model configs")
     elif view.format == "concise":

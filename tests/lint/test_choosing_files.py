@@ -106,6 +106,7 @@ def test_walks_honour_nested_gitignores(in_repository):
     assert files_checked(lint()) == ["a.yaml", ".hidden/d.yaml", "sub/keep.yaml"]
     assert sorted(files_checked(lint(respect_gitignore=False))) == sorted(names)
     assert files_checked(lint("out", "sub/c.yaml")) == ["out/b.yaml", "sub/c.yaml"]
+    assert files_checked(lint(*names, force_exclude=True)) == ["a.yaml", *names[3:]]
 
 
 def test_a_gitignore_line_that_makes_no_sense_stops_nothing():
