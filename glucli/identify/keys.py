@@ -110,6 +110,8 @@ class Keys:
     def whole(
         self, value: object, key: KeyPath, *, least: int = 1, most: int = MAX_WIDTH
     ) -> int | None:
+        if type(value) is int and least <= value <= most:
+            return value
         number = as_number(value)
         if number is not None and number > most:
             raise InputError(self.document.file, f"{dotted(key)} is above glu's limit of {most:,}")
@@ -186,7 +188,7 @@ class Keys:
 
 def _cause(remark: Remark) -> tuple[str, ...]:
     """Items of one list that break one rule are one fault."""
-    return (remark.rule, *(part for part in remark.key or () if isinstance(part, str)))
+    return (remark.rule, *(str(part) for part in remark.key or () if not str(part).isdecimal()))
 
 
 def _member(container: object, key: str | int) -> object:

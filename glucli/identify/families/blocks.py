@@ -1,6 +1,6 @@
 """Evaluate an Ffn recipe on a config, keeping the evidence for each fact."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -9,7 +9,7 @@ from msgspec import Struct
 from glucli.errors import InputError
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Block, Evidence, Fact, Matrix, Unit
 from glucli.identify.families.config import Config, Trace, UnknownError
-from glucli.identify.families.family import Ffn, is_on, size_of
+from glucli.identify.families.family import Ffn, Switch, is_on, size_of
 from glucli.identify.keys import dotted, shown
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 
@@ -31,44 +31,53 @@ class BlockBuilder:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.unusable: dict[str, None] = {}
+        self._chosen: dict[tuple[Switch, int], list[int] | None] = {}
 
     def blocks(self, ffn: Ffn) -> Iterator[Block]:
-        where = partial(is_on, ffn.where)
-        exists = self._evaluate("where", where, 0)
+        exists = self._evaluate("where", partial(is_on, ffn.where), 0)
         if exists.value is False and not exists.trace.per_layer:
             return
         depth = self._evaluate("layers", partial(size_of, ffn.layers), 0)
         first = self._evaluate("layers", partial(size_of, ffn.first_layer), 0).value
-        marks = self._column("where", where, range(depth.value or 0))
-        known = None not in (depth.value, first) and all(m.value is not None for m in marks)
-        layers = [layer for layer, mark in enumerate(marks) if mark.value] if known else [0]
+        layers = None if first is None else self._layers(ffn.where, depth.value)
         formulas = _formulas(ffn)
-        for group, facts in self._groups(formulas, layers):
+        for group, facts in self._groups(formulas, [0] if layers is None else layers):
             if facts["d_ff"].value != 0:
-                numbers = tuple(first + layer for layer in group) if known else None
+                numbers = None if layers is None else tuple(first + layer for layer in group)
                 yield self._block(ffn, numbers, facts | {"layers": depth}, formulas)
+
+    def _layers(self, where: Switch, depth: int | None) -> Sequence[int] | None:
+        """Return the layers for which `where` holds, or None if that is unknown."""
+        if depth is None:
+            return None
+        if where is True:
+            return range(depth)
+        if (where, depth) not in self._chosen:
+            holds = partial(is_on, where)
+            marks = [self._evaluate("where", holds, layer).value for layer in range(depth)]
+            chosen = [layer for layer, mark in enumerate(marks) if mark]
+            self._chosen[where, depth] = None if None in marks else chosen
+        return self._chosen[where, depth]
 
     def _groups(
         self, formulas: Mapping[str, Formula], layers: Sequence[int]
-    ) -> Iterator[tuple[list[int], dict[str, _Value]]]:
-        """Yield the layers that have equal facts, with those of the first of them."""
-        columns = [self._column(name, formula, layers) for name, formula in formulas.items()]
-        groups: dict[tuple[object, ...], tuple[list[int], dict[str, _Value]]] = {}
-        varies = any(column and column[0].trace.per_layer for column in columns)
-        for index in range(len(layers) if varies else min(1, len(layers))):
-            row = dict(zip(formulas, (column[index] for column in columns), strict=True))
-            group, _ = groups.setdefault(tuple(cell.value for cell in row.values()), ([], row))
-            group.extend([layers[index]] if varies else layers)
-        yield from groups.values()
+    ) -> Iterable[tuple[Sequence[int], dict[str, _Value]]]:
+        """Return the layers that have equal facts, with those of the first of them.
 
-    def _column(self, name: str, formula: Formula, layers: Sequence[int]) -> list[_Value]:
-        """Evaluate a formula for each layer: only once, unless it asks which layer it is."""
+        A formula is evaluated only once, unless it asks which layer it is.
+        """
         if not layers:
-            return []
-        first = self._evaluate(name, formula, layers[0])
-        if not first.trace.per_layer:
-            return [first] * len(layers)
-        return [first, *(self._evaluate(name, formula, layer) for layer in layers[1:])]
+            return ()
+        facts = {name: self._evaluate(name, each, layers[0]) for name, each in formulas.items()}
+        varying = [name for name, fact in facts.items() if fact.trace.per_layer]
+        if not varying:
+            return [(layers, facts)]
+        groups: dict[tuple[object, ...], tuple[list[int], dict[str, _Value]]] = {}
+        for layer in layers:
+            own = {name: self._evaluate(name, formulas[name], layer) for name in varying}
+            values = tuple(fact.value for fact in own.values())
+            groups.setdefault(values, ([], facts | own))[0].append(layer)
+        return groups.values()
 
     def _evaluate(self, name: str, formula: Formula, layer: int) -> _Value:
         trace = self.config.trace = Trace(layer)

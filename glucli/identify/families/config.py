@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from glucli.errors import suggestion
+from glucli.errors import InputError, suggestion
 from glucli.ffn.model import KeyPath
 from glucli.ffn.variants import VARIANTS
 from glucli.identify.families.activations import ACTIVATIONS
 from glucli.identify.keys import Keys, dotted, shown
+from glucli.limits import MAX_LAYERS
 
 T = TypeVar("T")
 
@@ -53,7 +54,7 @@ class Config:
         """Every key that some formula has asked for."""
         self._spelt = {real: alias for alias, real in aliases.items() if alias in keys}
         self._overrides = _layer_overrides(keys.values.get("per_layer_config"))
-        self._assumed: Mapping[str, object] = {}
+        self._found: dict[str, tuple[KeyPath | None, Any]] = {}
         self._sets: dict[str, frozenset[int]] = {}
         self._positions: dict[tuple[str, str], list[int]] = {}
 
@@ -104,6 +105,9 @@ class Config:
         if not isinstance(value, list | tuple | str):
             self.refuse(name, "a list")
             raise UnknownError(name)
+        if len(value) > MAX_LAYERS:
+            cause = f"{name} is longer than glu's limit of {MAX_LAYERS:,}"
+            raise InputError(self.keys.document.file, cause)
         return len(value)
 
     def sizes(self, name: str) -> list[int]:
@@ -173,7 +177,7 @@ class Config:
         """Return a copy with one value changed, whose remarks go nowhere."""
         other = copy(self)
         other.keys = Keys(self.keys.document, self.keys.path)
-        other._assumed = {name: value}
+        other._found = {name: ((name,), value)}
         return other
 
     def bare(self) -> "Config":
@@ -192,19 +196,21 @@ class Config:
             self.keys.refuse(value, key, wanted)
 
     def _lookup(self, name: str) -> tuple[KeyPath | None, Any]:
-        if name in self._assumed:
-            return (name,), self._assumed[name]
+        if name in self._found:
+            return self._found[name]
         head, *tail = name.split(".")
         self.read.add(head)
-        rest = tuple(int(part) if part.isdecimal() else part for part in tail)
+        rest = [int(part) if part.isdecimal() else part for part in tail]
         key: KeyPath = (self._spelt.get(head, head), *rest)
         if head in self._overrides and self.layer in self._overrides[head]:
             key = ("per_layer_config", self._overrides[head][self.layer], head, *rest)
-        value = _follow(self.keys.values, key)
-        if value is not _ABSENT:
-            return key, value
-        value = self.defaults.get(name, _follow(self.defaults, (head, *rest)))
-        return None, None if value is _ABSENT else value
+        found: tuple[KeyPath | None, Any] = (key, _follow(self.keys.values, key))
+        if found[1] is _ABSENT:
+            default = self.defaults.get(name, _follow(self.defaults, (head, *rest)))
+            found = (None, None if default is _ABSENT else default)
+        if head not in self._overrides:
+            self._found[name] = found
+        return found
 
     def _required(self, name: str, wanted: str) -> tuple[KeyPath | None, Any]:
         key, value = self.find(name)

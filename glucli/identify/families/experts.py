@@ -31,13 +31,17 @@ def narrow_experts(where: Switch = True, experts: str = "num_experts") -> Family
     return GATED.routed(experts, "num_experts_per_tok", where, d_ff="moe_intermediate_size")
 
 
-def deepseek(where: Switch = AFTER_FIRST_K) -> Family:
+def deepseek(
+    where: Switch = AFTER_FIRST_K,
+    experts: str = "n_routed_experts",
+    alias: str = "num_local_experts",
+) -> Family:
     """DeepSeek's keys: narrow experts chosen by groups, beside one wide shared FFN."""
     return (
-        narrow_experts(where, "n_routed_experts")
+        narrow_experts(where, experts)
         .shared(product("moe_intermediate_size", "n_shared_experts"))
         .given(n_shared_experts=1, first_k_dense_replace=1, n_group=1, topk_group=1)
-        .aliased(num_local_experts="n_routed_experts")
+        .aliased(**{alias: experts})
     )
 
 

@@ -14,11 +14,14 @@ GATED = Family((Ffn(gated=True),)).given(hidden_act="silu")
 
 LLAMA = GATED.but(biases="mlp_bias").given(mlp_bias=False)
 
-PLAIN = Family((Ffn(gated=False, biases=True),)).given(hidden_act="gelu")
+CLASSIC = Family((Ffn(gated=False, biases=True),))
+"""Two matrices with biases, for a family that has no `hidden_act`."""
+
+PLAIN = CLASSIC.given(hidden_act="gelu")
 """BERT's and GPT-NeoX's."""
 
 GPT2 = (
-    PLAIN.but(d_model="n_embd", layers="n_layer", activation="activation_function")
+    CLASSIC.but(d_model="n_embd", layers="n_layer", activation="activation_function")
     .but(d_ff=either("n_inner", times(4, "n_embd")))
     .given(activation_function="gelu_new")
     .aliased(hidden_size="n_embd", num_hidden_layers="n_layer")

@@ -11,7 +11,7 @@ from glucli.identify.families.family import Family
 _FIRST = "mainstream"
 
 
-def _tables() -> Iterator[Mapping[str, Family]]:
+def tables() -> Iterator[Mapping[str, Family]]:
     yield import_module(f"{data.__name__}.{_FIRST}").FAMILIES
     yield from (import_module(f"{data.__name__}.{name}").FAMILIES for name in _other_modules())
 
@@ -22,8 +22,8 @@ def _other_modules() -> list[str]:
 
 
 def family_named(model_type: str) -> Family | None:
-    return next((table[model_type] for table in _tables() if model_type in table), None)
+    return next((table[model_type] for table in tables() if model_type in table), None)
 
 
 def all_families() -> dict[str, Family]:
-    return {name: family for table in _tables() for name, family in table.items()}
+    return {name: family for table in tables() for name, family in table.items()}

@@ -54,9 +54,10 @@ def remark_on_rescaled_widths(tower: Tower) -> None:
         evidence, unit = block.evidence.get("d_ff"), block.unit
         if not (evidence and evidence.key and unit.d_ff and unit.d_model) or block.role != "dense":
             continue
-        key = evidence.key[len(config.keys.path) :]
-        written = config.raw(dotted(key))
-        if _is_width(dotted(key), written) and written != unit.d_ff:
+        depth = len(config.keys.path)
+        key = evidence.key[depth:]
+        written = config.raw(dotted(key)) if evidence.key[:depth] == config.keys.path else None
+        if isinstance(written, int) and _is_width(dotted(key), written) and written != unit.d_ff:
             narrow = unit.gated and unit.d_ff < min(written, _IMPLAUSIBLE_RATIO * unit.d_model)
             config.keys.remark(
                 "width-not-as-written",

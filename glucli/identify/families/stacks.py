@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from glucli.errors import InputError
 from glucli.ffn.model import Block, Stack, StackKind, Unit, fold
 from glucli.identify.families.blocks import BlockBuilder
 from glucli.identify.families.config import Config, UnknownError
@@ -14,6 +15,7 @@ from glucli.identify.families.family import Family, Part, Switch, is_on
 from glucli.identify.families.registry import family_named
 from glucli.identify.keys import Keys, dotted, shown
 from glucli.identify.reading import Doubt
+from glucli.limits import MAX_NESTED_CONFIGS
 from glucli.wording import listed
 
 ASK_THE_WEIGHTS = "audit the checkpoint, whose tensors show the structure"
@@ -44,6 +46,9 @@ def towers_of(
     for part in family.parts:
         if _holds(part.where, config):
             towers += _renamed(_part_towers(part, model_type, config, aliases), part)
+        if len(towers) > MAX_NESTED_CONFIGS:
+            cause = f"nests more configs than glu's limit of {MAX_NESTED_CONFIGS}"
+            raise InputError(keys.document.file, cause)
     return towers
 
 

@@ -1,6 +1,7 @@
 """Mixtures of experts that descend from DeepSeek's."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from glucli.identify.families.config import Config
 from glucli.identify.families.data.mainstream import DEEPSEEK_V2
@@ -43,10 +44,15 @@ def _named(c: Config) -> str:
     return c.activation("hidden_act")
 
 
+@lru_cache(maxsize=1)
+def _comma_separated(text: str) -> frozenset[str]:
+    return frozenset(text.replace(" ", "").split(","))
+
+
 def _step_is_sparse(c: Config) -> bool:
     listed = c.raw("moe_layers_enum")
     if isinstance(listed, str):
-        return f",{c.layer}," in f",{listed},".replace(" ", "")
+        return str(c.layer) in _comma_separated(listed)
     if listed is not None:
         return c.lists_layer("moe_layers_enum")
     return bool(c.raw(c.at("moe_layer_freq"))) if c.has("moe_layer_freq") else c.layer >= 3
@@ -75,11 +81,14 @@ _ONE_DENSE = deepseek(typed(from_layer(1)))
 _SPACED = deepseek(typed(_is_spaced)).given(moe_layer_freq=1)
 _DSA = with_mtp(_TYPED).given(first_k_dense_replace=3).aliased(num_experts="n_routed_experts")
 _GLM = DEEPSEEK.sized(4096, 10944, 46).with_experts(128, 8, 1408)
-_BAILING = {"num_experts": "n_routed_experts", "num_shared_experts": "n_shared_experts"}
-_KIMI = _TYPED.aliased(
-    **_BAILING, num_experts_per_token="num_experts_per_tok", num_expert_group="n_group"
+_KIMI = deepseek(typed(AFTER_FIRST_K), "num_local_experts", "num_experts").aliased(
+    num_experts_per_token="num_experts_per_tok",
+    num_shared_experts="n_shared_experts",
+    num_expert_group="n_group",
 )
-_SARVAM = with_mtp(DEEPSEEK).aliased(**_BAILING)
+_SARVAM = with_mtp(DEEPSEEK).aliased(
+    num_experts="n_routed_experts", num_shared_experts="n_shared_experts"
+)
 _HY4 = _ONE_DENSE.but("routed", activation=fixed("clamped_silu"))
 _UNSHARED = narrow_experts(experts="n_routed_experts").aliased(num_local_experts="n_routed_experts")
 _ONE_WIDTH = _UNSHARED.aliased(intermediate_size="moe_intermediate_size")

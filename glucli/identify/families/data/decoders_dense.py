@@ -5,18 +5,18 @@ from glucli.identify.families.config import Config
 from glucli.identify.families.family import Family, Ffn
 from glucli.identify.families.formulas import either, fixed, half, only_in, times
 from glucli.identify.families.gemma import GEMMA
-from glucli.identify.families.patterns import COMPOSITE, GATED, GPT2, LLAMA, PLAIN
+from glucli.identify.families.patterns import CLASSIC, COMPOSITE, GATED, GPT2, LLAMA, PLAIN
 
 _RELU2 = LLAMA.but(gated=False).given(hidden_act="relu2")
 _APERTUS = GATED.but(gated=False).sized(4096, 14336, 32).given(hidden_act="xielu")
 _ERNIE = GATED.but(biases="use_bias").sized(1024, 3072, 18)
-_FIXED_SILU = GATED.but(activation=fixed("silu"))
+_FIXED_SILU = Family((Ffn(True, fixed("silu")),))
 _GPTJ = GPT2.sized(4096, None, 28)
-_FAIRSEQ = PLAIN.but(activation="activation_function", d_ff="ffn_dim").given(
+_FAIRSEQ = CLASSIC.but(activation="activation_function", d_ff="ffn_dim").given(
     activation_function="gelu"
 )
 _XLM = (
-    PLAIN.but(d_model="emb_dim", d_ff=times(4, "emb_dim"), layers="n_layers")
+    CLASSIC.but(d_model="emb_dim", d_ff=times(4, "emb_dim"), layers="n_layers")
     .but(activation=lambda c: "gelu" if c.flag("gelu_activation") else "relu")
     .sized(2048, None, 12)
     .given(gelu_activation=True)
@@ -36,10 +36,8 @@ def _lfm2_width(c: Config) -> int:
     width = c["intermediate_size"]
     if not c.flag("block_auto_adjust_ff_dim"):
         return width
-    width = int(2 * width / 3)
-    if not c.has("block_ffn_dim_multiplier"):
-        return width
-    return round_up(int(c.number("block_ffn_dim_multiplier") * width), c["block_multiple_of"])
+    scaled = int(c.number("block_ffn_dim_multiplier") * int(2 * width / 3))
+    return round_up(scaled, c["block_multiple_of"])
 
 
 def _xlstm_width(c: Config) -> int:
@@ -162,7 +160,7 @@ FAMILIES = {
     "nemotron": _RELU2.sized(6144, 24576, 32),
     # The classic two matrices.
     "biogpt": PLAIN.sized(1024, 4096, 24),
-    "bloom": PLAIN.but(activation=fixed("gelu_tanh"), d_ff=times(4), layers="n_layer")
+    "bloom": CLASSIC.but(activation=fixed("gelu_tanh"), d_ff=times(4), layers="n_layer")
     .sized(64, None, 2)
     .aliased(n_embed="hidden_size", num_hidden_layers="n_layer"),
     "codegen": _GPTJ,
@@ -179,7 +177,7 @@ FAMILIES = {
     .sized(2560, None, 32)
     .given(intermediate_multiple_size=4),
     "gptj": _GPTJ,
-    "mpt": PLAIN.but(activation=fixed("gelu"), biases=False, d_ff=times(4, "d_model"))
+    "mpt": CLASSIC.but(activation=fixed("gelu"), biases=False, d_ff=times(4, "d_model"))
     .but(d_model="d_model", layers="n_layers")
     .sized(2048, None, 24)
     .aliased(hidden_size="d_model", num_hidden_layers="n_layers")
@@ -208,7 +206,7 @@ FAMILIES = {
     .sized(1024, 4096, 24)
     .aliased(hidden_size="d_model", num_hidden_layers="num_layers"),
     "xlm": _XLM,
-    "xlnet": PLAIN.but(
+    "xlnet": CLASSIC.but(
         activation="ff_activation", d_model="d_model", d_ff="d_inner", layers="n_layer"
     )
     .sized(1024, 4096, 24)

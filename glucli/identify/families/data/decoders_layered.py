@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import lru_cache
 
 from glucli.identify.families.config import Config
 from glucli.identify.families.experts import MIXTRAL, MTP_LAYERS
@@ -109,8 +110,13 @@ def _zamba_hybrids(c: Config) -> list[int]:
     """Return the layers that run the shared block."""
     if c.has("layers_block_type"):
         return c.positions("layers_block_type", "hybrid")
-    period, offset = c["attn_layer_period"], c.count("attn_layer_offset")
-    return [2, *range(3 + offset, c["num_hidden_layers"], period)]
+    depth = min(c["num_hidden_layers"], MAX_LAYERS)
+    return _periodic_hybrids(depth, c["attn_layer_period"], c.count("attn_layer_offset"))
+
+
+@lru_cache(maxsize=1)
+def _periodic_hybrids(depth: int, period: int, offset: int) -> list[int]:
+    return [2, *range(3 + offset, depth, period)] if offset < period else [2]
 
 
 def _zamba(blocks: Size) -> Family:

@@ -7,30 +7,34 @@ from glucli.identify.families.experts import (
     QWEN_MOE,
     QWEN_SHARED,
     clamped_swiglu,
+    deepseek,
     with_mtp,
 )
+from glucli.identify.families.family import Family
 from glucli.identify.families.formulas import either, times
 from glucli.identify.families.gemma import FIRST_GEMMA, GEMMA
-from glucli.identify.families.patterns import GATED, GPT2, LLAMA, PLAIN
+from glucli.identify.families.patterns import CLASSIC, GATED, GPT2, LLAMA, PLAIN
 
 
 def _spaced_by_own_code(c: Config) -> bool:
     return c.has("auto_map") and c.raw("moe_layer_freq") not in (None, 1)
 
 
-_DEEPSEEK = DEEPSEEK.doubting(
-    "the model's own code obeys moe_layer_freq, which transformers ignores", _spaced_by_own_code
-)
+def _released_with_code(family: Family) -> Family:
+    what = "the model's own code obeys moe_layer_freq, which transformers ignores"
+    return family.doubting(what, _spaced_by_own_code)
+
+
 DEEPSEEK_V2 = (
-    _DEEPSEEK.sized(4096, 11008, 32)
+    _released_with_code(deepseek(alias="num_experts"))
+    .sized(4096, 11008, 32)
     .with_experts(64, None, 1407)
     .but("dense", biases="mlp_bias")
     .but("shared", biases="mlp_bias")
     .given(n_shared_experts=2, first_k_dense_replace=0, topk_method="greedy")
-    .aliased(num_experts="n_routed_experts")
 )
 DEEPSEEK_V3 = (
-    with_mtp(_DEEPSEEK)
+    _released_with_code(with_mtp(DEEPSEEK))
     .sized(7168, 18432, 61)
     .with_experts(256, 8, 2048)
     .given(first_k_dense_replace=3, n_group=8, topk_group=4)
@@ -67,7 +71,7 @@ FAMILIES = {
     "gpt2": GPT2.sized(768, None, 12),
     "gpt_neox": PLAIN.sized(6144, 24576, 44),
     "gpt_oss": GPT_OSS,
-    "falcon": PLAIN.but(activation="activation", biases="bias")
+    "falcon": CLASSIC.but(activation="activation", biases="bias")
     .but(d_ff=either("ffn_hidden_size", times(4)))
     .sized(4544, None, 32)
     .given(activation="gelu", bias=False)

@@ -1,0 +1,26 @@
+import subprocess
+import sys
+from collections import Counter
+
+from glucli.identify.families import registry
+
+
+def test_no_type_is_defined_twice():
+    counts = Counter(name for table in registry.tables() for name in table)
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_every_nested_family_exists():
+    families = registry.all_families()
+    parts = (part.family for family in families.values() for part in family.parts)
+    missing = {name for name in parts if isinstance(name, str)} - families.keys()
+    assert missing <= {"timm_wrapper"}  # Its config names a timm model, and holds no sizes.
+
+
+def test_a_llama_loads_one_table():
+    script = (
+        "import sys; from glucli.identify.families.registry import family_named;"
+        "family_named('llama'); print(*(m for m in sys.modules if '.families.data.' in m))"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert loaded.stdout.split() == [b"glucli.identify.families.data.mainstream"]

@@ -1,0 +1,68 @@
+"""The dtype, the quantization and the routing groups that a config declares."""
+
+import pytest
+
+from glucli.ffn.quantization import SCHEMES
+from tests.support.family_configs import read
+
+
+def compressed(**weights):
+    groups = {"group_0": {"targets": ["Linear"], "weights": weights}}
+    return {"quant_method": "compressed-tensors", "config_groups": groups}
+
+
+@pytest.mark.parametrize(
+    ("section", "quant", "group_size"),
+    [
+        ({"quant_method": "gptq", "bits": 4, "group_size": 32}, "gptq", 32),
+        ({"quant_method": "gptq", "bits": 4, "group_size": -1}, "gptq", -1),
+        ({"quant_method": "AWQ", "q_group_size": 64}, "awq", 64),
+        ({"quant_method": "awq", "group_size": "wide"}, "awq", None),
+        ({"quant_method": "fp8", "weight_block_size": [128, 128]}, "fp8-block", None),
+        ({"quant_method": "fp8", "activation_scheme": "static"}, None, None),
+        ({"quant_method": "fbgemm_fp8"}, None, None),
+        ({"quant_method": "mxfp4"}, "mxfp4", None),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "nvfp4", None),
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "nf4", None),
+        ({"quant_method": "bitsandbytes", "load_in_8bit": True}, None, None),
+        ({"group_size": 64, "bits": 4}, "mlx-4bit", 64),
+        ({"group_size": 32, "bits": 4, "mode": "mxfp4"}, "mxfp4", None),
+        (compressed(type="int", num_bits=4, group_size=128), "gptq", 128),
+        (compressed(type="int", num_bits=8, group_size=None), None, None),
+        (compressed(type="float", num_bits=4, group_size=16), "nvfp4", None),
+        (compressed(type="float", num_bits=8, block_structure=[128, 128]), "fp8-block", None),
+    ],
+)
+def test_a_scheme_is_named_only_where_its_constraints_apply(section, quant, group_size):
+    reading = read({"model_type": "llama", "quantization_config": section})
+    assert reading.quantized
+    assert (reading.target.quant, reading.target.group_size) == (quant, group_size)
+    assert quant is None or quant in SCHEMES
+
+
+def test_settings_say_where_values_are_written():
+    section = {"quant_method": "awq", "modules_to_not_convert": ["visual"]}
+    text = {"model_type": "deepseek_v3", "torch_dtype": "float16", "n_group": 4}
+    reading = read({"model_type": "llava", "text_config": text, "quantization_config": section})
+    assert (reading.family, reading.dtype) == ("deepseek_v3", "float16")
+    assert reading.settings == {
+        "dtype": (("text_config", "torch_dtype"), "float16"),
+        "quant": (("quantization_config", "quant_method"), "awq"),
+        "quant_skips": (("quantization_config", "modules_to_not_convert"), ["visual"]),
+        "expert_groups": (("text_config", "n_group"), 4),
+        "groups_chosen": ((), 4),
+        "class_defaults": ((), True),
+    }
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "llama", "intermediate_size": 16384, "quantization_config": None},
+        {"model_type": "t5", "feed_forward_proj": "gated-gelu"},
+        {"model_type": "deepseek_v2", "n_group": 7, "num_experts_per_tok": 2, "hidden_size": 64},
+    ],
+)
+def test_what_is_not_in_effect_is_no_setting(config):
+    reading = read(config)
+    assert (reading.settings, reading.quantized) == ({}, False)
