@@ -44,7 +44,9 @@ def _open_config(item: Input) -> Source | Unparsed | Skip | None:
     except ParseError as error:
         text = decode(raw)
         if not likely:
-            return Skip(f"not a model config, and at line {error.line}: {error.cause}")
+            return Skip(
+                impostor(raw) or f"not a model config, and at line {error.line}: {error.cause}"
+            )
         if re.search(_PLACEHOLDER, text) and not impostor(raw):
             return Skip("a template, which is not a config until it is filled in")
         return Unparsed(unparsed(error, text))

@@ -1,12 +1,13 @@
 """A text config as plain values that can say where they were written."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from glucli.errors import InputError
+from glucli.errors import InputError, ParseError
 from glucli.ffn.model import KeyPath
 from glucli.limits import MAX_NESTING
 
@@ -14,6 +15,15 @@ Syntax = Literal["json", "yaml", "toml", "shell"]
 
 TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
 HUGE_NUMBER = "holds a number with thousands of digits"
+
+# What pasting and merging leave behind, which every parser reports as something else.
+_MISHAPS = {
+    r" *(```)": "a Markdown code fence was pasted with the config",
+    r"(<{7}) ": "an unresolved merge conflict",
+    r"""\s*?(?:"?[\w.-]+"? *[:=]? *)?([\xa0\u2000-\u200f\u202f\u2060\u3000\ufeff])""": (
+        "an invisible character, such as a no-break space, stands where a plain space should"
+    ),
+}
 
 
 class Span(Struct, frozen=True):
@@ -59,6 +69,16 @@ def check_nesting(file: str, data: object) -> None:
             return
         level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
     raise InputError(file, TOO_DEEP)
+
+
+def broken(file: str, text: str, cause: str, line: int, column: int) -> ParseError:
+    """Report a parser's complaint, or else the mishap on or just above its line that caused it."""
+    lines = text.split("\n", line)
+    for number in range(min(line, len(lines)), max(0, line - 3), -1):
+        for pattern, mishap in _MISHAPS.items():
+            if found := re.match(pattern, lines[number - 1][:200]):
+                return ParseError(file, mishap, number, found.start(1) + 1)
+    return ParseError(file, cause, line, column)
 
 
 def span_at(file: str, text: str, start: int, end: int) -> Span:

@@ -4,9 +4,17 @@ import json
 import re
 from collections.abc import Iterator
 
-from glucli.errors import InputError, ParseError
+from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
-from glucli.formats.document import HUGE_NUMBER, TOO_DEEP, Document, Span, check_nesting, span_at
+from glucli.formats.document import (
+    HUGE_NUMBER,
+    TOO_DEEP,
+    Document,
+    Span,
+    broken,
+    check_nesting,
+    span_at,
+)
 from glucli.limits import MAX_NESTING
 
 _DECODER = json.JSONDecoder()
@@ -17,8 +25,6 @@ _CAUSES = {
     r"//|/\*|#": "JSON allows no comments",
     r"['‘’“”]": 'JSON takes only straight double quotes (")',
     r"(True|False|None)\b": "JSON spells these true, false and null",
-    r"<{7}|={7}|>{7}": "an unresolved merge conflict",
-    r"[^\x20-\x7e\s]|[^\S \t\n]": "an invisible or non-ASCII character stands outside a string",
 }
 
 
@@ -26,7 +32,7 @@ def parse_json(file: str, text: str) -> Document:
     try:
         data = json.loads(text)
     except json.JSONDecodeError as error:
-        raise ParseError(file, _cause(error), error.lineno, error.colno) from None
+        raise broken(file, text, _cause(error), error.lineno, error.colno) from None
     except RecursionError:
         raise InputError(file, TOO_DEEP) from None
     except ValueError:

@@ -8,7 +8,7 @@ from typing import Any
 
 from glucli.errors import InputError, ParseError
 from glucli.ffn.model import KeyPath
-from glucli.formats.document import HUGE_NUMBER, TOO_DEEP, Document, Span, check_nesting
+from glucli.formats.document import HUGE_NUMBER, TOO_DEEP, Document, Span, broken, check_nesting
 from glucli.limits import MAX_NESTING
 
 # An unclosed string runs to its line's or the file's end, so that no text is scanned twice.
@@ -50,7 +50,7 @@ def _check_words(file: str, text: str) -> None:
 def _parse_error(file: str, text: str, error: tomllib.TOMLDecodeError) -> ParseError:
     cause, _, place = str(error).rpartition(" (at ")
     line, column = map(int, re.findall(r"\d+", place) or (text.rstrip().count("\n") + 1, 1))
-    return ParseError(file, f"invalid TOML: {cause[0].lower()}{cause[1:]}", line, column)
+    return broken(file, text, f"invalid TOML: {cause[0].lower()}{cause[1:]}", line, column)
 
 
 class _Positions:

@@ -13,7 +13,7 @@ import yaml
 
 from glucli.errors import InputError, ParseError
 from glucli.ffn.model import KeyPath
-from glucli.formats.document import TOO_DEEP, Document, Span, span_at
+from glucli.formats.document import TOO_DEEP, Document, Span, broken, span_at
 from glucli.limits import MAX_EXPANDED_VALUES, MAX_NESTING
 
 _STANDARD = "tag:yaml.org,2002:"
@@ -165,7 +165,10 @@ def _plain(text: str) -> object:
 
 
 def _parse_error(file: str, text: str, error: yaml.MarkedYAMLError) -> ParseError:
-    offset = error.problem_mark.index if error.problem_mark else 0
+    # A missing colon or quote is noticed only further on, but belongs where its key or string began.
+    unfinished = re.search("simple key|quoted scalar", error.context or "")
+    mark = error.context_mark if unfinished else error.problem_mark
+    offset = mark.index if mark else 0
     line = span_at(file, text, offset, offset).text
     cause = f"invalid YAML: {' '.join(filter(None, (error.problem, error.context)))}"
     if re.match(r" *\t", line):
@@ -175,7 +178,7 @@ def _parse_error(file: str, text: str, error: yaml.MarkedYAMLError) -> ParseErro
 
 def _error_at(file: str, text: str, offset: int, cause: str) -> ParseError:
     at = span_at(file, text, offset, offset)
-    return ParseError(file, cause, at.line, at.column)
+    return broken(file, text, cause, at.line, at.column)
 
 
 def comment_offsets(text: str) -> Iterator[int]:
