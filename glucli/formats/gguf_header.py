@@ -7,7 +7,7 @@ from typing import Any
 
 from glucli.errors import InputError
 from glucli.formats.tensors import ByteSource, Header, Shard, Tensor, require_bytes
-from glucli.limits import MAX_HEADER_BYTES, MAX_LAYERS, MAX_TENSORS
+from glucli.limits import MAX_GGUF_KEYS, MAX_HEADER_BYTES, MAX_LAYERS, MAX_TENSORS
 
 GGML_TYPES = {
     # id: name, values in a block, bytes in a block
@@ -51,7 +51,7 @@ GGML_TYPES = {
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _MOST_DIMENSIONS = 4
-_MOST_KEYS = 100_000
+_MOST_NUMBERS = 100 * MAX_LAYERS
 _FIRST_READ = 2**16
 
 _Entry = tuple[int, str, tuple[int, ...], int]
@@ -121,18 +121,29 @@ def read_gguf(source: ByteSource) -> Header:
     if version not in (2, 3):
         kind = "a big-endian GGUF" if version >= 2**24 else f"GGUF version {version}"
         raise InputError(source.name, f"{kind}; glu reads little-endian versions 2 and 3")
-    if tensor_count > MAX_TENSORS or key_count > _MOST_KEYS:
+    if tensor_count > MAX_TENSORS or key_count > MAX_GGUF_KEYS:
         raise cursor.damaged(f"it claims {tensor_count:,} tensors and {key_count:,} keys")
-    pairs = ((cursor.string(), _value(cursor)) for _ in range(key_count))
-    metadata = {key: value for key, value in pairs if value is not None}
-    entries = sorted(_entry(cursor) for _ in range(tensor_count))
+    metadata = _metadata(cursor, key_count)
+    entries = _entries(cursor, tensor_count)
     alignment = metadata.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment < 1:
         raise cursor.damaged("general.alignment is not a positive number")
     data_start = cursor.position + -cursor.position % alignment
     tensors = _place(cursor, entries, data_start)
-    kept = {key: value for key, value in metadata.items() if not key.startswith("tokenizer.")}
-    return Header("gguf", Shard(source, data_start, tensors), kept)
+    return Header("gguf", Shard(source, data_start, tensors), metadata)
+
+
+def _metadata(cursor: _Cursor, count: int) -> dict[str, object]:
+    metadata: dict[str, object] = {}
+    numbers = 0
+    for _ in range(count):
+        key, value = cursor.string(), _value(cursor)
+        numbers += len(value) if isinstance(value, list) else 0
+        if numbers > _MOST_NUMBERS:
+            raise cursor.damaged(f"its arrays hold more than {_MOST_NUMBERS:,} numbers")
+        if value is not None and not key.startswith("tokenizer."):
+            metadata[key] = value
+    return metadata
 
 
 def _value(cursor: _Cursor) -> object:
@@ -163,13 +174,18 @@ def _number(cursor: _Cursor, kind: int) -> str:
     return _NUMBERS[kind]
 
 
-def _entry(cursor: _Cursor) -> _Entry:
-    name = cursor.string()
-    (rank,) = cursor.unpack("I")
-    if rank > _MOST_DIMENSIONS:
-        raise cursor.damaged(f"tensor {name} claims {rank:,} dimensions")
-    *dimensions, kind, offset = cursor.unpack(f"{rank}QIQ")
-    return offset, name, tuple(dimensions), kind
+def _entries(cursor: _Cursor, count: int) -> list[_Entry]:
+    """Return the tensors in the order of their data."""
+    entries: dict[str, _Entry] = {}
+    for _ in range(count):
+        name, (rank,) = cursor.string(), cursor.unpack("I")
+        if name in entries:
+            raise cursor.damaged(f"tensor {name} is listed twice")
+        if rank > _MOST_DIMENSIONS:
+            raise cursor.damaged(f"tensor {name} claims {rank:,} dimensions")
+        *dimensions, kind, offset = cursor.unpack(f"{rank}QIQ")
+        entries[name] = (offset, name, tuple(dimensions), kind)
+    return sorted(entries.values())
 
 
 def _place(cursor: _Cursor, entries: list[_Entry], data_start: int) -> dict[str, Tensor]:
@@ -180,8 +196,6 @@ def _place(cursor: _Cursor, entries: list[_Entry], data_start: int) -> dict[str,
     position = 0
     for (start, name, dimensions, kind), limit in zip(entries, limits, strict=True):
         dtype, block, block_bytes = GGML_TYPES.get(kind, (f"GGML_{kind}", 1, 0))
-        if name in tensors:
-            raise cursor.damaged(f"tensor {name} is listed twice")
         if prod(dimensions[:1]) % block:
             raise cursor.damaged(f"the rows of {name} are not whole {dtype} blocks of {block}")
         values = prod(dimensions)

@@ -3,7 +3,6 @@
 It is held to the rules of the safetensors library, so that a file passes only if it would load.
 """
 
-import json
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -32,9 +31,11 @@ DTYPE_BITS = {
 }
 
 _METADATA = "__metadata__"
-_METADATA_KEY = re.compile(rf'"(?<!\\"){_METADATA}"\s*:\s*')
+_FLAT_OBJECT = r'\{(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+\}'
+_METADATA_ENTRY = re.compile(rf'"(?<!\\"){_METADATA}"\s*:\s*(null|{_FLAT_OBJECT})?')
 _EMPTY_ENTRY = '{"dtype":"U8","shape":[0],"data_offsets":[0,0]}'
 _ENTRIES = msgspec.json.Decoder(dict[str, Tensor])
+_STRINGS: msgspec.json.Decoder[dict[str, str] | None] = msgspec.json.Decoder(dict[str, str] | None)
 
 
 def read_safetensors(source: ByteSource) -> Header:
@@ -59,21 +60,25 @@ def read_safetensors(source: ByteSource) -> Header:
 
 
 def _decode(text: str) -> tuple[dict[str, Tensor], dict[str, str]]:
-    # With the one entry that is no tensor swapped out, the rest decodes in a single typed pass.
-    metadata = None
-    if key := _METADATA_KEY.search(text):
-        metadata, end = json.JSONDecoder().raw_decode(text, key.end())
-        text = text[: key.end()] + _EMPTY_ENTRY + text[end:]
+    text, metadata = _without_metadata(text)
     try:
         tensors = _ENTRIES.decode(text)
     except msgspec.ValidationError:
         _blame_entry(text)
         raise
     tensors.pop(_METADATA, None)
+    return tensors, metadata
+
+
+def _without_metadata(text: str) -> tuple[str, dict[str, str]]:
+    """Swap out the one entry that is no tensor, so that the rest decodes in one typed pass."""
+    if not (entry := _METADATA_ENTRY.search(text)):
+        return text, {}
     try:
-        return tensors, msgspec.convert(metadata, dict[str, str] | None) or {}
-    except msgspec.ValidationError:
+        metadata = _STRINGS.decode(entry[1] or "")
+    except msgspec.DecodeError:
         raise ValueError(f"{_METADATA} must map strings to strings") from None
+    return text[: entry.start(1)] + _EMPTY_ENTRY + text[entry.end(1) :], metadata or {}
 
 
 def _blame_entry(text: str) -> None:
@@ -121,6 +126,8 @@ def _fault(tensor: Tensor, position: int) -> str:
     needed = _bytes_needed(tensor.dtype, tensor.shape)
     if needed is None:
         return f"has a shape that no {tensor.dtype} tensor can have"
+    if not is_shape(tensor.data_offsets):
+        return "has impossible offsets"
     if needed != tensor.stored_bytes:
         form = f"{tensor.dtype} {list(tensor.shape)}"
         return f"is {form}, which takes {plural(needed, 'byte')}, not {tensor.stored_bytes:,}"

@@ -56,12 +56,13 @@ def _tensors_in(node: object, path: _Path, seen: set[int]) -> Iterator[tuple[_Pa
         case Call(Name("torch._utils" | "torch._tensor", name)) if name.startswith("_rebuild"):
             yield path, node
         # Each container is entered once, whether it is shared or holds itself.
-        case Call() | dict() | list() | tuple() if id(node) not in seen:
+        case _ if id(node) not in seen:
             seen.add(id(node))
             if len(path) > MAX_NESTING:
                 raise ValueError(f"it is nested more than {MAX_NESTING} deep")
             for key, child in _children(node, seen):
-                yield from _tensors_in(child, (*path, key), seen)
+                if isinstance(child, (Call, dict, list, tuple)):
+                    yield from _tensors_in(child, (*path, key), seen)
 
 
 def _children(node: object, seen: set[int]) -> Iterable[tuple[str, object]]:
@@ -71,7 +72,7 @@ def _children(node: object, seen: set[int]) -> Iterable[tuple[str, object]]:
         case dict():
             return [pair for pair in node.items() if not _TRAINING_STATE.fullmatch(pair[0][:64])]
         case list() | tuple():
-            return [(str(index), child) for index, child in enumerate(node)]
+            return ((str(index), child) for index, child in enumerate(node))
         case Call(_, _, items) if items:
             return _children(items, seen)
         case Call(Name("collections", "OrderedDict"), (list() as pairs,)) if id(pairs) not in seen:

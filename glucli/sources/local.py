@@ -1,7 +1,6 @@
 """Files and folders on this machine."""
 
-# pathlib would take a third of the time that is spent on each small shard.
-# ruff: noqa: PTH
+# Paths are strings here: pathlib would take a third of the time spent on each small file.
 
 import os
 import stat
@@ -108,10 +107,10 @@ def open_relative(document: Document, relative: str) -> Document | None:
 
 def has_weights_beside(path: str | Path) -> bool:
     """Say whether a config is the kind that is saved with trained weights, and they are there."""
-    config = Path(path)
-    if config.name not in names.CONFIGS:
-        return any(os.path.lexists(config.with_suffix(suffix)) for suffix in names.FORMATS)
-    files = LocalFolder(config.parent).files
+    if os.path.basename(path) not in names.CONFIGS:
+        stem = os.path.splitext(path)[0]
+        return any(os.access(stem + suffix, os.F_OK) for suffix in names.FORMATS)
+    files = LocalFolder(Path(path).parent).files
     return bool(names.weights_among(files) or names.unread_among(files))
 
 

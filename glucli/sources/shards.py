@@ -29,6 +29,7 @@ _STAGES = re.compile(r"mp_rank_\d+(_\d+)+/.+|layer_\d+-model_(\d+-model_)?states
 # An index names each shard hundreds of times running. Without the repeats it decodes far faster.
 _SAME_FILE_AGAIN = re.compile(r'(:\s*+"[^"]*+")(?:,\s*+"[^"]*+"\1)++')
 _CHECKLIST = "checklist.chk"
+_LONGEST_NAME = 512
 
 
 class WeightSet(Struct, frozen=True):
@@ -64,9 +65,11 @@ def series_of(file: str) -> str:
 
 def require_inside(owner: str, file: str) -> None:
     """Refuse a file name, taken from `owner`, that leads out of its folder on any system."""
+    if not 0 < len(file) < _LONGEST_NAME or not file.isprintable():
+        raise InputError(owner, f"names a file that can't exist: {file[:60]!r}")
     path = PureWindowsPath(file)
-    if path.anchor or ".." in path.parts or not path.parts or not file.isprintable():
-        raise InputError(owner, f"names a file outside its own folder: {file[:200]!r}")
+    if path.anchor or ".." in path.parts:
+        raise InputError(owner, f"names a file outside its own folder: {file}")
 
 
 def _indexed(folder: Folder, file: str) -> WeightSet | None:

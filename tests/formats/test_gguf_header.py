@@ -156,6 +156,7 @@ def test_a_part_from_another_split_is_noticed(parts):
         (by_hand([key(b"k", 9, struct.pack("<IQQ", 8, 1, 2**40))]), "past the limit"),
         (by_hand([key(b"k", 8, struct.pack("<Q", 2**40))]), "past the limit"),
         (by_hand([key(b"k", 9, struct.pack("<IQ", 9, 1))]), "an array of arrays"),
+        (by_hand([key(b"k", 9, struct.pack("<IQ", 0, 9999) + bytes(9999))] * 101), "1,000,000 num"),
         (by_hand([key(b"k", 13, b"")]), "unknown type 13"),
         (by_hand([key(b"general.alignment", 4, bytes(4))]), "general.alignment"),
         (by_hand([], [tensor(b"a", [1] * 5)], 32), "a claims 5 dimensions"),

@@ -83,7 +83,7 @@ def test_a_header_length_that_reads_as_a_pickle_is_still_safetensors(tmp_path):
         ({"__metadata__": {"step": 3}}, 0, "must map strings to strings"),
         (b'{"a": ', 0, "the header is damaged"),
         (b'{"\xff": 1}', 0, "the header is damaged"),
-        pytest.param(b'{"__metadata__":' + b"[" * 100_000, 0, "nested too deeply", id="deep"),
+        pytest.param(b'{"a":{"more":' + b"[" * 100_000, 0, "nested too deeply", id="deep"),
     ],
 )
 def test_names_the_fault_in_what_the_library_refuses(tmp_path, header, data_bytes, cause):

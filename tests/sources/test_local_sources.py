@@ -152,6 +152,7 @@ def test_an_index_may_be_saved_by_any_editor(sharded, encoding):
         ("{}", "weight_map"),
         ('{"weight_map": {"a": 1}}', "Expected `str`"),
         ('{"weight_map": {}}', "lists 0 shards"),
+        ('{"weight_map": {"a": "a\\u0000"}}', "a file that can't exist"),
         pytest.param('{"metadata":' + "[" * 100_000, "not a valid index", id="deep"),
     ],
 )
@@ -171,9 +172,7 @@ def test_a_damaged_index_is_refused_or_finds_only_its_own_tensors(sharded):
     check()
 
 
-@pytest.mark.parametrize(
-    "way", ["../{}", "sub/../../{}", "..\\{}", "C:{}", "{0}\0", "ABSOLUTE", "link/{}"]
-)
+@pytest.mark.parametrize("way", ["../{}", "sub/../../{}", "..\\{}", "C:{}", "ABSOLUTE", "link/{}"])
 def test_an_index_can_not_lead_outside_its_folder(sharded, way):
     outside = write_safetensors(sharded.parent / "outside.safetensors", TENSORS)
     (sharded / "link").symlink_to(sharded.parent)
