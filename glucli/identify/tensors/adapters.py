@@ -8,9 +8,9 @@ from glucli.ffn.model import Matrix, Role
 from glucli.formats.document import Document
 from glucli.identify.reading import Reading, Remark
 from glucli.identify.stored import Adapter, Reach
-from glucli.identify.tensors import naming
+from glucli.identify.tensors import names, schemes
 from glucli.identify.tensors.layers import LayerKind, expert_groups
-from glucli.identify.tensors.naming import leaf, mentions
+from glucli.identify.tensors.names import leaf, mentions, unnested
 from glucli.identify.tensors.towers import is_tower, kind_of, side_of
 from glucli.wording import listed
 
@@ -75,7 +75,7 @@ def _reached(targets: Mapping[Target, _Adapted]) -> Iterator[Reach]:
     prefixes = {prefix for prefix, _ in targets}
     both_sides = {"encoder", "decoder"} <= set(map(side_of, prefixes))
     for (prefix, module), adapted in sorted(targets.items()):
-        if not is_tower(prefix) or mentions(naming.unnested(module)[1], naming.NOT_FFN_WORDS):
+        if not is_tower(prefix) or mentions(unnested(module)[1], names.NOT_FFN):
             continue
         roles = _roles(module, prefix, targets)
         stacked = leaf(module) == "experts"
@@ -85,7 +85,7 @@ def _reached(targets: Mapping[Target, _Adapted]) -> Iterator[Reach]:
                 kind_of(prefix) or (side_of(prefix) if both_sides else None) or "text",
                 roles[0] if len(set(roles)) == 1 else (),
                 module,
-                "shared" if mentions(module, naming.SHARED_WORDS) else role,
+                "shared" if mentions(module, names.SHARED) else role,
                 tuple(sorted(adapted.layers)),
                 adapted.rank,
                 adapted.params,
@@ -97,10 +97,10 @@ def _roles(
 ) -> list[tuple[Matrix, ...]]:
     """Return what the module is in each of the schemes that fit its adapted siblings best."""
     fits: dict[int, list[tuple[Matrix, ...]]] = defaultdict(list)
-    for scheme, matrix, name in naming.BY_LEAF.get(leaf(module), ()):
+    for scheme, matrix, name in schemes.BY_LEAF.get(leaf(module), ()):
         parent = module.removesuffix(name)
-        placed = mentions(parent, naming.PLACE_WORDS) or not naming.unnested(parent)[1]
-        router = f".{module}".endswith(naming.ROUTER_NAMES)
+        placed = mentions(parent, names.FFN_PLACE) or not unnested(parent)[1]
+        router = names.names_router(module)
         if f".{module}".endswith(f".{name}") and placed and not router and (parent or name != "wo"):
             siblings = sum((prefix, parent + other) in targets for other in scheme.names.values())
             fits[siblings].append(("gate", "up") if scheme.fused and matrix == "up" else (matrix,))
@@ -120,11 +120,11 @@ def _missed(
         if isinstance(name, str) and _names_ffn(leaf(name)) and leaf(name) not in ends
     }
     if missed:
-        names = listed(dict.fromkeys(missed.values()))
+        unmatched = listed(dict.fromkeys(missed.values()))
         found = listed(dict.fromkeys(leaf(reach.module) for reach in reached))
         yield Remark(
             "lora-target-missed",
-            f"target_modules names {names}, but the adapter reaches "
+            f"target_modules names {unmatched}, but the adapter reaches "
             + (f"only {found} in the FFN" if found else "no FFN matrix"),
             "use the base model's own names (a fused gate and up is often gate_up_proj) "
             "or all-linear, and train again",
@@ -133,7 +133,7 @@ def _missed(
 
 
 def _names_ffn(name: str) -> bool:
-    return name in naming.BY_LEAF and naming.is_distinctive(name)
+    return name in schemes.BY_LEAF and schemes.is_distinctive(name)
 
 
 def _covers_all(reached: Sequence[Reach]) -> bool:

@@ -7,10 +7,11 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from glucli.ffn.model import NO_BIASES, Matrix, Role, Unit
-from glucli.identify.tensors import naming
+from glucli.identify.tensors import names, schemes
 from glucli.identify.tensors.modules import Module
-from glucli.identify.tensors.naming import Scheme, mentions
+from glucli.identify.tensors.names import mentions
 from glucli.identify.tensors.packing import Shape
+from glucli.identify.tensors.schemes import Scheme
 
 _UNKNOWN = Unit(None, None, None, None)
 
@@ -76,7 +77,7 @@ def bank_of(parent: str, scheme: Scheme, modules: Mapping[Matrix, Module], clues
     if not readings:
         return structs.replace(bank, flaw="misshapen")
     bank = readings[0] if len(readings) == 1 else _likelier(readings[0], readings[1], clues)
-    biases = frozenset(name for name, module in modules.items() if "bias" in module.names)
+    biases = frozenset(name for name, module in modules.items() if module.biased)
     unit = structs.replace(
         bank.unit,
         d_ff=bank.unit.d_ff and bank.unit.d_ff * clues.slices,
@@ -87,9 +88,9 @@ def bank_of(parent: str, scheme: Scheme, modules: Mapping[Matrix, Module], clues
 
 def _role(modules: Mapping[Matrix, Module], scheme: Scheme, clues: Clues) -> Role:
     module = next(iter(modules.values()))
-    if mentions(module.name, naming.SHARED_WORDS):
+    if mentions(module.name, names.SHARED):
         return "shared"
-    stacked = len(module.shape) == 3 and (clues.router or mentions(module.name, naming.MOE_WORDS))
+    stacked = len(module.shape) == 3 and (clues.router or mentions(module.name, names.MOE))
     return "routed" if module.group.experts or scheme.flattened or stacked else "dense"
 
 
@@ -126,7 +127,7 @@ def _flattened_experts(bank: Bank, clues: Clues) -> int | None:
 
 def routed_by(router: Module) -> int | None:
     """Return how many experts a router scores."""
-    return router.shape[-1 if router.name.endswith(naming.INPUT_FIRST_ROUTERS) else 0]
+    return router.shape[-1 if router.name.lower().endswith(names.INPUT_FIRST_ROUTERS) else 0]
 
 
 def _unit(scheme: Scheme, matrices: Mapping[Matrix, Shape]) -> Unit | None:
@@ -151,6 +152,7 @@ def _unit(scheme: Scheme, matrices: Mapping[Matrix, Shape]) -> Unit | None:
 def _likelier(usual: Bank, transposed: Bank, clues: Clues) -> Bank:
     """Choose between [out, in] and [in, out], which for an unfused unit exchange D and F."""
     tests = (
+        lambda bank: bank.unit.d_out is None,
         _biases_fit,
         lambda bank: (bank.unit.d_model, bank.unit.d_ff) in clues.declared,
         lambda bank: bank.unit.d_model == clues.width,
@@ -160,7 +162,7 @@ def _likelier(usual: Bank, transposed: Bank, clues: Clues) -> Bank:
         if test(usual) != test(transposed):
             return usual if test(usual) else transposed
     if clues.family:
-        return transposed if clues.family in naming.INPUT_FIRST_FAMILIES else usual
+        return transposed if clues.family in schemes.INPUT_FIRST_FAMILIES else usual
     return structs.replace(usual, caveat="nothing tells whether it is stored as [out, in]")
 
 

@@ -1,24 +1,24 @@
 """Turn towers into the model: structure from the tensors, and the rest from the config."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, structs
 
 from glucli.ffn.model import NO_BIASES, Block, Evidence, Fact, Matrix, Role, Stack, Unit, fold
 from glucli.identify.tensors.banks import Bank
+from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.modules import Module
-from glucli.identify.tensors.towers import Run, Tower
+from glucli.identify.tensors.towers import Run, Tower, kind_of
 from glucli.wording import numbered, plural
 
 
 class Fallback(Struct, frozen=True):
     """What is known of a tower for which the config declares no stack."""
 
-    blocks: Sequence[Block] = ()
+    stacks: Sequence[Stack]
     """All that the config declares."""
-    activation: Callable[[Tower, Bank], tuple[str, Evidence] | None] | None = None
-    top_k: tuple[int, Evidence] | None = None
+    metadata: Metadata
 
 
 class Placed(Struct, frozen=True):
@@ -62,6 +62,14 @@ def described(module: Module) -> str:
     return f"{module.stored_name.removesuffix('.weight')} [{sizes}]"
 
 
+def closest(bank: Bank, blocks: Sequence[Block]) -> Block | None:
+    """Return the block most like this bank. Dense and shared units can stand for each other."""
+    alike = (block for block in blocks if (block.role == "routed") == (bank.role == "routed"))
+    return max(
+        alike, key=lambda b: (same_size(b.unit, bank.unit), b.role == bank.role), default=None
+    )
+
+
 def same_size(a: Unit, b: Unit) -> bool:
     return (a.gated, a.d_model, a.d_ff) == (b.gated, b.d_model, b.d_ff)
 
@@ -76,11 +84,14 @@ def _placed(tower: Tower, run: Run, bank: Bank, fallback: Fallback) -> Placed:
     if declared:
         role, top_k = declared.role, declared.top_k
         unit = _completed(unit, declared.unit, sound=bank.flaw is None)
-    if unit.activation is None and fallback.activation:
-        if found := fallback.activation(tower, bank):
-            unit, evidence["activation"] = structs.replace(unit, activation=found[0]), found[1]
-    if role == "routed" and top_k is None and fallback.top_k:
-        top_k, evidence["top_k"] = fallback.top_k
+    if unit.activation is None and (found := fallback.metadata.activation(tower, bank)):
+        unit, evidence["activation"] = structs.replace(unit, activation=found[0]), found[1]
+    if (
+        role == "routed"
+        and top_k is None
+        and (used := fallback.metadata.count("expert_used_count"))
+    ):
+        top_k, evidence["top_k"] = used
     return Placed(run, bank, unit, role, declared, evidence, top_k)
 
 
@@ -97,13 +108,14 @@ def _completed(stored: Unit, declared: Unit, *, sound: bool) -> Unit:
 
 def _counterpart(tower: Tower, run: Run, bank: Bank, fallback: Fallback) -> Block | None:
     """Return the declared block that this bank is meant to be."""
-    equal = [block for block in fallback.blocks if same_size(block.unit, bank.unit)]
-    one_activation = len({block.unit.activation for block in equal}) == 1
-    own = tower.declared.blocks if tower.declared else ()
-    for blocks in (run.declared, own, equal if one_activation else ()):
-        if alike := [b for b in blocks if (b.role == "routed") == (bank.role == "routed")]:
-            return max(alike, key=lambda b: (same_size(b.unit, bank.unit), b.role == bank.role))
-    return None
+    if tower.declared:
+        return closest(bank, run.declared) or closest(bank, tower.declared.blocks)
+    kind = kind_of(f"{tower.prefix}.{bank.parent}")
+    stacks = (stack for stack in fallback.stacks if kind in (None, stack.kind))
+    equal = [
+        block for stack in stacks for block in stack.blocks if same_size(block.unit, bank.unit)
+    ]
+    return closest(bank, equal) if len({block.unit.activation for block in equal}) == 1 else None
 
 
 def _block(tower: Tower, banks: Sequence[Placed], slices: int) -> Block:

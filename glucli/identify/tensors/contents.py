@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct, structs
 
 from glucli.ffn.model import Matrix
-from glucli.identify.tensors import naming
+from glucli.identify.tensors import names, schemes
 from glucli.identify.tensors.banks import Bank, Clues, bank_of
 from glucli.identify.tensors.layers import LayerKind, expert_groups
 from glucli.identify.tensors.modules import Module, ModuleReader
-from glucli.identify.tensors.naming import Scheme, leaf, mentions
+from glucli.identify.tensors.names import leaf, mentions, parent_of, unnested
+from glucli.identify.tensors.schemes import Scheme
 
 Candidates = dict[tuple[str, Scheme], dict[Matrix, Module]]
 
@@ -31,50 +32,59 @@ def contents_of(kind: LayerKind, reader: ModuleReader) -> Contents:
     return Contents(kind, [module for g in groups for module in reader.modules(kind.head, g)])
 
 
-def with_ffns(contents: Contents, clues: Clues) -> Contents:
-    modules = contents.modules
-    router = next(filter(_is_router, modules), None)
+def with_ffns(contents: Contents, clues: Clues, only: tuple[str, ...] | None = None) -> Contents:
+    """Look for FFNs, among all the modules or `only` those whose names mention these words."""
+    modules = [m for m in contents.modules if only is None or mentions(m.name, only)]
+    if not modules:
+        return contents
+    routers = _routers(modules)
+    router = next(iter(routers.values()), None)
     clues = structs.replace(clues, width=_norm_width(modules), router=router)
     groups: dict[int, dict[str, Module]] = defaultdict(dict)
     for module in modules:
-        if module.weight and module is not router and _may_be_ffn(module):
+        if module.weight and module.name not in routers and (only or _may_be_ffn(module)):
             groups[id(module.group)][module.name] = module
     banks = [bank for free in groups.values() for bank in _claim(free, clues)]
     if not any(bank.role == "routed" for bank in banks):
         banks = [structs.replace(bank, role="dense") for bank in banks]
-    unclaimed = (module for free in groups.values() for module in free.values())
-    shapes = {(bank.parent, bank.first.shape) for bank in banks}
-    strays = [module for module in unclaimed if _is_stray(module, shapes)]
-    return Contents(contents.kind, modules, banks, router, strays)
+    unclaimed = [module for free in groups.values() for module in free.values()]
+    return Contents(
+        contents.kind, contents.modules, banks, router, _strays(unclaimed, banks, clues)
+    )
 
 
 def _may_be_ffn(module: Module) -> bool:
-    known = module.is_matrix or leaf(module.name) in naming.BY_LEAF
-    return known and not mentions(naming.unnested(module.name)[1], naming.NOT_FFN_WORDS)
+    known = module.is_matrix or leaf(module.name) in schemes.BY_LEAF
+    return known and not mentions(unnested(module.name)[1], names.NOT_FFN)
 
 
-def _is_router(module: Module) -> bool:
-    name = f".{module.name}"
-    named = name.endswith(naming.ROUTER_NAMES) and len(module.shape) == 2
-    return named and not mentions(name, naming.ATTENTION_WORDS) and not module.group.experts
+def _routers(modules: Sequence[Module]) -> dict[str, Module]:
+    """A matrix called gate is a router, unless it has the shape of an `up` beside it."""
+    matrices = {module.name: module for module in modules if len(module.shape) == 2}
+    shapes = {name: module.shape for name, module in matrices.items()}
+    return {
+        name: module
+        for name, module in matrices.items()
+        if names.names_router(name) and shapes.get(f"{parent_of(name)}up") != module.shape
+    }
 
 
 def _norm_width(modules: Iterable[Module]) -> int | None:
     vectors = (module for module in modules if len(module.shape) == 1)
     norms = (vector for vector in vectors if mentions(vector.name, ("norm", "ln")))
-    widths = Counter(norm.shape[0] for norm in norms if not mentions(norm.name, naming.INNER_NORMS))
+    widths = Counter(norm.shape[0] for norm in norms if not mentions(norm.name, names.INNER_NORM))
     return max(widths, key=widths.__getitem__, default=None)
 
 
 def _claim(free: dict[str, Module], clues: Clues) -> Iterator[Bank]:
     """Yield the banks that these modules make, and take their modules out of `free`."""
-    candidates = _candidates(free.values())
+    candidates = _candidates(free.values(), clues.family)
     complete = [
         bank_of(parent, scheme, modules, clues)
         for (parent, scheme), modules in candidates.items()
         if len(modules) == len(scheme.names) and (scheme.gate or _is_ffn_place(parent, scheme))
     ]
-    complete.sort(key=lambda bank: (-len(bank.modules), bool(bank.flaw), _rank(bank.scheme)))
+    complete.sort(key=lambda bank: _preference(bank, clues))
     yield from _taken(complete, free)
     if free:
         yield from _taken(_by_shape(free.values(), clues), free)
@@ -89,31 +99,36 @@ def _taken(banks: Iterable[Bank], free: dict[str, Module]) -> Iterator[Bank]:
             yield bank
 
 
+def _preference(bank: Bank, clues: Clues) -> tuple[int, ...]:
+    astray = bank.unit.d_model != clues.width
+    return -len(bank.modules), bool(bank.flaw), astray, _rank(bank.scheme)
+
+
 def _rank(scheme: Scheme) -> int:
-    return naming.SCHEMES.index(scheme)
+    return schemes.SCHEMES.index(scheme)
 
 
-def _candidates(modules: Iterable[Module]) -> Candidates:
+def _candidates(modules: Iterable[Module], family: str) -> Candidates:
     found: Candidates = defaultdict(dict)
     for module in modules:
-        for scheme, matrix, name in naming.BY_LEAF.get(leaf(module.name), ()):
-            if f".{module.name}".endswith(f".{name}"):
+        for scheme, matrix, name in schemes.BY_LEAF.get(leaf(module.name), ()):
+            if f".{module.name}".endswith(f".{name}") and family.startswith(scheme.family):
                 found[module.name.removesuffix(name), scheme][matrix] = module
     return found
 
 
 def _is_ffn_place(parent: str, scheme: Scheme) -> bool:
     """Two matrices called fc1 and fc2 can as well be a squeeze-and-excitation block."""
-    inner = naming.unnested(parent)[1]
-    return not inner or mentions(f".{inner}{scheme.up}", naming.PLACE_WORDS)
+    inner = unnested(parent)[1]
+    return not inner or mentions(f".{inner}{scheme.up}", names.FFN_PLACE)
 
 
 def _siblings(modules: Iterable[Module]) -> Mapping[str, list[Module]]:
     """Gather the matrices by their parent, whose name ends in a dot."""
     found = defaultdict(list)
     for module in modules:
-        if module.is_matrix and not mentions(module.name, naming.BYSTANDER_WORDS):
-            found[module.name.removesuffix(leaf(module.name))].append(module)
+        if module.is_matrix and not mentions(module.name, names.BYSTANDER):
+            found[parent_of(module.name)].append(module)
     return found
 
 
@@ -122,7 +137,7 @@ def _by_shape(modules: Iterable[Module], clues: Clues) -> Iterator[Bank]:
     for parent, siblings in _siblings(modules).items():
         downs = [module for module in siblings if module.shape[-2] == clues.width]
         ups = [module for module in siblings if module.shape[-2] != clues.width]
-        if len(downs) != 1 or len(ups) not in (1, 2) or not mentions(parent, naming.FFN_WORDS):
+        if len(downs) != 1 or len(ups) not in (1, 2) or not mentions(parent, names.FFN):
             continue
         ups.sort(key=lambda module: "gate" in leaf(module.name))
         gate = leaf(ups[1].name) if len(ups) == 2 else None
@@ -142,21 +157,28 @@ def _remains(candidates: Candidates, free: Mapping[str, Module], clues: Clues) -
     for (parent, scheme), modules in ranked:
         if len(modules) == len(scheme.names) or not all(m.is_matrix for m in modules.values()):
             continue
-        names = [scheme.names[matrix] for matrix in modules]
-        if mentions(parent + scheme.up, naming.FFN_WORDS) and parent:
+        found = [scheme.names[matrix] for matrix in modules]
+        if mentions(parent + scheme.up, names.FFN) and parent:
             alone = len(siblings.get(parent, ())) <= len(modules)
         else:
-            alone = not naming.unnested(parent)[1] and all(map(naming.is_distinctive, names))
+            alone = not unnested(parent)[1] and all(map(schemes.is_distinctive, found))
         if alone:
             yield bank_of(parent, scheme, modules, clues)
 
 
-def _is_stray(module: Module, shapes: set[tuple[str, tuple[int | None, ...]]]) -> bool:
-    if not module.is_matrix or mentions(module.name, naming.BYSTANDER_WORDS):
-        return False
-    parent = module.name.removesuffix(leaf(module.name))
-    if mentions(parent, naming.FFN_WORDS):
-        return True
-    # An FFN with no module of its own lies beside the attention, whose matrices can match it.
-    square = module.shape[0] == module.shape[-1]
-    return (parent, module.shape) in shapes and not square and "att" not in module.name
+def _strays(unclaimed: Iterable[Module], banks: Sequence[Bank], clues: Clues) -> list[Module]:
+    """Pick the matrices that sit where an FFN would, or are shaped like one."""
+    matrices = [module for siblings in _siblings(unclaimed).values() for module in siblings]
+    shapes = {module.shape for module in matrices}
+    ups = {(bank.parent, bank.first.shape) for bank in banks}
+
+    def suspect(module: Module) -> bool:
+        parent, shape = parent_of(module.name), module.shape
+        if mentions(parent, names.FFN):
+            return True
+        if shape[0] == shape[-1] or "att" in module.name:
+            return False  # An FFN with no module of its own lies beside such attention matrices.
+        widens = shape[::-1] in shapes and max(shape[0] or 0, shape[1] or 0) != clues.width
+        return widens or shape[::-1] in clues.declared or (parent, shape) in ups
+
+    return list(filter(suspect, matrices))

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from glucli.identify.reading import Doubt, Reading
-from glucli.identify.tensors import naming
+from glucli.identify.tensors import names
 from glucli.identify.tensors.banks import routed_by
 from glucli.identify.tensors.blocks import Placed, described, has_placeholders
 from glucli.identify.tensors.contents import Contents
+from glucli.identify.tensors.names import mentions
 from glucli.identify.tensors.towers import Tower, census_of, is_tower
 from glucli.wording import listed, numbered
 
@@ -71,8 +72,8 @@ def _unexplained(layers: Sequence[Contents], towers: Sequence[Tower]) -> Iterato
             continue
         where = f"{numbered('layer', kind.heads)} of {kind.prefix}"
         if contents.strays:
-            names = listed(map(described, contents.strays), most=3)
-            yield f"no FFN that glu knows explains {names} in {where}"
+            strays = listed(map(described, contents.strays), most=3)
+            yield f"no FFN that glu knows explains {strays} in {where}"
         elif not contents.banks and _could_hold_ffn(contents):
             yield f"no FFN was found in {where}"
     for tower in towers:
@@ -86,7 +87,7 @@ def _unexplained(layers: Sequence[Contents], towers: Sequence[Tower]) -> Iterato
 
 def _could_hold_ffn(contents: Contents) -> bool:
     matrices = sum(len(module.shape) == 2 for module in contents.modules)
-    return matrices >= 2 and not naming.mentions(contents.kind.prefix, naming.ATTENTION_WORDS)
+    return matrices >= 2 and not mentions(contents.kind.prefix, names.ATTENTION)
 
 
 def _unusual(banks: Sequence[Placed]) -> Iterator[str]:
@@ -97,6 +98,8 @@ def _unusual(banks: Sequence[Placed]) -> Iterator[str]:
         bank, router = placed.bank, placed.run.contents.router
         if bank.caveat and "[out, in]" in bank.caveat and bank.unit.d_model != bank.unit.d_ff:
             yield f"{described(bank.first)} is taken to be [out, in]"
+        if (bank.stacked and placed.role == "dense") or bank.scheme.flattened == "rows":
+            yield f"{described(bank.first)} is taken to hold {bank.stacked} units"
         if bank.unit.d_out:
             yield f"{described(bank.modules['down'])} does not lead back to the FFN's input width"
         if has_placeholders(bank) and not placed.declared:

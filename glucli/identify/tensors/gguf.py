@@ -21,13 +21,14 @@ _ARCHITECTURES = {
         bailingmoe2 dots1 afmoe ernie4_5 ernie4_5-moe falcon-h1 hunyuan-moe hunyuan-dense
         hunyuan_vl smollm3 lfm2 lfm2moe dream llada llada-moe seed_oss grovemoe minimax-m2 cogvlm
         rnd1 pangu-embedded mistral3 mistral4 paddleocr mimo2 kimi-linear neo-bert nomic-bert
-        rwkv6qwen2 arwkv7""",
+        rwkv6qwen2 arwkv7 cohere2moe muse-glimmer deepseek32 laguna hy_v3 minimax-01 maincoder
+        mellum nanbeige""",
     "gelu_tanh": """gemma gemma2 gemma3 gemma4 gemma-embedding gpt2 gptj phi2 bloom starcoder
-        starcoder2 codeshell""",
+        starcoder2 codeshell gemma4-assistant""",
     "gelu": "bert falcon gptneox mpt modern-bert jina-bert-v2 jina-bert-v3 nomic-bert-moe",
     "relu2": "arcee nemotron nemotron_h nemotron_h_moe jais2 plm rwkv6 rwkv7",
     "relu": "smallthinker",
-    "clamped_swiglu": "gpt-oss",
+    "clamped_swiglu": "gpt-oss minimax-m3",
     "xielu": "apertus",
 }
 # Architectures that are not the transformers model type with other separators.
@@ -50,6 +51,9 @@ _FAMILIES = {
     "t5encoder": "t5",
     "gemma3": "gemma3_text",
 }
+
+_WRITTEN = {"gelu": "gelu", "geglu": "gelu", "relu": "relu", "reglu": "relu"}
+_WRITTEN |= dict.fromkeys(("silu", "swish", "swiglu"), "silu")
 
 
 class Metadata(Struct, frozen=True):
@@ -78,7 +82,7 @@ class Metadata(Struct, frozen=True):
             silu = self.values.get("clip.use_silu") is True and tower.kind == "vision"
             return ("silu", Evidence("clip.use_silu = true")) if silu else None
         if isinstance(written := self.values.get(f"{name}.hidden_activation"), str):
-            activation = {"swiglu": "silu", "silu": "silu", "gelu": "gelu"}.get(written)
+            activation = _WRITTEN.get(written)
             evidence = Evidence(f"{name}.hidden_activation = {written}")
             return (activation, evidence) if activation else None
         activation = next((a for a, names in _ARCHITECTURES.items() if name in names.split()), None)

@@ -6,8 +6,7 @@ DeepSeek-V3 has 92,000 tensors and three kinds of layer. Only this module visits
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
-from operator import attrgetter
+from itertools import chain, repeat
 
 from msgspec import Struct
 
@@ -20,8 +19,10 @@ Tensors = dict[str, Tensor]
 # Only the first number is the layer. Later ones can be roles, as in CTRL's ffn.0 and ffn.2.
 _LAYER = re.compile(r"\.([0-9]{1,9})\.")
 # experts.3.w1, expert_3.wi, Transformer Engine's weight3 and early GGUF's ffn_up.3
-_EXPERT = re.compile(r"(experts|expert|\.weight|\.bias|ffn_(?:gate|up|down))[._]?([0-9]{1,9})\b")
-_TYPE_AND_SHAPE = attrgetter("dtype", "shape")
+_EXPERT = re.compile(
+    r"(experts?|ffn_(?:gate|up|down)|\.(?:weight|bias)(?=[0-9]))[._]?([0-9]{1,9})\b"
+)
+_NONE = Tensor("", (), (0, 0))
 
 
 class LayerKind(Struct, frozen=True):
@@ -89,23 +90,32 @@ def expert_groups(tensors: Tensors) -> Iterator[Group]:
 
 def _by_head(tensors: Iterable[tuple[str, Tensor]]) -> dict[str, Tensors]:
     layers: dict[str, Tensors] = defaultdict(dict)
-    head, cut = "", 0
+    head = ""
     for name, tensor in tensors:
         # Files keep a layer's tensors together, so the last head nearly always fits again.
-        if not cut or name[:cut] != head:
+        if (rest := name.removeprefix(head)) == name:
             found = _LAYER.search(name, 1)
-            cut = found.end() if found else 0
-            head = name[:cut]
-            layer = layers[head]
-        layer[name[cut:]] = tensor
+            head = name[: found.end()] if found else ""
+            layer, rest = layers[head], name[len(head) :]
+        layer[rest] = tensor
     return layers
 
 
 def _alike(members: Mapping[int, Tensors]) -> Iterable[list[int]]:
     """Gather the numbers of those that store the same names, types and shapes."""
     groups: dict[object, list[int]] = defaultdict(list)
+    names: list[str] = []
+    last = None
     for number in sorted(members):
         tensors = members[number]
-        kind = frozenset(zip(tensors, map(_TYPE_AND_SHAPE, tensors.values()), strict=True))
-        groups[kind].append(number)
+        # Most repeat their predecessor, and comparing is cheaper than hashing.
+        if len(tensors) != len(names) or _described(map(tensors.get, names, repeat(_NONE))) != last:
+            names, last = list(tensors), _described(tensors.values())
+            group = groups[frozenset(zip(names, *last, strict=True))]
+        group.append(number)
     return groups.values()
+
+
+def _described(tensors: Iterable[Tensor]) -> tuple[list[str], list[tuple[int, ...]]]:
+    listed = list(tensors)
+    return [tensor.dtype for tensor in listed], [tensor.shape for tensor in listed]

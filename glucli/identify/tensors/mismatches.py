@@ -1,19 +1,20 @@
 """Hold a checkpoint against its config, and against itself. The rules report these remarks."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from glucli.ffn.model import Stack
+from glucli.ffn.model import KeyPath, Stack
 from glucli.identify.reading import Reading, Remark
-from glucli.identify.tensors import naming
+from glucli.identify.tensors import names
 from glucli.identify.tensors.contents import Contents
 from glucli.identify.tensors.faults import Fault, Sighting, key_of, remarks_of, said
 from glucli.identify.tensors.gguf import Metadata
+from glucli.identify.tensors.names import mentions
 from glucli.identify.tensors.towers import Tower, census_of, is_tower
 from glucli.identify.tensors.unit_faults import differences, flaws
-from glucli.wording import numbered, plural
+from glucli.wording import numbered
 
 _LAYER_COUNT = "layer-count-mismatch"
-_NO_MTP = "nothing to change unless you use them; some converters need the count set to 0"
 
 
 def mismatches(
@@ -25,36 +26,18 @@ def mismatches(
 ) -> tuple[Remark, ...]:
     # A reading that is only a guess can contradict nothing.
     stacks = config.model.stacks if config.model and config.certain else ()
-    sightings = [
-        *(s for tower in towers for s in _in_tower(tower, towers, stacks, config, slices)),
-        *((fault, "", ()) for fault in _absent_stacks(layers, towers, stacks)),
-        *((fault, "", ()) for fault in _block_count(layers, metadata)),
-    ]
-    return tuple(remarks_of(sightings, name_stacks=len(towers) > 1))
+    sightings: list[Sighting] = []
+    for tower in towers:
+        stack = tower.declared if stacks and _comparable(tower, towers, stacks) else None
+        sightings += _in_layers(tower, stack, config.family or "", slices)
+        if stack:
+            sightings += ((fault, "", ()) for fault in _layer_count(tower, stack))
+    overall = _absent_mtp(towers, stacks) if towers else _absent_ffns(layers, stacks)
+    sightings += ((fault, "", ()) for fault in (*overall, *_block_count(layers, metadata)))
+    return tuple(remarks_of(sightings, name_stacks=sum(t.kind != "mtp" for t in towers) > 1))
 
 
-def _in_tower(
-    tower: Tower, towers: Sequence[Tower], stacks: Sequence[Stack], config: Reading, slices: int
-) -> Iterator[Sighting]:
-    stack = tower.declared if stacks and _comparable(tower, towers) else None
-    declared = _layers_of(stack) if stack else set()
-    last = max(declared, default=-1)
-    if stack:
-        yield from ((fault, tower.name, ()) for fault in _layer_count(tower, stack, stacks))
-    for run in tower.runs:
-        faults = list(flaws(tower, run, slices, trusted=stack is not None))
-        places = list(run.heads)
-        if stack and not faults and not any(bank.flaw for bank in run.banks):
-            faults = list(differences(run, slices, config.family or ""))
-            places = [layer for layer in places if layer <= last]
-        yield from ((fault, tower.name, places) for fault in faults if places)
-
-
-def _layers_of(stack: Stack) -> set[int]:
-    return {layer for block in stack.blocks for layer in block.layers or ()}
-
-
-def _comparable(tower: Tower, towers: Sequence[Tower]) -> bool:
+def _comparable(tower: Tower, towers: Sequence[Tower], stacks: Sequence[Stack]) -> bool:
     """Tell whether the tower's layers and its stack's are meant to be the same, one by one."""
     stack = tower.declared
     if stack is None or tower.kind == "mtp" or any(block.params is None for block in stack.blocks):
@@ -63,56 +46,67 @@ def _comparable(tower: Tower, towers: Sequence[Tower]) -> bool:
     if stored == declared:
         reused = any(block.uses > 1 for block in stack.blocks)
         return not (tower.renumbered or reused) or tower.ffn_layers == _layers_of(stack)
-    # One stack can stand for several lists of layers.
-    others = [other.census for other in towers if other.declared is None]
-    return not (others and declared <= sum(others, stored))
+    # One stack can stand for several lists of layers, and one list can hold several stacks.
+    paired = {other.name for other in towers if other.declared}
+    more_stored = sum((other.census for other in towers if other.declared is None), Counter())
+    unpaired = (other for other in stacks if other.name not in paired and other.kind != "mtp")
+    more_declared = census_of(block for other in unpaired for block in other.blocks)
+    return not ((declared - stored) & more_stored or (stored - declared) & more_declared)
 
 
-def _layer_count(tower: Tower, stack: Stack, stacks: Sequence[Stack]) -> Iterator[Fault]:
+def _layers_of(stack: Stack) -> set[int]:
+    return {layer for block in stack.blocks for layer in block.layers or ()}
+
+
+def _in_layers(tower: Tower, stack: Stack | None, family: str, slices: int) -> Iterator[Sighting]:
+    last = max(_layers_of(stack), default=-1) if stack else -1
+    for run in tower.runs:
+        faults, places = list(flaws(tower, run, slices, trusted=bool(stack))), list(run.heads)
+        if stack and not faults and not any(bank.flaw for bank in run.banks):
+            faults = list(differences(run, slices, family))
+            places = [layer for layer in places if layer <= last]  # The rest are one too many.
+        yield from ((fault, tower.name, places) for fault in faults if places)
+
+
+def _layer_count(tower: Tower, stack: Stack) -> Iterator[Fault]:
     declared, block = _layers_of(stack), stack.blocks[0]
-    last = max(declared, default=-1)
-    predicting = set().union(*(_layers_of(other) for other in stacks if other.kind == "mtp"))
     absent = declared - tower.layers
-    extra = {layer for layer in tower.ffn_layers if layer > last} - predicting
-    if not absent and not extra:
+    extra = max(tower.ffn_layers) > max(declared, default=-1)
+    # Where layers are counted through stages, an FFN that glu missed shifts all the numbers.
+    if not (absent or extra) or (tower.renumbered and any(r.contents.strays for r in tower.runs)):
         return
+    if not absent:
+        advice = "loading drops the extra layers: correct the count, unless you mean to cut them"
+    elif extra:
+        advice = "number the layers from 0, without gaps"
+    else:
+        advice = "correct the count if the model was cut down; else find the missing layers' shard"
     what = (
         f"the config declares FFNs in {numbered('layer', declared)}{said(block, 'layers')}, "
         f"but {tower.prefix or 'the checkpoint'} has {numbered('layer', tower.layers)}"
     )
-    if not absent:
-        advice = (
-            "loading drops the extra layers: correct the count, unless you mean to cut the model"
-        )
-    elif extra:
-        advice = "number the layers from 0, without gaps"
-    else:
-        advice = "loading fills the absent layers with random values: if the model was cut down, correct the count; else a shard or pipeline stage is missing"
     key = key_of(block, "layers")
     yield Fault(_LAYER_COUNT, key or stack.name, what, advice, key)
 
 
-def _absent_stacks(
-    layers: Sequence[Contents], towers: Sequence[Tower], stacks: Sequence[Stack]
-) -> Iterator[Fault]:
-    if not towers:
-        lists = (contents for contents in layers if is_tower(contents.kind.prefix))
-        names = [module.name for c in lists for module in c.modules if module.is_matrix]
-        if stacks and names and all(naming.mentions(n, naming.ATTENTION_WORDS) for n in names):
-            what = "the layers hold attention, but no FFN"
-            yield Fault("missing-tensor", "all", what, "save or convert the whole model again")
-        return
-    stored = {tower.name for tower in towers}
-    main = towers[0].layers
-    for stack in stacks:
-        if stack.kind == "mtp" and stack.name not in stored and stack.blocks:
-            count, block = _layers_of(stack), stack.blocks[0]
-            unmarked = towers[0].declared and count <= main - _layers_of(towers[0].declared)
-            if not unmarked and not any(tower.kind == "mtp" for tower in towers):
-                what = f"the config declares {plural(len(count), 'multi-token-prediction layer')}, but none is stored"
-                yield Fault(
-                    _LAYER_COUNT, "mtp", what, _NO_MTP, key_of(block, "layers"), severity="note"
-                )
+def _absent_ffns(layers: Sequence[Contents], stacks: Sequence[Stack]) -> Iterator[Fault]:
+    lists = (contents for contents in layers if is_tower(contents.kind.prefix))
+    matrices = [module.name for c in lists for module in c.modules if module.is_matrix]
+    if stacks and matrices and all(mentions(name, names.ATTENTION) for name in matrices):
+        what = "the layers hold attention, but no FFN"
+        yield Fault("missing-tensor", "all", what, "save or convert the whole model again")
+
+
+def _absent_mtp(towers: Sequence[Tower], stacks: Sequence[Stack]) -> Iterator[Fault]:
+    declared = [block for stack in stacks if stack.kind == "mtp" for block in stack.blocks]
+    if declared and all(tower.kind != "mtp" for tower in towers):
+        yield _no_mtp(f"the config{said(declared[0], 'layers')}", key_of(declared[0], "layers"))
+
+
+def _no_mtp(who: str, key: KeyPath | None = None) -> Fault:
+    what = f"{who} declares multi-token-prediction layers, but none is stored"
+    advice = "nothing to change unless you use them; some converters need the count set to 0"
+    return Fault(_LAYER_COUNT, "mtp", what, advice, key, severity="note")
 
 
 def _block_count(layers: Sequence[Contents], metadata: Metadata) -> Iterator[Fault]:
@@ -121,11 +115,10 @@ def _block_count(layers: Sequence[Contents], metadata: Metadata) -> Iterator[Fau
     if not stored or not (declared := metadata.count("block_count")):
         return
     count, evidence = declared
-    if len(stored) != count or max(stored) != count - 1:
+    predicting, _ = metadata.count("nextn_predict_layers") or (0, None)
+    gapless = max(stored) + 1 == len(stored)
+    if gapless and predicting and len(stored) == count - predicting:
+        yield _no_mtp("the metadata")
+    elif not gapless or len(stored) != count:
         what = f"{evidence.text}, but the file has {numbered('layer', stored)}"
-        predicting = metadata.count("nextn_predict_layers")
-        if predicting and len(stored) + predicting[0] == count == max(stored) + 1 + predicting[0]:
-            what += ", without the multi-token-prediction layers"
-            yield Fault(_LAYER_COUNT, "mtp", what, _NO_MTP, severity="note")
-        else:
-            yield Fault(_LAYER_COUNT, "blocks", what, "convert the model again")
+        yield Fault(_LAYER_COUNT, "blocks", what, "convert the model again")

@@ -94,6 +94,10 @@ class Module(Struct, frozen=True):
         return len(self.shape) in (2, 3)
 
     @property
+    def biased(self) -> bool:
+        return "bias" in self.names or "up_bias" in self.names
+
+    @property
     def stored_name(self) -> str:
         return self.group.stored_name(self.names[self.weight or next(iter(self.names))])
 
@@ -123,6 +127,7 @@ class ModuleReader:
             module, suffix = split_suffix(name)
             if grouped[module].setdefault(suffix, name) != name:
                 grouped[name] = {"weight": name}  # Such as both `scale` and `x_scale` beside x.
+        _adopt_split_biases(grouped)
         for module, names in grouped.items():
             tensors = {suffix: group.tensors[name] for suffix, name in names.items()}
             weight = _weight_suffix(tensors)
@@ -158,6 +163,15 @@ def split_suffix(name: str) -> tuple[str, str]:
             end = next(filter(name.endswith, _JOINED))
             module, suffix = name.removesuffix(end), _JOINED[end]
     return (module.rpartition(".")[0] if module.endswith(_WRAPPERS) else module), suffix
+
+
+def _adopt_split_biases(grouped: dict[str, dict[str, str]]) -> None:
+    """On saving some families, transformers fuses gate and up but leaves their biases apart."""
+    for fused in [module for module in grouped if module.endswith("gate_up_proj")]:
+        for half in ("gate", "up"):
+            own = f"{fused.removesuffix('gate_up_proj')}{half}_proj"
+            if own in grouped and grouped[own].keys() == {"bias"}:
+                grouped[fused][f"{half}_bias"] = grouped.pop(own)["bias"]
 
 
 def _weight_suffix(tensors: Mapping[str, Tensor]) -> str | None:

@@ -6,7 +6,7 @@ from glucli.errors import InputError
 from glucli.ffn.model import Model, StackKind
 from glucli.formats.tensors import TensorIndex
 from glucli.identify.reading import Doubt, Reading
-from glucli.identify.tensors import naming, storage
+from glucli.identify.tensors import names, storage
 from glucli.identify.tensors.adapters import is_adapter, read_adapter
 from glucli.identify.tensors.banks import Clues
 from glucli.identify.tensors.blocks import Fallback, Placed, place, stack_of
@@ -16,6 +16,7 @@ from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.layers import layer_kinds
 from glucli.identify.tensors.mismatches import mismatches
 from glucli.identify.tensors.modules import ModuleReader
+from glucli.identify.tensors.names import mentions
 from glucli.identify.tensors.totals import sliced_params, total_params
 from glucli.identify.tensors.towers import is_mtp, is_tower, towers_of
 from glucli.identify.tensors.weights import Weights
@@ -42,7 +43,7 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
     clues = Clues(family, frozenset((b.unit.d_model, b.unit.d_ff) for b in blocks), slices)
     layers = _with_ffns([contents_of(kind, reader) for kind in kinds], clues)
     towers = towers_of(layers, stacks, _usual_kind(layers))
-    fallback = Fallback(blocks, metadata.activation, metadata.count("expert_used_count"))
+    fallback = Fallback(stacks, metadata)
     placed = {tower.name: list(place(tower, fallback)) for tower in towers}
     banks = [bank for tower in placed.values() for bank in tower]
 
@@ -75,19 +76,16 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
 def _with_ffns(layers: Sequence[Contents], clues: Clues) -> list[Contents]:
     """Outside numbered layers an FFN-shaped network is a head, unless it is all there is."""
     found = [with_ffns(c, clues) if is_tower(c.kind.prefix) else c for c in layers]
-    if any(
-        contents.banks or (contents.kind.prefix and len(contents.modules) > 2) for contents in found
-    ):
-        return found
-    return [c if c.kind.prefix else with_ffns(c, clues) for c in found]
+    layered = any(c.banks or (c.kind.prefix and len(c.modules) > 2) for c in found)
+    only = names.LONE_FFN if layered else None
+    return [c if c.kind.prefix else with_ffns(c, clues, only) for c in found]
 
 
 def _usual_kind(layers: Sequence[Contents]) -> StackKind:
     """Tell the kind of a model whose layers' names don't, by how it embeds its input."""
     outside = " ".join(name for c in layers if not c.kind.prefix for name in c.kind.tensors)
-    if naming.mentions(outside, naming.TOKEN_WORDS):
-        return "text"
-    return "vision" if naming.mentions(outside, ("patch_embed", "cls_token")) else "text"
+    patches = mentions(outside, names.PATCH_EMBEDDING)
+    return "vision" if patches and not mentions(outside, names.TOKEN_EMBEDDING) else "text"
 
 
 def _total(

@@ -38,7 +38,7 @@ def shape_fault(bank: Bank, block: Block | None, slices: int) -> Fault:
 def _wrong_matrices(
     bank: Bank, block: Block, slices: int
 ) -> Iterator[tuple[Module, tuple[int | None, ...]]]:
-    """Yield each module whose shape is not the declared one, with that shape as it would be stored."""
+    """Yield each module whose shape is not the declared one, with the shape it should have."""
     unit = block.unit
     d_model, d_ff = unit.d_model or 0, (unit.d_ff or 0) // slices
     rows = d_ff * (2 if unit.gated and bank.scheme.gate is None else 1)

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from glucli.identify.tensors import naming
+from glucli.identify.tensors import names
 from glucli.identify.tensors.contents import Contents
 from glucli.identify.tensors.modules import Module
-from glucli.identify.tensors.naming import mentions
+from glucli.identify.tensors.names import leaf, mentions
 
 Standing = Literal["parameter", "unknown", "placeholder", "router bias", "head"]
 
@@ -70,11 +70,11 @@ def sliced_params(layers: Sequence[Contents], slices: int) -> int | None:
 def _repeated_tables(modules: Sequence[Module]) -> dict[str, Standing | None]:
     """Find the embedding's copies: a head that may be tied, and those that T5 and BART keep."""
     tables = {m.shape: m for m in modules if m.is_matrix and m.name.endswith(_EMBEDDINGS)}
-    shared = {m.shape for m in modules if naming.leaf(m.name) == "shared"}
+    shared = {m.shape for m in modules if leaf(m.name) == "shared"}
     found: dict[str, Standing | None] = {}
     for module in modules:
         copy = module.shape in shared and module.name.endswith("coder.embed_tokens")
-        if copy or mentions(module.name, naming.MTP_WORDS):
+        if copy or mentions(module.name, names.MTP):
             found[module.name] = None
         elif module.shape in tables and module.name.endswith(_HEADS):
             found[module.name] = "head"

@@ -7,10 +7,10 @@ from functools import cached_property
 from msgspec import Struct
 
 from glucli.ffn.model import Block, Stack, StackKind
-from glucli.identify.tensors import naming
+from glucli.identify.tensors import names
 from glucli.identify.tensors.banks import Bank
 from glucli.identify.tensors.contents import Contents
-from glucli.identify.tensors.naming import mentions
+from glucli.identify.tensors.names import mentions, unnested
 
 Census = Counter[tuple[object, ...]]
 _KIND_ORDER: tuple[StackKind, ...] = ("text", "vision", "audio", "other", "mtp")
@@ -71,12 +71,12 @@ def census_of(blocks: Iterable[Block]) -> Census:
 
 
 def is_tower(prefix: str) -> bool:
-    return bool(prefix) and not mentions(f"{prefix}.", naming.NOT_TOWER_WORDS)
+    return bool(prefix) and not mentions(f"{prefix}.", names.NOT_TOWER)
 
 
 def is_mtp(contents: Contents) -> bool:
-    names = " ".join((contents.kind.prefix, *(module.name for module in contents.modules)))
-    return bool(contents.kind.prefix) and mentions(names, naming.MTP_WORDS)
+    text = " ".join((contents.kind.prefix, *(module.name for module in contents.modules)))
+    return bool(contents.kind.prefix) and mentions(text, names.MTP)
 
 
 def towers_of(
@@ -102,24 +102,28 @@ def towers_of(
 
 
 def kind_of(prefix: str) -> StackKind | None:
-    if mentions(f".{prefix}.", naming.VISION_WORDS):
+    if mentions(f".{prefix}.", names.VISION):
         return "vision"
-    return "audio" if mentions(f".{prefix}.", naming.AUDIO_WORDS) else None
+    return "audio" if mentions(f".{prefix}.", names.AUDIO) else None
 
 
 def side_of(name: str) -> str | None:
     """The first mention decides: a decoder can be a BERT, whose layers are its `encoder`."""
-    for word in name.replace("_", ".").split("."):
+    for word in _words(name):
         if word in ("enc", "encoder", "dec", "decoder"):
             return f"{word[:3]}oder"
     return None
+
+
+def _words(name: str) -> list[str]:
+    return name.lower().replace("_", ".").split(".")
 
 
 def _tower(prefix: str, kind: StackKind, members: Sequence[Contents]) -> Tower:
     nested: dict[tuple[int, tuple[int, ...]], list[Bank]] = defaultdict(list)
     for place, contents in enumerate(members):
         for bank in contents.banks:
-            nested[place, naming.unnested(bank.parent)[0]].append(bank)
+            nested[place, unnested(bank.parent)[0]].append(bank)
     if not any(numbers for _, numbers in nested):
         return Tower(prefix, kind, [Run(c.kind.heads, c, c.banks) for c in members])
     positions = sorted((stage, n) for place, n in nested for stage in members[place].kind.heads)
@@ -149,7 +153,9 @@ def _likeness(tower: Tower, stack: Stack) -> int:
         return -1
     stored, declared = tower.census, census_of(stack.blocks)
     score = 8 * (stored == declared) + 2 * any(unit in declared for unit in stored)
-    score += any(word in tower.prefix for word in stack.name.replace("_", ".").split("."))
+    # A name can be cut short: enc for encoder, and H_module for the stack called high.
+    starts = tuple(filter(None, _words(tower.prefix)))
+    score += any(word.startswith(starts) or word in tower.prefix for word in _words(stack.name))
     if kind := kind_of(tower.prefix):
         score += 2 if kind == stack.kind else -2 if stack.kind == "text" else 0
     elif stack.kind == "text":

@@ -8,11 +8,11 @@ from msgspec import Struct
 from glucli.ffn.model import Matrix
 from glucli.formats.tensors import TensorIndex
 from glucli.identify.stored import Part, Projection, StoredUnit
-from glucli.identify.tensors import naming
+from glucli.identify.tensors import schemes
 from glucli.identify.tensors.banks import Bank
 from glucli.identify.tensors.blocks import Placed
 
-_PARTS: dict[naming.Order, dict[Matrix, Part]] = {
+_PARTS: dict[schemes.Order, dict[Matrix, Part]] = {
     "gate-first": {"gate": "first-half", "up": "second-half"},
     "up-first": {"gate": "second-half", "up": "first-half"},
     "interleaved": {"gate": "even", "up": "odd"},
@@ -100,8 +100,8 @@ class Weights(Struct, frozen=True):
             names,
         )
 
-    def _order(self, bank: Bank) -> naming.Order | None:
-        for (family, name), order in naming.ORDERS.items():
+    def _order(self, bank: Bank) -> schemes.Order | None:
+        for (family, name), order in schemes.ORDERS.items():
             if self.family.startswith(family) and bank.first.name.endswith(name):
                 return order
         # With no family to go by: gpt-oss stacks experts under these names, and it has biases.
@@ -112,11 +112,13 @@ class Weights(Struct, frozen=True):
         bank = placed.bank
         if bank.fused and self._order(bank) is None:
             return "the names don't tell in which order gate and up are fused"
+        if "up_bias" in bank.first.names:
+            return "gate and up are fused, but their biases are stored apart"
         siblings = " ".join(
             name for name in bank.first.group.tensors if name.startswith(bank.parent)
         )
-        found = (why for word, why in naming.COMPLICATIONS.items() if word in siblings)
-        return bank.caveat or next(found, naming.FAMILY_COMPLICATIONS.get(self.family))
+        found = (why for word, why in schemes.COMPLICATIONS.items() if word in siblings)
+        return bank.caveat or next(found, schemes.FAMILY_COMPLICATIONS.get(self.family))
 
 
 def _slots(placed: Placed) -> Iterator[_Slot]:

@@ -1,4 +1,4 @@
-"""Rules that hold a checkpoint's tensors against its config. The tensor reader does the comparing."""
+"""Rules that hold a checkpoint against its config. `identify.tensors` does the comparing."""
 
 from collections.abc import Iterator
 

@@ -1,12 +1,12 @@
 """What checkpoints call their FFN matrices. Names only suggest a structure; shapes decide it."""
 
-import re
 from collections import defaultdict
 from typing import Literal
 
 from msgspec import Struct
 
 from glucli.ffn.model import Matrix
+from glucli.identify.tensors.names import leaf
 
 Order = Literal["gate-first", "up-first", "interleaved"]
 
@@ -28,6 +28,8 @@ class Scheme(Struct, frozen=True):
     """Some files store all its matrices as [in, out]. Stacked experts always may."""
     flattened: Literal["routed", "rows"] | None = None
     """Experts lie end to end in one matrix: as many as the router scores, or one a row."""
+    family: str = ""
+    """The start of the family's name, where the same names mean something else in the others."""
 
     @property
     def names(self) -> dict[Matrix, str]:
@@ -52,12 +54,13 @@ SCHEMES = (
     _fused("gate_up_proj", "down_proj"),  # Phi-3, GLM, stacked experts
     _fused("up_gate_proj", "down_proj", "up-first"),  # GTE
     Scheme("linear_gate", "up_proj", "down_proj"),  # HY v4
+    Scheme(None, "gate_proj", "down_proj", family="timesfm"),
     Scheme("w1", "w3", "w2"),  # Meta, Mistral, Mixtral, InternLM 2
     Scheme("w1", "w2", "w3"),  # xformers
     Scheme("w2", "w1", "c_proj"),  # Qwen 1
     Scheme("w1", "v1", "w2", input_first=("down",), flattened="routed"),  # DBRX
     _pair("w1", "w2"),  # Molmo's vision tower
-    _fused("w12", "w3"),  # DINOv2, xformers
+    _pair("w12", "w3", "gate-first"),  # DINOv2, xformers
     _fused("w13", "w2"),  # vLLM, torchtitan, Inkling
     _fused("w13_dn", "w2_md", "interleaved"),  # Inkling
     _fused("shared_w13", "shared_w2", "interleaved"),
@@ -72,6 +75,8 @@ SCHEMES = (
     _pair("Wi", "Wo", "gate-first"),  # ModernBERT
     _pair("input_linear", "output_linear", "gate-first"),  # Granite MoE, JetMoE
     _pair("fc1", "fc2"),  # OPT, BART, Whisper, CLIP, timm
+    Scheme("fc1", "fc3", "fc2"),  # dots' vision tower
+    _fused("fc1.proj", "fc2", "up-first"),  # CLVP
     _pair("fc0", "fc1"),  # Kimi's vision tower
     Scheme("fc1_g", "fc1_x", "fc2"),  # timm
     Scheme("fc12", "fc11", "fc2"),  # Nomic BERT
@@ -83,6 +88,18 @@ SCHEMES = (
     Scheme("c_fc1", "c_fc2", "c_proj"),  # lit-llama
     _pair("fc_in", "fc_out"),  # GPT-J
     _pair("intermediate.dense", "output.dense"),  # BERT, ViT
+    _pair("intermediate_query.dense", "output_query.dense"),  # Q-Former
+    _pair("layout_intermediate.dense", "layout_output.dense"),  # LiLT
+    _pair("lang_inter.dense", "lang_output.dense"),  # LXMERT
+    _pair("visn_inter.dense", "visn_output.dense"),
+    _pair("intermediate.conv1d", "output.conv1d"),  # SqueezeBERT
+    _pair("dense1", "dense2"),  # SegFormer, Perceiver
+    _pair("pwconv1", "pwconv2"),  # ConvNeXt
+    _pair("pointwise_conv1", "pointwise_conv2"),
+    _pair("proj_in", "proj_out"),  # SAM 2
+    _pair("ff0", "ff1"),  # TimesFM 2.5
+    _pair("ff.0", "ff.3"),  # PatchTST
+    _pair("mlp.layers.0", "mlp.layers.1"),  # D-FINE
     _pair("intermediate_dense", "output_dense"),  # wav2vec 2.0
     _pair("intermediate", "output"),  # ProphetNet
     _pair("dense.dense", "output.dense"),  # Reformer
@@ -122,6 +139,7 @@ SCHEMES = (
             _pair(f"ffn_up{end}", f"ffn_down{end}", "gate-first"),
         )
     ),
+    _pair("ffn_down", "ffn_up"),  # Early vision files exchanged the names.
     _fused("ffn_gate_up_exps", "ffn_down_exps"),
     _pair("channel_mix_key", "channel_mix_value"),
 )
@@ -141,81 +159,48 @@ ORDERS: dict[tuple[str, str], Order] = {
 }
 # Families that store [in, out] where shapes can't show it, because the matrices are square.
 INPUT_FIRST_FAMILIES = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp", "ergo")
-
-# Parts of names, in lower case.
-FFN_WORDS = ("mlp", "ffn", "feed_forward", "feedforward", "moe", "expert", "densereludense")
-PLACE_WORDS = (*FFN_WORDS, ".ff", "mixer", "sub_layer", "gating", "channel_mix")
-ATTENTION_WORDS = ("attn", "attention")
-NOT_FFN_WORDS = (*ATTENTION_WORDS, "norm", "rout", "gate.", "adapter", "laurel", "mamba", "hc_")
-INNER_NORMS = ("q_", "k_", "kv_", "sub_norm", "ffn_layernorm", "mlp.", "mixer.")
-NOT_TOWER_WORDS = (
-    *("connector", "projector", "merger", "resampler", "qformer", "adapter", "pooler"),
-    *("head.", "_head", "classifier"),
-)
-VISION_WORDS = ("vision", "visual", "image", "img", "video", "vit.", "sam_model", ".v.blk", "swin")
-AUDIO_WORDS = ("audio", "speech_enc", "wav2vec", "hubert", "wavlm", "conformer", ".a.blk", "asr_")
-MTP_WORDS = ("mtp", "nextn", "eh_proj")
-TOKEN_WORDS = ("embed_tokens", "word_embed", "tok_embed", "token_emb", "wte", "lm_head")
-SHARED_WORDS = ("shared_expert", "share_expert", "shared_mlp", "shexp", "shared_up", "shared_w")
-MOE_WORDS = ("expert", "moe", "_exps", "_chexps", "switch")
-# Matrices that sit in an FFN's module, and are known to be no part of a unit.
-BYSTANDER_WORDS = ("latent_proj", "expert_proj", "expert_gate", "gate_inp", "conv", "time_mix")
-ROUTER_WORDS = ("rout", ".gate.", "gate_inp", "gating")
 # Families whose router also scores targets that are no routed experts.
 WIDE_ROUTERS = ("longcat", "zaya", "inkling")
-INPUT_FIRST_ROUTERS = ("gate_kernel", "router_DE")
-ROUTER_NAMES = (
-    *(
-        ".gate",
-        ".gate.wg",
-        ".gate.linear",
-        "ffn_gate_inp",
-        ".router",
-        ".router.gate",
-        "router_gate",
-    ),
-    *(".router.layer", ".router.proj", ".router.classifier", *INPUT_FIRST_ROUTERS),
-)
-_VAGUE_NAMES = frozenset(
-    {"c_proj", "output.dense", "dense.dense", "linear_1", "linear_2", "proj_1", "proj_2"}
-)
-# Layers that are numbered again within a stage: Swin's blocks.3, Funnel's 3, ALBERT's albert_layers.3
-_NESTED = re.compile(r"(?:(?:\w*blocks|\w*layers|attentions)\.)?([0-9]{1,9})\.")
 
-# Modules whose presence means that gate, up, down and an activation are not the whole FFN.
+# Tensors whose presence means that gate, up, down and an activation are not the whole FFN.
 COMPLICATIONS = {
-    "sub_norm": "a norm sits between the activation and the down projection",
-    "ffn_layernorm": "a norm sits between the activation and the down projection",
+    **dict.fromkeys(
+        ("ffn_sub_norm", "ffn_layernorm", "mlp.ffn_ln", "grn."),
+        "a norm sits between the activation and the down projection",
+    ),
+    **dict.fromkeys(
+        ("post_expert_norm", "expert_output_norm"), "each expert's output goes through a norm"
+    ),
     "mlp.norm": "its module holds a norm, which may sit before the down projection",
+    "mlp.dwconv": "a convolution sits between the up projection and the activation",
     "suv_gate": "gate and up are multiplied by learnt vectors",
     "receptance": "a third matrix gates the FFN's output",
     "adapter_list": "low-rank adapters add to gate and up",
+    ".lora_": "low-rank adapters add to its matrices",
     "mlp.global_scale": "the output is multiplied by a learnt scale",
     "_proj.input_max": "each projection's input and output are clipped",
     "act.scales": "the activation's output is divided by stored scales",
 }
 FAMILY_COMPLICATIONS = {"falcon_h1": "the gate and the output are multiplied by constants"}
 
-
-def mentions(name: str, words: tuple[str, ...]) -> bool:
-    return any(map(name.lower().__contains__, words))
-
-
-def leaf(name: str) -> str:
-    return name.rpartition(".")[2]
-
-
-def unnested(name: str) -> tuple[tuple[int, ...], str]:
-    """Split a name within a stage into the numbers of its layer there, and the rest."""
-    numbers: tuple[int, ...] = ()
-    while found := _NESTED.match(name):
-        numbers, name = (*numbers, int(found[1])), name[found.end() :]
-    return numbers, name
+_VAGUE = frozenset(
+    [
+        "c_proj",
+        "output.dense",
+        "dense.dense",
+        "linear_1",
+        "linear_2",
+        "proj_1",
+        "proj_2",
+        "proj_in",
+        "proj_out",
+    ]
+)
 
 
 def is_distinctive(name: str) -> bool:
-    """Tell whether a scheme's name means an FFN matrix wherever it stands: fc1 does, proj doesn't."""
-    return not name.isalpha() and name not in _VAGUE_NAMES
+    """Tell whether a scheme's name means an FFN matrix wherever it stands, as fc1 does."""
+    return not name.isalpha() and name not in _VAGUE
 
 
 def _by_leaf() -> dict[str, list[tuple[Scheme, Matrix, str]]]:
