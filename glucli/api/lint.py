@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from glucli.api.lint_inputs import Input, find_inputs
-from glucli.api.lint_reading import Skip, Unparsed, open_input
+from glucli.api.lint_reading import open_input, syntax_finding
 from glucli.api.subjects import identified
 from glucli.errors import InputError, UsageError
 from glucli.ffn.change import compare_models
@@ -63,13 +63,12 @@ def lint(
         respect_gitignore=respect_gitignore,
         stdin_filename=stdin_filename,
     )
-    return lint_inputs(inputs, named, base)
-
-
-def lint_inputs(inputs: Iterable[Input | Notice], named: Sequence[str], base: str | None) -> Lint:
     with nullcontext() if base is None else _revision(base, named) as revision:
         run = _Run(revision)
-        for item in inputs:
+        # Checkpoints first: each takes its config along, which is then not checked alone.
+        for item in sorted(
+            inputs, key=lambda item: isinstance(item, Input) and not item.checkpoint
+        ):
             run.check(item)
     run.report_unused_ignores(walked=[absolute(path) for path in named])
     return run.result()
@@ -101,18 +100,28 @@ class _Run:
         if isinstance(item, Notice):
             self._notices.append(item)
             return
+        if item.checkpoint and absolute(item.path) in self._seen:
+            return
         try:
-            match open_input(item):
-                case Source() as source:
-                    self._judge(source, item)
-                case Unparsed(finding) if self._is_new(finding.file):
-                    self._checked.append(CheckedFile(finding.file, "unknown", certain=False))
-                    self._keep([finding], item.settings, Subject(finding.file))
-                case Skip(reason):
-                    self._notices.append(Notice(item.path, reason))
+            opened = open_input(item)
+            if isinstance(opened, Source):
+                self._judge(opened, item)
+            elif opened:
+                self._notices.append(opened)
         except InputError as error:
-            if self._is_new(error.file):
-                self._errors.append(Notice(error.file, error.cause))
+            self._refused(error, item)
+
+    def _refused(self, error: InputError, item: Input) -> None:
+        """The file at fault may be one that the input inherits from, or lies beside."""
+        finding = syntax_finding(error, item)
+        if finding is None:
+            self._errors.append(Notice(error.file, error.cause))
+            return
+        if error.file != item.path:
+            self._notices.append(Notice(item.path, f"not checked, since {error.file} won't parse"))
+        if self._is_new(finding.file):
+            self._checked.append(CheckedFile(finding.file, "unknown", certain=False))
+            self._keep([finding], item.settings, Subject(finding.file))
 
     def _inherit(self, document: Document, relative: str) -> Document | None:
         """Open an inherited config, once for all the files beside this one."""
@@ -136,14 +145,18 @@ class _Run:
         own = source.tensors.name if source.tensors else source.config and source.config.file
         if not self._is_new(own or source.name):
             return
+        for shard in source.tensors.shards if source.tensors else ():
+            self._seen.add(absolute(shard.source.name))
         if source.config:
             self._seen.add(absolute(source.config.file))
             subject = self._with_history(subject, source.config.file, item.settings)
-        self._checked.append(CheckedFile(source.name, reading.origin, reading.certain))
-        if reading.model is None and reading.doubts:
+        findings = run_rules(subject, source.name)
+        if reading.model or findings:
+            self._checked.append(CheckedFile(source.name, reading.origin, reading.certain))
+        elif reading.doubts:
             self._notices.append(Notice(source.name, reading.doubts[0].what))
         self._subjects.append((subject, item.settings))
-        self._keep(run_rules(subject, source.name), item.settings, subject)
+        self._keep(findings, item.settings, subject)
 
     def _with_history(self, subject: Subject, file: str, settings: Settings) -> Subject:
         if not self._revision or not subject.declared or not self._revision.holds(file):
@@ -178,7 +191,7 @@ class _Run:
 
     def _skipped_rules(self) -> dict[str, str]:
         per_file = [
-            unmet_needs(subject) | dict.fromkeys(sorted(settings.disabled), "selecting")
+            unmet_needs(subject) | dict.fromkeys(sorted(settings.disabled), "selection")
             for subject, settings in self._subjects
         ]
         first = per_file[0] if per_file else {}
@@ -201,7 +214,7 @@ class _Run:
             ignored=self._sieve.ignored,
             skipped_rules=self._skipped_rules(),
             notices=self._notices,
-            errors=self._errors,
+            errors=list(dict.fromkeys(self._errors)),
             base=self._revision.commit if self._revision else None,
             changes=self._changes,
         )

@@ -1,17 +1,16 @@
 """Opening one input of `lint`, which must pass over whatever is not a model, however broken."""
 
-import posixpath
+import os
 import re
-
-from msgspec import Struct
 
 from glucli.api.lint_inputs import CONFIG_SUFFIXES, Input
 from glucli.errors import InputError, ParseError
 from glucli.formats.impostors import impostor
-from glucli.formats.text import decode, parse_document, syntax_of
+from glucli.formats.text import decode, parse_document
 from glucli.identify.config import may_be_config
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.results.common import Finding
+from glucli.results.lint import Notice
 from glucli.rules.checks.project import unparsed
 from glucli.sources.local import LocalFile, has_weights_beside, open_relative
 from glucli.sources.source import Source
@@ -21,41 +20,46 @@ _HEAD_BYTES = 2**16
 _PLACEHOLDER = r"(?<!\$)\{\{[^{}\n]+\}\}|\{%[^{}\n]+%\}"  # Jinja's, Helm's and cookiecutter's.
 
 
-class Unparsed(Struct):
-    finding: Finding
-
-
-class Skip(Struct):
-    reason: str
-
-
-def open_input(item: Input) -> Source | Unparsed | Skip | None:
-    """Return None for a file that deserves no mention."""
+def open_input(item: Input) -> Source | Notice | None:
+    """Return why a file is passed over, or None if it deserves no mention."""
     return _open_checkpoint(item) if item.checkpoint else _open_config(item)
 
 
-def _open_config(item: Input) -> Source | Unparsed | Skip | None:
+def syntax_finding(error: InputError, item: Input) -> Finding | None:
+    """Return the finding that an error is, if it is a config's broken syntax."""
+    if not isinstance(error, ParseError) or not error.file.lower().endswith(CONFIG_SUFFIXES):
+        return None
+    piped = item.piped if error.file == item.path else None
+    raw = LocalFile(error.file).read(0, MAX_CONFIG_BYTES) if piped is None else piped
+    return unparsed(error, decode(raw))
+
+
+def _open_config(item: Input) -> Source | Notice | None:
     raw = _contents(item)
     likely = raw is not None and _looks_like_model(item, raw)
     if raw is None or not (likely or item.named):
-        return Skip("not a config or a checkpoint, going by its name") if item.named else None
+        return (
+            Notice(item.path, "not a config or a checkpoint, by its name") if item.named else None
+        )
     try:
         document = parse_document(item.path, raw)
-    except ParseError as error:
-        text = decode(raw)
-        if not likely:
-            return Skip(
-                impostor(raw) or f"not a model config, and at line {error.line}: {error.cause}"
-            )
-        if re.search(_PLACEHOLDER, text) and not impostor(raw):
-            return Skip("a template, which is not a config until it is filled in")
-        return Unparsed(unparsed(error, text))
-    except InputError:
-        if len(raw) > MAX_CONFIG_BYTES and not may_be_config(raw[:_HEAD_BYTES]) and not likely:
-            return Skip("not a model config, and larger than any")
+    except InputError as error:
+        if excuse := _excuse(error, raw, likely):
+            return Notice(item.path, excuse)
         raise
     trained = item.piped is None and has_weights_beside(item.path)
     return Source(item.path, document, has_weights=trained, open_relative=open_relative)
+
+
+def _excuse(error: InputError, raw: bytes, likely: bool) -> str | None:
+    """Say why a file that can't be read is no concern of ours, if it is none."""
+    if not isinstance(error, ParseError):
+        data = len(raw) > MAX_CONFIG_BYTES and not (likely or may_be_config(raw[:_HEAD_BYTES]))
+        return "not a model config, and larger than any" if data else None
+    if not likely:
+        return impostor(raw) or f"not a model config, and at line {error.line}: {error.cause}"
+    template = not impostor(raw) and re.search(_PLACEHOLDER, decode(raw))
+    return "a template, which is not a config until it is filled in" if template else None
 
 
 def _contents(item: Input) -> bytes | None:
@@ -70,24 +74,21 @@ def _looks_like_model(item: Input, raw: bytes) -> bool:
     """Go by its keys, or by its name where a failed download or a long label list hides them."""
     if may_be_config(raw, item.settings.key_names.values()):
         return True
-    usual_name = posixpath.basename(item.path) in _MODEL_FILES
+    usual_name = os.path.basename(item.path) in _MODEL_FILES
     if not (usual_name or item.named):
         return False
     failed_download = bool(raw) and impostor(raw) is not None
     return failed_download or (usual_name and (item.named or b'"model_type"' in raw))
 
 
-def _open_checkpoint(item: Input) -> Source | Unparsed | Skip | None:
+def _open_checkpoint(item: Input) -> Source | Notice:
     from glucli.sources.resolve import open_source
 
     try:
         return open_source(item.path)
     except InputError as error:
-        in_folder = error.file != item.path
-        if isinstance(error, ParseError) and syntax_of(error.file) and item.named:
-            text = decode(LocalFile(error.file).read(0, MAX_CONFIG_BYTES))
-            return Unparsed(unparsed(error, text))
         # CI often checks a model's repository out without its weights.
-        if not item.named or (in_folder and "Git LFS" in error.cause):
-            return Skip(f"the weights were not checked: {error}")
-        raise
+        left_in_lfs = "Git LFS" in error.cause and os.path.isdir(item.path)
+        if item.named and not left_in_lfs:
+            raise
+        return Notice(item.path, f"the weights were not checked: {error}")

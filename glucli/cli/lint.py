@@ -48,7 +48,9 @@ def command(
     show_settings: Annotated[
         bool, _option(_RULES, "Print the first path's settings.", "--show-settings")
     ] = False,
-    respect_gitignore: Annotated[bool, _option(_FILES, "Leave out what git ignores.")] = True,
+    no_gitignore: Annotated[
+        bool, _option(_FILES, "Also walk what git ignores.", "--no-respect-gitignore")
+    ] = False,
     force_exclude: Annotated[
         bool, _option(_FILES, "Skip named paths that a walk would.", "--force-exclude")
     ] = False,
@@ -106,7 +108,7 @@ def command(
         config=config,
         isolated=isolated,
         force_exclude=force_exclude,
-        respect_gitignore=respect_gitignore,
+        respect_gitignore=not no_gitignore,
         stdin_filename=stdin_filename,
     )
     if show_files:

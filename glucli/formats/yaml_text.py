@@ -165,7 +165,7 @@ def _plain(text: str) -> object:
 
 
 def _parse_error(file: str, text: str, error: yaml.MarkedYAMLError) -> ParseError:
-    # A missing colon or quote is noticed only further on, but belongs where its key or string began.
+    # A missing colon or quote is noticed further on, but belongs where its key or string began.
     unfinished = re.search("simple key|quoted scalar", error.context or "")
     mark = error.context_mark if unfinished else error.problem_mark
     offset = mark.index if mark else 0

@@ -22,7 +22,7 @@ def summary(result: Lint) -> str:
 
 def skipped_rules(result: Lint) -> str:
     needs = listed(dict.fromkeys(result.skipped_rules.values()), "or")
-    return needs and f"Skipped {plural(len(result.skipped_rules), 'rule')} that need {needs}."
+    return needs and f"Skipped {plural(len(result.skipped_rules), 'rule')} for lack of {needs}."
 
 
 def title_of(entry: FileChange) -> str:

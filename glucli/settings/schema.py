@@ -51,7 +51,7 @@ class KeyNames(BaseModel):
         default=None, description="The activation's or variant's name."
     )
     gated: _Text | None = Field(default=None, description="Whether the FFN has a gate.")
-    bias: _Text | None = Field(default=None, description="Whether the FFN has biases.")
+    biases: _Text | None = Field(default=None, description="Whether the FFN has biases.")
     layers: _Text | None = Field(default=None, description="The number of layers.")
     experts: _Text | None = Field(default=None, description="Routed experts in a layer.")
     top_k: _Text | None = Field(default=None, description="Experts that run for each token.")

@@ -46,7 +46,7 @@ def test_what_is_not_a_model_passes_in_silence(glu):
     for arguments in ([], ["--force-exclude", *NOT_MODELS]):
         outcome = glu("lint", "--format", "concise", *arguments)
         assert (outcome.status, outcome.out) == (0, "")
-        assert outcome.err == "note: found no model configs\n"
+        assert outcome.err == "note: found no model to check\n"
 
 
 def test_a_named_file_that_is_no_model_is_said_to_be_so(glu):
@@ -74,6 +74,19 @@ def test_a_broken_config_is_a_finding_and_the_rest_is_checked(name, text, line, 
     assert found(result) == [(name, "syntax-error"), ("z.yaml", GATED_RULE)]
     assert cause in result.findings[0].message
     assert abs(result.findings[0].line - line) <= (cause == "no comma before")  # 3.13 moved it.
+
+
+def test_a_broken_base_is_one_finding_and_its_children_are_said_to_be_unchecked():
+    write(
+        {
+            "a.yml": "base_config: base.yml",
+            "base.yml": "base_emb_dim: [",
+            "c.yml": "base_config: base.yml",
+        }
+    )
+    result = lint()
+    assert (found(result), result.errors) == ([("base.yml", "syntax-error")], [])
+    assert [notice.file for notice in result.notices] == ["a.yml", "c.yml"]
 
 
 def test_a_template_of_a_config_is_no_syntax_error():
@@ -171,7 +184,9 @@ def write_mismatched_checkpoint():
 )
 def test_a_checkpoint_gets_the_checkpoint_rules(paths):
     write_mismatched_checkpoint()
-    assert [finding.rule for finding in lint(*paths).findings] == ["shape-mismatch"]
+    result = lint(*paths)
+    assert [finding.rule for finding in result.findings] == ["shape-mismatch"]
+    assert len(result.checked) == 1
 
 
 def test_ignored_weights_are_reached_only_on_request():

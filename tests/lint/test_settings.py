@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 from glucli import lint
+from glucli.identify.vocabulary import NAMES
 from glucli.settings.discovery import settings_for
 from glucli.settings.globs import Glob
+from glucli.settings.schema import KeyNames
 from tests.support.projects import GATED_RULE, NAIVE, SOUND, found, transformers_config, write
 
 IGNORING = f'ignore = ["{GATED_RULE}"]\n'
@@ -85,6 +87,10 @@ def test_in_house_keys_and_families():
     keys = "[keys]\nd_model = 'wide'\nd_ff = 'net.wider'\nactivation = 'fn'\n"
     write({"glu.toml": keys + "[families]\nours = 'llama'"})
     assert found(lint()) == [("a.yaml", GATED_RULE), ("config.json", GATED_RULE)]
+
+
+def test_every_fact_that_keys_can_name_is_one_that_is_read():
+    assert set(KeyNames.model_fields) <= set(NAMES)
 
 
 def test_shown_settings_are_a_settings_file_with_the_same_outcome(glu):
