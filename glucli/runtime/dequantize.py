@@ -155,7 +155,7 @@ def _gptq(weight: Stored, companions: Companions, packing: Packing) -> Grid:
     if packing.scheme != "gptq-v2" and not (zeros == 2 ** (bits - 1)).all():
         zeros = (zeros + 1) & (2**bits - 1)
     if "g_idx" in companions:
-        group_of = companions["g_idx"].raw
+        group_of = companions["g_idx"].raw.astype(np.uint32)  # So that -1 is no index.
     else:
         group_of = np.arange(inputs) // _tile(inputs, groups, max(packing.group_size or 1, 1))
 

@@ -25,6 +25,7 @@ Block = Any
 """An array on the engine's device. Only what NumPy and torch spell alike is asked of it."""
 
 _MOST_THREADS = 8  # More would only queue for the interpreter and the disk.
+_LONGEST_UNTHREADED_DOT = 10_000  # Past it, OpenBLAS may start threads of its own.
 _LARGEST_SQUARED = 1e15  # Beyond it, a row's sum of squares can overflow float32.
 
 
@@ -32,7 +33,6 @@ class Engine:
     """Computes on the CPU, with NumPy."""
 
     name = "cpu"
-    xp: Any = np
 
     def __init__(self) -> None:
         self._stopped = Event()
@@ -44,8 +44,10 @@ class Engine:
         return np.asarray(block)
 
     def row_squares(self, block: Block) -> Raw:
-        """Sum each row's squares. einsum does it in one pass, and without BLAS's threads."""
-        return self.get(self.xp.einsum("ij,ij->i", block, block))
+        """Sum each row's squares in one pass. BLAS is three times as fast on contiguous rows."""
+        if block.flags.c_contiguous and block.shape[1] <= _LONGEST_UNTHREADED_DOT:
+            return self.get(np.vecdot(block, block))
+        return self.get(np.einsum("ij,ij->i", block, block))
 
     def windows(self, grid: Grid) -> Iterator[tuple[range, range]]:
         for window in grid.windows():
@@ -83,13 +85,16 @@ class TorchEngine(Engine):
         import torch
 
         super().__init__()
-        self.name, self.xp, self._device = str(device), torch, device
+        self.name, self._device, self._from_numpy = str(device), device, torch.from_numpy
 
     def put(self, values: Floats) -> Block:
-        return self.xp.from_numpy(np.array(values)).to(self._device)
+        return self._from_numpy(np.array(values)).to(self._device)
 
     def get(self, block: Block) -> Raw:
         return np.asarray(block.cpu())
+
+    def row_squares(self, block: Block) -> Raw:
+        return self.get(block.square().sum(1))
 
 
 def engine_for(device: str) -> Engine:

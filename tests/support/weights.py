@@ -137,7 +137,7 @@ def gptq(weight, bits=4, group_size=32, *, act_order=False, version=1):
     levels, zeros, scales, values = _round_in_groups(weight, bits, group_of)
     return {
         "qweight": _words(levels, bits).T,
-        "qzeros": _words(zeros.T - (version == 1), bits),
+        "qzeros": _words(zeros.T - int(version == 1), bits),
         "scales": scales.T.half(),
         "g_idx": group_of.int(),
     }, values

@@ -100,7 +100,9 @@ def tolerance(sides: list[tuple[Grid, Packing | None]]) -> float:
     # Rounding to the precision that values already have changes nothing.
     allowed = float(np.hypot(before, after)) if quantized or before != after else _FLOAT32
     rms = float(np.sqrt(np.square(samples[0]).mean()))
-    return min(_MOST_QUANTIZATION, allowed + (min(_BFLOAT16, _FLOAT16_STEP / rms) if rms else 0))
+    return min(
+        _MOST_QUANTIZATION, allowed + (min(_BFLOAT16, _FLOAT16_STEP / rms) if rms else _BFLOAT16)
+    )
 
 
 def _rounding_error(sample: Floats) -> float:

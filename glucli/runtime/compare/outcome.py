@@ -104,9 +104,8 @@ def _lost_bias(name: Matrix, found: Measure, before: Floats, after: Floats) -> s
         return f"the bias of {name} is missing or zero"
     # A bias that is tiny beside its weights is soon trained into something else.
     significant = np.square(before).mean() > 0.01 * found.before.sum() / found.size
-    unlike = (before * after).sum() < 0.5 * np.sqrt(
-        np.square(before).sum() * np.square(after).sum()
-    )
+    norms = np.sqrt(np.square(before).sum() * np.square(after).sum())
+    unlike = (before * after).sum() < norms * found.cosine / 2
     return f"the bias of {name} is unrelated to the reference's" if significant and unlike else None
 
 

@@ -11,10 +11,15 @@ from glucli.runtime.arrays import Floats, Raw
 from glucli.runtime.compare.measure import Measure, measure
 from glucli.runtime.compare.pair import Pair
 from glucli.runtime.engine import tamed
+from glucli.runtime.grids import Grid
 
 _SAMPLED_ROWS = 256
 _WORTH_A_PASS = 0.25  # The share of a matrix's difference that scales must explain.
 _UNIFORM = 0.02
+_NOTES = (
+    "channels are rescaled between up and down, as by AWQ",
+    "inputs are rescaled, as by AWQ; the norm that must undo it was not checked",
+)
 
 
 def undo_rescaling(pair: Pair, *, through_activation: bool, inside_activation: bool) -> list[str]:
@@ -23,28 +28,39 @@ def undo_rescaling(pair: Pair, *, through_activation: bool, inside_activation: b
     A plain unit's channel scale passes `through_activation` only if that is a ReLU; AWQ
     otherwise divides by it `inside_activation`, and leaves the up matrix alone.
     """
-    grids, down = pair.reference.matrices, pair.measures["down"]
-    channels = _fitted(down.products, down.before, down.after, down.change)
-    ones = np.ones(pair.reference.width, np.float32)
-    if channels is None or not (through_activation or inside_activation):
-        channels = ones
-    undone = np.reciprocal(channels) if through_activation else ones
-    rows: dict[Matrix, Floats] = {"gate": ones, "up": undone}
-    inputs = _input_scales(pair, rows)
-    if channels is ones and inputs is None:
+    down, ones = pair.measures["down"], np.ones(pair.reference.width, np.float32)
+    channels = None
+    if through_activation or inside_activation:
+        channels = _fitted(down.products, down.before, down.after, down.change)
+    up_rows = np.reciprocal(channels) if channels is not None and through_activation else ones
+    inputs = _input_scales(pair, {"gate": ones, "up": up_rows})
+    if channels is None and inputs is None:
         return []
-    columns = np.ones(grids["up"].shape[1], np.float32) if inputs is None else inputs
-    scaled = {name: grids[name].times(rows[name], columns) for name in rows if name in grids}
-    scaled["down"] = grids["down"].times(channels, np.ones(grids["down"].shape[1], np.float32))
+    rows: dict[Matrix, Floats] = {
+        "gate": ones,
+        "up": up_rows,
+        "down": ones if channels is None else channels,
+    }
+    if up_rows is not ones:
+        # Quantization drowns the smallest down columns. Their up rows, the largest, still tell.
+        up = measure(pair.engine, _scaled(pair, "up", rows, inputs), pair.candidate.matrices["up"])
+        rows["up"] = up_rows * _factors(up.products, up.before, up.after)
+        rows["down"] = np.reciprocal(rows["up"])
+    scaled = {name: _scaled(pair, name, rows, inputs) for name in pair.measures}
     measures = {n: measure(pair.engine, g, pair.candidate.matrices[n]) for n, g in scaled.items()}
     if not _better(pair, measures):
         return []
     pair.reference.matrices, pair.measures = scaled, measures
     pair.reference.biases["up"] = pair.reference.biases["up"] * rows["up"]
-    notes = [] if channels is ones else ["channels are rescaled between up and down, as by AWQ"]
-    if inputs is not None:
-        notes.append("inputs are rescaled, as by AWQ; the norm that must undo it was not checked")
-    return notes
+    return [
+        note for note, scales in zip(_NOTES, (channels, inputs), strict=True) if scales is not None
+    ]
+
+
+def _scaled(pair: Pair, name: Matrix, rows: dict[Matrix, Floats], inputs: Floats | None) -> Grid:
+    grid = pair.reference.matrices[name]
+    columns = np.ones(grid.shape[1], np.float32) if inputs is None or name == "down" else inputs
+    return grid.times(rows[name], columns)
 
 
 def _input_scales(pair: Pair, row_scales: dict[Matrix, Floats]) -> Floats | None:
@@ -59,12 +75,16 @@ def _input_scales(pair: Pair, row_scales: dict[Matrix, Floats]) -> Floats | None
     return None if scales is None or scales.std() < _UNIFORM * abs(scales.mean()) else scales
 
 
-def _fitted(products: Raw, before: Raw, after: Raw, change: Raw) -> Floats | None:
-    """Return the least-squares factors, if they explain a fair share of the change."""
+def _factors(products: Raw, before: Raw, after: Raw) -> Floats:
+    """Return the least-squares factors; 1 where the two sides are too unlike to have any."""
     alike = np.square(products) > 0.25 * before * after
-    factors = np.where(alike, products / before, 1)
+    return np.where(alike & (before * after > 0), products / before, 1).astype(np.float32)
+
+
+def _fitted(products: Raw, before: Raw, after: Raw, change: Raw) -> Floats | None:
+    factors = _factors(products, before, after)
     explained = (np.square(factors - 1) * before).sum()
-    return factors.astype(np.float32) if explained > _WORTH_A_PASS * change.sum() else None
+    return factors if explained > _WORTH_A_PASS * change.sum() else None
 
 
 def _better(pair: Pair, measures: dict[Matrix, Measure]) -> bool:

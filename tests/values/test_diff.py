@@ -1,0 +1,475 @@
+"""What `glu diff` calls the same, and what it calls broken."""
+
+import json
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+import glucli
+from tests.support import weights
+from tests.support.runnable import tiny_model
+from tests.support.weights import MATRICES, expert_name, name, router_name
+
+
+def alternate(gate, up, run):
+    return torch.stack([gate.unflatten(0, (-1, run)), up.unflatten(0, (-1, run))], 1).flatten(0, 2)
+
+
+def take_turns(gate, up, run):
+    return [
+        part.flatten(0, 1) for part in torch.cat([gate, up]).unflatten(0, (-1, 2, run)).unbind(1)
+    ]
+
+
+def per_rank(gate, up, ranks):
+    pairs = zip(gate.chunk(ranks), up.chunk(ranks), strict=True)
+    return torch.cat([half for pair in pairs for half in pair]).chunk(2)
+
+
+MIX_UPS = {
+    "are exchanged": lambda g, u: (u, g),
+    "fused as alternating rows but read as halves": lambda g, u: alternate(g, u, 1).chunk(2),
+    "fused as alternating rows, up first but read": lambda g, u: alternate(u, g, 1).chunk(2),
+    "fused as halves but read as alternating rows": lambda g, u: take_turns(g, u, 1),
+    "fused as alternating blocks of 32 but": lambda g, u: alternate(g, u, 32).chunk(2),
+    "read as alternating blocks of 32": lambda g, u: take_turns(g, u, 32),
+    "fused as halves on each of 2 ranks": lambda g, u: per_rank(g, u, 2),
+    "fused as halves on each of 4 ranks": lambda g, u: per_rank(g, u, 4),
+    "fused as halves on each of 8 ranks": lambda g, u: per_rank(g, u, 8),
+    "read as halves on each of 4 ranks": lambda g, u: take_turns(g, u, len(g) // 4),
+}
+
+
+def mixed(tensors, gate, up, mix_up):
+    return tensors | dict(zip((gate, up), mix_up(tensors[gate], tensors[up]), strict=True))
+
+
+def trained(tensors, amount):
+    generator = torch.Generator().manual_seed(9)
+    return {
+        k: t + amount * t.std() * torch.randn(t.shape, generator=generator)
+        for k, t in tensors.items()
+    }
+
+
+def permuted(tensors, layer, matrices, order):
+    tensors = dict(tensors)
+    for matrix in matrices:
+        weight, bias = name(layer, matrix), name(layer, matrix, "bias")
+        tensors[weight] = tensors[weight].index_select(int(matrix == "down"), order)
+        if bias in tensors and matrix != "down":
+            tensors[bias] = tensors[bias][order]
+    return tensors
+
+
+def shuffle(count):
+    return torch.randperm(count, generator=torch.Generator().manual_seed(1))
+
+
+@pytest.fixture
+def diff(glu, tmp_path):
+    """Compare tensors or paths. Return the verdict, and each finding as `rule: message; help`."""
+
+    def call(reference, candidate):
+        paths = [
+            weights.save(tmp_path / label, side) if isinstance(side, dict) else side
+            for label, side in (("reference", reference), ("candidate", candidate))
+        ]
+        outcome = glu("diff", *paths, "--format", "json")
+        report = json.loads(outcome.out, parse_constant=pytest.fail)
+        assert outcome.status == bool(report["findings"])
+        return report["verdict"], *(
+            "{rule}: {message}; {help}".format(**f) for f in report["findings"]
+        )
+
+    return call
+
+
+def assert_broken(result, *words):
+    verdict, finding = result
+    assert verdict == "broken"
+    for word in words:
+        assert word in finding
+
+
+@pytest.fixture(scope="module")
+def base():
+    return weights.dense()
+
+
+@pytest.fixture(
+    scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"]
+)
+def released(request, real_model):
+    """The first three layers of each stack, and the names of one layer's gate and up."""
+    tensors = load_file(real_model(request.param) / "model.safetensors")
+    kept = {
+        key: tensor
+        for key, tensor in tensors.items()
+        if (".mlp." in key or "DenseReluDense" in key) and int(key.split(".")[2]) < 3
+    }
+    if "t5" in request.param:
+        prefix = "decoder.block.1.layer.2.DenseReluDense"
+        return kept, f"{prefix}.wi_0.weight", f"{prefix}.wi_1.weight"
+    return kept, name(1, "gate"), name(1, "up")
+
+
+def test_faithful_copies_of_released_models_are_silent(diff, released, tmp_path):
+    tensors = released[0]
+    torch.save(tensors, tmp_path / "model.bin")
+    assert diff(tensors, tmp_path / "model.bin") == ("identical",)
+    assert diff(tensors, weights.fused(tensors)) == ("identical",)
+    assert diff(tensors, weights.meta_names(tensors)) == ("identical",)
+    assert diff(tensors, weights.cast(tensors, torch.float16)) == ("equal",)
+    for kind in ("Q8_0", "Q4_0"):
+        assert diff(tensors, weights.save_gguf(tmp_path / "a.gguf", tensors, kind)) == ("equal",)
+
+
+@pytest.mark.parametrize("words", MIX_UPS)
+def test_a_mix_up_in_one_layer_of_a_quantized_released_model(diff, released, tmp_path, words):
+    candidate = weights.save_gguf(tmp_path / "a.gguf", mixed(*released, MIX_UPS[words]), "Q4_0")
+    assert_broken(diff(released[0], candidate), "gate-up-swapped: in ", "layer 1,", words)
+
+
+def test_a_reshape_for_a_transpose_in_a_released_model(diff, released):
+    tensors, gate, _ = released
+    candidate = tensors | {gate: tensors[gate].T.reshape(tensors[gate].shape)}
+    assert_broken(diff(tensors, candidate), "matrix-transposed", "layer 1, gate is")
+
+
+@pytest.mark.parametrize("words", MIX_UPS)
+@pytest.mark.parametrize("suffixes", [("weight", "bias"), ("weight",), ("bias",)], ids="+".join)
+def test_a_mix_up_of_weights_or_biases_in_every_layer(diff, words, suffixes):
+    reference = candidate = weights.dense(biases=True)
+    for layer in range(4):
+        for suffix in suffixes:
+            keys = name(layer, "gate", suffix), name(layer, "up", suffix)
+            candidate = mixed(candidate, *keys, MIX_UPS[words])
+    result = diff(reference, weights.fused(trained(candidate, 0.1)))
+    assert_broken(result, "gate-up-swapped: in layers 0-3", words)
+    assert ("biases" in result[1]) == (len(suffixes) == 1)
+
+
+@pytest.mark.parametrize(
+    ("quantizer", "settings"),
+    [
+        (weights.gptq, {"bits": 2}),
+        (weights.gptq, {"bits": 3, "act_order": True}),
+        (weights.gptq, {"bits": 8}),
+        (weights.awq, {}),
+        (weights.fp8, {}),
+    ],
+)
+def test_quantized_copies_are_equal_either_way_round(diff, quantizer, settings):
+    tensors = weights.dense(2, 128, 256)
+    copy = weights.quantized(tensors, quantizer, **settings)
+    assert diff(tensors, copy) == diff(copy, tensors) == ("equal",)
+
+
+def test_the_error_is_the_relative_norm_of_the_difference(base, tmp_path):
+    copy = weights.cast(base, torch.bfloat16)
+    before, after = (torch.cat([t.double().flatten() for t in s.values()]) for s in (base, copy))
+    result = glucli.diff(weights.save(tmp_path / "a", base), weights.save(tmp_path / "b", copy))
+    assert result.verdict == "equal"
+    assert result.weights.error == pytest.approx(
+        float((after - before).norm() / before.norm()), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("amount", [0.001, 0.05, 0.5, 1.5])
+def test_fine_tuned(diff, amount):
+    tensors = weights.cast(weights.dense(biases=True), torch.bfloat16)
+    assert diff(tensors, weights.cast(trained(tensors, amount), torch.bfloat16)) == ("fine-tuned",)
+
+
+def test_one_fine_tuned_layer(diff, base):
+    assert diff(base, base | trained({name(2, "up"): base[name(2, "up")]}, 0.1)) == ("fine-tuned",)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda: weights.dense(seed=1),
+        lambda: weights.dense(6, d_ff=256, seed=1),
+        lambda: weights.dense(d_model=64, seed=1),
+        lambda: weights.sparse(seed=1),
+    ],
+)
+def test_unrelated(diff, base, other):
+    verdict, finding = diff(base, other())
+    assert (verdict, finding.partition(":")[0]) == ("unrelated", "weights-unrelated")
+
+
+@pytest.mark.parametrize("matrix", MATRICES)
+@pytest.mark.parametrize(
+    ("d_ff", "turn"),
+    [
+        (128, lambda w: w.T),
+        (320, lambda w: w.T),
+        (320, lambda w: w.T.reshape(w.shape)),
+        (320, lambda w: w.reshape(w.shape[::-1]).T),
+    ],
+    ids=["square", "new-shape", "then-reshaped", "reshaped-first"],
+)
+def test_a_transposed_matrix(diff, matrix, d_ff, turn):
+    tensors, key = weights.dense(d_ff=d_ff), name(2, matrix)
+    result = diff(tensors, tensors | {key: turn(tensors[key])})
+    assert_broken(result, "matrix-transposed: in layer 2", f"{matrix} is transposed")
+
+
+@pytest.mark.parametrize("matrices", [["down"], MATRICES])
+def test_matrices_transposed_in_every_layer(diff, base, matrices):
+    keys = [name(layer, matrix) for layer in range(4) for matrix in matrices]
+    assert_broken(
+        diff(base, base | {key: base[key].T for key in keys}), "transposed: in layers 0-3"
+    )
+
+
+def test_a_square_fused_matrix_transposed(diff):
+    tensors, key = weights.fused(weights.dense(d_ff=64)), name(0, "gate_up")
+    assert_broken(
+        diff(tensors, tensors | {key: tensors[key].T}), "fused gate/up matrix is transposed"
+    )
+
+
+@pytest.mark.parametrize(
+    "order", [shuffle(512), torch.tensor([1, 0, *range(2, 512)])], ids=["all", "two"]
+)
+def test_a_permutation_is_harmless_only_in_all_three_matrices(diff, order):
+    tensors = weights.dense(biases=True)
+    tensors[name(1, "up")][7] = 0
+    assert diff(tensors, permuted(tensors, 1, MATRICES, order)) == ("equal",)
+    for matrices, words in (
+        (["down"], "down but not in gate and up"),
+        (["gate", "up"], "not in down"),
+    ):
+        result = diff(tensors, permuted(tensors, 1, matrices, order))
+        assert_broken(result, "channels-misaligned: in layer 1", words)
+
+
+def test_a_permuted_and_quantized_released_model(diff, released, tmp_path):
+    tensors, gate, up = released
+    down = gate.replace("gate_proj", "down_proj").replace("wi_0", "wo")
+    order = shuffle(len(tensors[gate]))
+    changed = {gate: tensors[gate][order], up: tensors[up][order], down: tensors[down][:, order]}
+    assert diff(tensors, weights.save_gguf(tmp_path / "a.gguf", tensors | changed, "Q4_0")) == (
+        "equal",
+    )
+
+
+def rows_set(weight, rows, value):
+    return weight.index_fill(0, torch.tensor(rows), value)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (torch.zeros_like, "up is all zero"),
+        (lambda w: rows_set(w, [3], float("nan")), "up holds NaN or infinity"),
+        (lambda w: rows_set(w, [3], 3e38), "up is unrelated"),
+        (lambda w: rows_set(w, [3], 0.05), "some channels of up are unrelated"),
+        (lambda w: w.flip(0, 1), "up is unrelated"),
+        (lambda w: -w, "up is negated"),
+        (lambda w: 2 * w, "up is multiplied by 2"),
+        (lambda w: rows_set(w, [3], 0), "some channels of up are zero"),
+        (lambda w: rows_set(w.T, range(64), 0).T, "up changed far more"),
+        (lambda w: w * (1 + 3 * torch.rand(512, 1)), "up changed far more"),
+    ],
+)
+@pytest.mark.parametrize("amount", [0, 0.02])
+def test_damage_to_one_matrix(diff, base, spoil, words, amount):
+    candidate = trained(base, amount)
+    candidate[name(3, "up")] = spoil(candidate[name(3, "up")])
+    assert_broken(diff(base, candidate), f"weights-damaged: in layer 3, {words}")
+
+
+def test_a_model_of_zeros_is_broken_and_not_unrelated(diff, base):
+    zeros = {key: torch.zeros_like(tensor) for key, tensor in base.items()}
+    assert_broken(diff(base, zeros), "in layers 0-3, gate is all zero; up is all zero")
+    assert diff(zeros, zeros) == ("identical",)
+
+
+def test_lost_biases_are_damage_but_placeholders_are_not(diff):
+    biased = weights.dense(biases=True)
+    bare = {key: tensor for key, tensor in biased.items() if "bias" not in key}
+    assert_broken(diff(biased, bare), "the bias of gate is missing or zero")
+    assert diff(bare, {k: t * ("bias" not in k) for k, t in biased.items()}) == ("identical",)
+
+
+@pytest.mark.parametrize("lost", ["layers.3.", "layers.1.", "layers.2.mlp.gate"])
+def test_a_missing_layer_or_matrix(diff, base, lost):
+    candidate = {key: tensor for key, tensor in base.items() if lost not in key}
+    assert_broken(diff(base, candidate), f"structure-changed: in layer {lost[7]}")
+
+
+def test_one_slice_of_a_model(diff, base):
+    half = {key: tensor.chunk(2, int("down" in key))[1] for key, tensor in base.items()}
+    assert_broken(diff(base, half), "in layers 0-3, gated 128 → 512 became gated 128 → 256")
+
+
+@pytest.mark.parametrize("at", [512, 100])
+def test_zero_padding_is_harmless(diff, base, at):
+    def padded(key, weight):
+        rows = weight.T if "down" in key else weight
+        rows = torch.cat([rows[:at], torch.zeros(64, 128), rows[at:]])
+        return rows.T if "down" in key else rows
+
+    wide = {key: padded(key, tensor) for key, tensor in base.items()}
+    assert diff(base, wide) == diff(wide, base) == ("equal",)
+
+
+def test_awq_rescaling_is_harmless_and_hides_no_swap(diff):
+    tensors, generator = weights.dense(2, 128, 256), torch.Generator().manual_seed(2)
+    scaled = {}
+    for layer in range(2):
+        inputs, channels = (torch.randn(n, generator=generator).mul(0.6).exp() for n in (128, 256))
+        scaled[name(layer, "gate")] = tensors[name(layer, "gate")] * inputs
+        scaled[name(layer, "up")] = tensors[name(layer, "up")] * inputs / channels[:, None]
+        scaled[name(layer, "down")] = tensors[name(layer, "down")] * channels
+    assert (
+        diff(tensors, scaled) == diff(tensors, weights.quantized(scaled, weights.awq)) == ("equal",)
+    )
+    swapped = mixed(scaled, name(1, "gate"), name(1, "up"), MIX_UPS["are exchanged"])
+    assert_broken(
+        diff(tensors, weights.quantized(swapped, weights.awq)), "layer 1, gate and up are"
+    )
+
+
+def test_a_stack_that_one_side_lacks_is_a_note(glu, tmp_path):
+    tensors = tiny_model("t5").state_dict()
+    encoder = {key: tensor for key, tensor in tensors.items() if key.startswith("encoder")}
+    outcome = glu(
+        "diff", weights.save(tmp_path / "a", tensors), weights.save(tmp_path / "b", encoder)
+    )
+    assert outcome.status == 0
+    assert "only the reference has the decoder stack" in outcome.out
+
+
+AS_TEXT = sorted(range(12), key=str)
+
+
+def experts_moved(tensors, order, matrices=MATRICES, *, router):
+    moved = {
+        expert_name(1, number, matrix): tensors[expert_name(1, source, matrix)]
+        for number, source in enumerate(order)
+        for matrix in matrices
+    }
+    return tensors | moved | ({router_name(1): tensors[router_name(1)][order]} if router else {})
+
+
+def upcycled():
+    """Experts that began as copies of one FFN, and are still much alike."""
+    tensors = weights.sparse()
+    alike = {
+        expert_name(layer, number, matrix): tensors[expert_name(layer, 0, matrix)]
+        for layer in range(2)
+        for number in range(12)
+        for matrix in MATRICES
+    }
+    return tensors | trained(alike, 0.1)
+
+
+@pytest.mark.parametrize("build", [weights.sparse, upcycled])
+def test_experts_are_harmless_to_reorder_only_with_their_router(diff, build):
+    tensors = build()
+    assert diff(tensors, weights.quantized(tensors, weights.fp8)) == ("equal",)
+    assert diff(tensors, experts_moved(tensors, AS_TEXT, router=True)) == ("equal",)
+    candidate = weights.quantized(experts_moved(tensors, AS_TEXT, router=False), weights.fp8)
+    assert_broken(diff(tensors, candidate), "experts-reordered: in layer 1", "4 to 2, 5 to 3")
+    assert_broken(
+        diff(tensors, experts_moved(tensors, AS_TEXT, [], router=True)), "the router is reordered"
+    )
+    candidate = experts_moved(tensors, AS_TEXT, ["down"], router=False)
+    assert_broken(diff(tensors, candidate), "reordered in down only")
+
+
+def test_a_router_bias_must_follow_too(diff):
+    tensors = weights.sparse() | {"model.layers.1.mlp.gate.e_score_correction_bias": torch.rand(12)}
+    assert_broken(
+        diff(tensors, experts_moved(tensors, AS_TEXT, router=True)), "e_score_correction_bias"
+    )
+
+
+def test_an_expert_overwritten_by_another(diff):
+    tensors = weights.sparse()
+    candidate = experts_moved(tensors, [0, 1, 2, 5], router=False)
+    assert_broken(diff(tensors, candidate), "weights-damaged: in expert 3 of layer 1")
+
+
+@pytest.mark.parametrize("family", ["mixtral", "qwen2_moe", "gpt_oss", "llama4_text"])
+def test_stacked_experts_as_transformers_holds_and_saves_them(diff, tmp_path, family):
+    model = tiny_model(family)
+    model.save_pretrained(tmp_path / "saved")
+    held, config = model.state_dict(), model.config.to_dict()
+    assert diff(tmp_path / "saved", weights.save(tmp_path / "held", held, config)) == ("identical",)
+
+    def changed(change, word):
+        tensors = {
+            k: change(t) if "0.mlp.experts." + word in k.replace("feed_forward", "mlp") else t
+            for k, t in held.items()
+        }
+        return diff(tmp_path / "saved", weights.save(tmp_path / "held", tensors, config))
+
+    assert_broken(changed(lambda t: t[[1, 0, 2, 3]], ""), "in layer 0", "exchange experts 0 and 1")
+    axis = -1 if family in ("gpt_oss", "llama4_text") else 1
+    result = changed(
+        lambda t: (
+            t.roll(t.shape[axis] // 2, axis)
+            if family != "gpt_oss"
+            else torch.cat([t[..., ::2], t[..., 1::2]], -1)
+        ),
+        "gate_up",
+    )
+    assert_broken(result, "gate-up-swapped: in layer 0, gate and up are")
+
+
+def test_a_changed_activation(diff, tmp_path):
+    model = tiny_model("llama")
+    tensors, config = model.state_dict(), model.config.to_dict()
+    paths = (
+        weights.save(tmp_path / act, tensors, config | {"hidden_act": act})
+        for act in ("silu", "gelu")
+    )
+    assert_broken(diff(*paths), "structure-changed", "the activation silu became gelu")
+
+
+@settings(max_examples=25)
+@given(st.integers(8, 40), st.integers(8, 90), st.integers(0, 999), st.sampled_from([0, 0.01, 0.2]))
+def test_at_any_small_size_only_a_swap_is_a_swap(tmp_path_factory, d_model, d_ff, seed, amount):
+    folder, tensors = tmp_path_factory.mktemp("sizes"), weights.dense(3, d_model, d_ff, seed=seed)
+    reference, copy = weights.save(folder / "reference", tensors), trained(tensors, amount)
+
+    def rules(candidate):
+        return [
+            f.rule for f in glucli.diff(reference, weights.save(folder / "b", candidate)).findings
+        ]
+
+    assert rules(copy) == []
+    assert rules(mixed(copy, name(0, "gate"), name(0, "up"), MIX_UPS["are exchanged"])) == [
+        "gate-up-swapped"
+    ]
+    assert rules(weights.dense(3, d_model, d_ff, seed=seed + 1)) == ["weights-unrelated"]
+
+
+def test_two_configs_are_compared_in_structure_and_cost(glu, tmp_path):
+    for activation in ("gelu", "swiglu"):
+        text = f"d_model: 4096\nd_ff: 16384\nn_layers: 32\nactivation: {activation}\n"
+        (tmp_path / f"{activation}.yaml").write_text(text)
+    outcome = glu("diff", tmp_path / "gelu.yaml", tmp_path / "swiglu.yaml")
+    assert outcome.status == 0
+    assert outcome.out.startswith("GELU to SwiGLU at the same width: +2.15B parameters, +50%")
+    assert "6,442,450,944" in outcome.out
+    assert glucli.diff(tmp_path / "gelu.yaml", tmp_path / "gelu.yaml").verdict == "same-structure"
+
+
+def test_the_screen_leads_with_the_verdict_and_marks_the_layer(glu, base, tmp_path):
+    candidate = mixed(trained(base, 0.01), name(2, "gate"), name(2, "up"), MIX_UPS["are exchanged"])
+    out = glu(
+        "diff", weights.save(tmp_path / "a", base), weights.save(tmp_path / "b", candidate)
+    ).out
+    assert out.startswith("Broken: gate-up-swapped\n")
+    assert "fine-tuned layers 0-1, 3 broken layer 2" in " ".join(out.split())
+    assert "help: exchange gate and up" in out

@@ -1,0 +1,100 @@
+"""Devices, threads, and what is refused before any value is read."""
+
+import subprocess
+import sys
+from itertools import count
+from threading import Event
+
+import numpy as np
+import pytest
+import torch
+from msgspec import structs
+
+import glucli
+from glucli.api.subjects import open_subject
+from glucli.errors import InputError
+from glucli.runtime import scan
+from glucli.runtime.compare import checkpoints
+from glucli.runtime.engine import Engine, TorchEngine
+from glucli.runtime.grids import Grid
+from glucli.runtime.values import load_matrix
+from tests.support import weights
+from tests.support.runnable import DEVICES
+from tests.support.weights import name
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    folder, tensors = tmp_path_factory.mktemp("pair"), weights.dense()
+    reference = weights.save(folder / "reference", tensors)
+    tensors[name(0, "down")] = tensors[name(0, "down")].flip(1)
+    tensors[name(1, "up")][3, 4] = float("nan")
+    tensors[name(2, "gate")][5] = 0
+    return reference, weights.save(folder / "candidate", weights.cast(tensors, torch.bfloat16))
+
+
+@pytest.mark.parametrize("device", ["cpu", *DEVICES])
+def test_torch_finds_what_numpy_finds(pair, monkeypatch, device):
+    def run(device):
+        found = scan.scan_weights(open_subject(pair[1]).reading, device=device)
+        return found, glucli.diff(*pair, device=device)
+
+    expected_scan, expected_diff = run("auto")
+    if device == "cpu":  # By name it would be NumPy again.
+        for module in (scan, checkpoints):
+            monkeypatch.setattr(module, "engine_for", lambda _: TorchEngine(torch.device("cpu")))
+    found, compared = run(device)
+    assert found.device.startswith(device)
+    assert found.defects == expected_scan.defects != ()
+    assert found.layers[3].rms == pytest.approx(expected_scan.layers[3].rms, rel=1e-4)
+    assert compared.findings == expected_diff.findings != []
+
+
+def test_the_cpu_path_does_not_import_torch(pair):
+    code = (
+        "import glucli, sys; glucli.diff(*sys.argv[1:]); glucli.audit(sys.argv[1], deep=True); "
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, *pair], check=True)
+
+
+def test_progress_reaches_its_total(pair):
+    steps = []
+    glucli.diff(*pair, progress=lambda *step: steps.append(step))
+    assert [step[1:] for step in steps if step[0] == "Comparing"] == [(n, 4) for n in range(5)]
+
+
+def test_an_interrupt_stops_jobs_that_are_under_way():
+    engine, grid, started = Engine(), Grid((1, 1), lambda r, c: np.zeros((1, 1))), Event()
+
+    def job(endless):
+        for _ in count() if endless else ():
+            started.set()
+            list(engine.windows(grid))
+
+    def interrupt(task, done, total):
+        if done:
+            started.wait()
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        engine.map(job, [False, True, True, True], "", interrupt)
+
+
+def test_remote_weights_are_refused_with_the_way_to_get_them(pair):
+    class Remote:
+        name = "org/model/model.safetensors"
+
+    stored = open_subject(pair[0]).reading.weights
+    shards = tuple(structs.replace(shard, source=Remote()) for shard in stored.index.shards)
+    with pytest.raises(InputError, match="hf download"):
+        load_matrix(structs.replace(stored.index, shards=shards), next(stored.units()).up)
+
+
+def test_a_format_that_cannot_be_compared_is_refused(glu, pair, tmp_path):
+    def int8(weight):
+        return {"weight": weight.to(torch.int8), "SCB": torch.ones(len(weight))}, None
+
+    outcome = glu("diff", pair[0], weights.save(tmp_path, weights.quantized(weights.dense(), int8)))
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "can't dequantize" in outcome.err
