@@ -121,6 +121,14 @@ FIRING = [
         {"intermediate_size": 640},
         None,
     ),
+    (
+        "llama",
+        {"hidden_size": 256, "d_ff": 640},
+        "ignored-key",
+        "d_ff",
+        {"intermediate_size": 640},
+        None,
+    ),
     ("mistral", {"mlp_bias": True}, "ignored-key", "mlp_bias", {}, None),
     (
         "olmoe",

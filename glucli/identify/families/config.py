@@ -173,6 +173,13 @@ class Config:
         """Whether the name of that class contains any of these."""
         return any(fragment in self.architecture for fragment in fragments)
 
+    @property
+    def before_aliases(self) -> "Config":
+        """The config as its class sees it while it derives keys: aliases are applied later."""
+        other = copy(self)
+        other._spelt, other._found = {}, {}
+        return other
+
     def assuming(self, name: str, value: object) -> "Config":
         """Return a copy with one value changed, whose remarks go nowhere."""
         other = copy(self)
@@ -229,11 +236,12 @@ class Config:
         variant = VARIANTS.get(plain)
         meant = variant.activation if variant else plain
         spelling = next((n for n, runs in ACTIVATIONS.items() if meant in (n, runs)), None)
-        advice = f"write {spelling}" if spelling else suggestion(plain, sorted(ACTIVATIONS))
-        if variant and variant.gated and not prefix:
+        gates = bool(variant and variant.gated)
+        right = spelling and (prefix if gates or text != bare else "") + spelling
+        advice = f"write {right}" if right else suggestion(plain, sorted(ACTIVATIONS))
+        if gates and not prefix:
             advice += ": this key names the activation alone, and the model class decides gating"
-        gate = prefix if text != bare or (variant and variant.gated) else ""
-        instead = {str(key[-1]): gate + spelling} if spelling else {}
+        instead = {str(key[-1]): right} if right else {}
         message = f"{dotted(key)} is {shown(text)}, which transformers does not know"
         self.keys.remark("activation-unknown", key, message, advice, instead)
 

@@ -50,6 +50,7 @@ def _keys_for(block: Block, fact: Fact, wanted: int) -> Mapping[str, object]:
 
 def remark_on_rescaled_widths(tower: Tower) -> None:
     config = tower.config
+    built = {block.unit.d_ff for block in _blocks(tower) if block.role == "dense"}
     for block in _blocks(tower):
         evidence, unit = block.evidence.get("d_ff"), block.unit
         if not (evidence and evidence.key and unit.d_ff and unit.d_model) or block.role != "dense":
@@ -57,7 +58,7 @@ def remark_on_rescaled_widths(tower: Tower) -> None:
         depth = len(config.keys.path)
         key = evidence.key[depth:]
         written = config.raw(dotted(key)) if evidence.key[:depth] == config.keys.path else None
-        if isinstance(written, int) and _is_width(dotted(key), written) and written != unit.d_ff:
+        if isinstance(written, int) and _is_width(dotted(key), written) and written not in built:
             narrow = unit.gated and unit.d_ff < min(written, _IMPLAUSIBLE_RATIO * unit.d_model)
             config.keys.remark(
                 "width-not-as-written",
@@ -79,7 +80,12 @@ def remark_on_defaulted_widths(tower: Tower) -> None:
             continue
         usual = config.defaults.get(tower.family.aliases.get(str(base[-1]), str(base[-1])))
         key = next(iter(_keys_for(block, "d_ff", d_ff)), "")
-        if _is_width(key, config.defaults.get(key)) and usual not in (None, d_model):
+        misspelt = any(key in remark.instead for remark in config.keys.remarks)
+        if (
+            _is_width(key, config.defaults.get(key))
+            and not misspelt
+            and usual not in (None, d_model)
+        ):
             config.keys.remark(
                 "width-defaulted",
                 base,

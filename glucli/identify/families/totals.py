@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from glucli.errors import InputError
 from glucli.ffn.model import Model
 from glucli.identify.families.config import Config, UnknownError
 from glucli.identify.families.family import Family, Size, Switch, is_on, size_of
+from glucli.identify.families.formulas import either
 from glucli.identify.keys import Keys
 
 Term = Callable[[Config], int]
@@ -49,6 +51,10 @@ def _head_norms(c: Config) -> int:
     return 2 * _head_dim(c)
 
 
+def _optional_head_norms(c: Config) -> int:
+    return c.flag("use_qk_norm") * _head_norms(c)
+
+
 def _whole_qk_norms(c: Config) -> int:
     return (c["num_attention_heads"] + _kv_heads(c)) * _head_dim(c)
 
@@ -78,9 +84,9 @@ class Body(Struct, frozen=True):
 
     prefix: str
     """The start of its classes' names."""
-    in_each_layer: tuple[Term, ...]
-    defaults: Mapping[str, Any]
-    aliases: Mapping[str, str] = {}
+    attention: Term
+    extra: Size = 0
+    """Whatever else each layer holds."""
     norms: Size = 2
     """Of the residual stream, in each layer. One more follows the last."""
     norm_vectors: int = 1
@@ -89,121 +95,68 @@ class Body(Struct, frozen=True):
     head_bias: Switch = False
     router_bias: bool = False
     shared_gate: bool = False
+    defaults: Mapping[str, Any] = {}
 
-
-def _body(
-    prefix: str, vocab: int, heads: int, kv_heads: int | None, *terms: Term, **more: Any
-) -> Body:
-    """`more` holds the other fields of Body, and the class's other defaults."""
-    fields = {name: more.pop(name) for name in Body.__struct_fields__ if name in more}
-    sizes = {"vocab_size": vocab, "num_attention_heads": heads, "num_key_value_heads": kv_heads}
-    return Body(prefix, terms, sizes | more, **fields)
+    def sized(self, vocab: int, heads: int, kv_heads: int | None = None, **others: Any) -> "Body":
+        """Set the class's defaults."""
+        sizes = {"vocab_size": vocab, "num_attention_heads": heads, "num_key_value_heads": kv_heads}
+        return replace(self, defaults=sizes | others)
 
 
 _UNBIASED = _attention(False, False)
 _USUAL = _attention("attention_bias", "attention_bias")
-_GEMMA: dict[str, Any] = {"head_dim": 256, "tie_word_embeddings": True}
+_TIED: dict[str, Any] = {"tie_word_embeddings": True}
 _LATENT: dict[str, Any] = {"q_lora_rank": 1536, "kv_lora_rank": 512, "v_head_dim": 128}
 _LATENT |= {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64}
-_DEEPSEEK_V3 = _body("DeepseekV3", 129280, 128, None, _latent_attention, **_LATENT)
+
+_DEEPSEEK_V3 = Body("DeepseekV3", _latent_attention).sized(129280, 128, **_LATENT)
+_FALCON = Body(
+    "Falcon", _attention("bias", "bias", _falcon_kv_heads), norms=_falcon_norms, norm_vectors=2
+)
+_GEMMA3 = Body("Gemma3", _USUAL, _head_norms, norms=4)
+_GLM4_MOE = Body("Glm4Moe", _attention("attention_bias", False), _optional_head_norms)
+_GPT2 = Body(
+    "GPT2",
+    _square_attention(True),
+    _cross_attention,
+    norm_vectors=2,
+    positions=either("max_position_embeddings", "n_positions"),
+)
+_GPT_NEOX = Body("GPTNeoX", _square_attention("attention_bias"), norm_vectors=2)
+_GPT_OSS = Body("GptOss", _USUAL, "num_attention_heads", router_bias=True)  # A sink for each head.
+_PHI = Body("Phi", _attention(True, True), _phi_norms, norms=1, norm_vectors=2, head_bias=True)
+_QWEN2_MOE = Body("Qwen2Moe", _attention("qkv_bias", False), shared_gate=True)
+_STARCODER2 = Body("Starcoder2", _attention("use_bias", "use_bias"), norm_vectors=2)
 
 BODIES = {
-    "llama": _body("Llama", 32000, 32, None, _USUAL),
-    "granite": _body("Granite", 32000, 32, None, _USUAL),
-    "smollm3": _body("SmolLM3", 128256, 16, 4, _USUAL, tie_word_embeddings=True),
-    "mistral": _body("Mistral", 32000, 32, 8, _UNBIASED),
-    "ministral": _body("Ministral", 32000, 32, 8, _UNBIASED),
-    "mixtral": _body("Mixtral", 32000, 32, 8, _UNBIASED),
-    "qwen2": _body("Qwen2", 151936, 32, 32, _attention(True, False)),
-    "qwen2_moe": _body(
-        "Qwen2Moe", 151936, 16, 16, _attention("qkv_bias", False), qkv_bias=True, shared_gate=True
-    ),
-    "qwen3": _body("Qwen3", 151936, 32, 32, _USUAL, _head_norms, head_dim=128),
-    "qwen3_moe": _body("Qwen3Moe", 151936, 32, 4, _USUAL, _head_norms),
-    "gemma": _body("Gemma", 256000, 16, 16, _USUAL, **_GEMMA),
-    "gemma2": _body("Gemma2", 256000, 8, 4, _USUAL, norms=4, **_GEMMA),
-    "gemma3_text": _body("Gemma3", 262208, 8, 4, _USUAL, _head_norms, norms=4, **_GEMMA),
-    "phi": _body(
-        "Phi",
-        51200,
-        32,
-        None,
-        _attention(True, True),
-        _phi_norms,
-        norms=1,
-        norm_vectors=2,
-        head_bias=True,
-    ),
-    "phi3": _body("Phi3", 32064, 32, None, _UNBIASED),
-    "phimoe": _body("Phimoe", 32064, 32, 8, _USUAL, norm_vectors=2, head_bias="lm_head_bias"),
-    "deepseek_v2": _body("DeepseekV2", 102400, 32, None, _latent_attention, **_LATENT),
+    "deepseek_v2": Body("DeepseekV2", _latent_attention).sized(102400, 32, **_LATENT),
     "deepseek_v3": _DEEPSEEK_V3,
+    "falcon": _FALCON.sized(65024, 71, multi_query=True, parallel_attn=True, **_TIED),
+    "gemma": Body("Gemma", _USUAL).sized(256000, 16, 16, head_dim=256, **_TIED),
+    "gemma2": Body("Gemma2", _USUAL, norms=4).sized(256000, 8, 4, head_dim=256, **_TIED),
+    "gemma3_text": _GEMMA3.sized(262208, 8, 4, head_dim=256, **_TIED),
+    "glm4_moe": _GLM4_MOE.sized(151552, 96, 8),
+    "gpt2": _GPT2.sized(50257, 12, n_positions=1024, **_TIED),
+    "gpt_neox": _GPT_NEOX.sized(50432, 64, attention_bias=True),
+    "gpt_oss": _GPT_OSS.sized(201088, 64, 8, head_dim=64, attention_bias=True),
+    "granite": Body("Granite", _USUAL).sized(32000, 32),
     "kimi_k2": _DEEPSEEK_V3,
-    "glm4_moe": _body(
-        "Glm4Moe",
-        151552,
-        96,
-        8,
-        _attention("attention_bias", False),
-        lambda c: c.flag("use_qk_norm") * _head_norms(c),
-    ),
-    "olmo": _body("Olmo", 50304, 32, None, _USUAL, norm_vectors=0),
-    "olmo2": _body("Olmo2", 50304, 32, None, _USUAL, _whole_qk_norms),
-    "olmo3": _body("Olmo3", 50304, 32, None, _USUAL, _whole_qk_norms),
-    "gpt2": _body(
-        "GPT2",
-        50257,
-        12,
-        None,
-        _square_attention(True),
-        _cross_attention,
-        norm_vectors=2,
-        positions="n_positions",
-        aliases={"max_position_embeddings": "n_positions"},
-        n_positions=1024,
-        tie_word_embeddings=True,
-    ),
-    "gpt_neox": _body(
-        "GPTNeoX",
-        50432,
-        64,
-        None,
-        _square_attention("attention_bias"),
-        norm_vectors=2,
-        attention_bias=True,
-    ),
-    "gpt_oss": _body(
-        "GptOss",
-        201088,
-        64,
-        8,
-        _USUAL,
-        lambda c: c["num_attention_heads"],
-        router_bias=True,
-        head_dim=64,
-        attention_bias=True,
-    ),
-    "falcon": _body(
-        "Falcon",
-        65024,
-        71,
-        None,
-        _attention("bias", "bias", _falcon_kv_heads),
-        norms=_falcon_norms,
-        norm_vectors=2,
-        multi_query=True,
-        parallel_attn=True,
-        tie_word_embeddings=True,
-    ),
-    "starcoder2": _body(
-        "Starcoder2",
-        49152,
-        24,
-        2,
-        _attention("use_bias", "use_bias"),
-        norm_vectors=2,
-        tie_word_embeddings=True,
-    ),
+    "llama": Body("Llama", _USUAL).sized(32000, 32),
+    "ministral": Body("Ministral", _UNBIASED).sized(32000, 32, 8),
+    "mistral": Body("Mistral", _UNBIASED).sized(32000, 32, 8),
+    "mixtral": Body("Mixtral", _UNBIASED).sized(32000, 32, 8),
+    "olmo": Body("Olmo", _USUAL, norm_vectors=0).sized(50304, 32),
+    "olmo2": Body("Olmo2", _USUAL, _whole_qk_norms).sized(50304, 32),
+    "olmo3": Body("Olmo3", _USUAL, _whole_qk_norms).sized(50304, 32),
+    "phi": _PHI.sized(51200, 32),
+    "phi3": Body("Phi3", _UNBIASED).sized(32064, 32),
+    "phimoe": Body("Phimoe", _USUAL, norm_vectors=2, head_bias="lm_head_bias").sized(32064, 32, 8),
+    "qwen2": Body("Qwen2", _attention(True, False)).sized(151936, 32, 32),
+    "qwen2_moe": _QWEN2_MOE.sized(151936, 16, 16, qkv_bias=True),
+    "qwen3": Body("Qwen3", _USUAL, _head_norms).sized(151936, 32, 32, head_dim=128),
+    "qwen3_moe": Body("Qwen3Moe", _USUAL, _head_norms).sized(151936, 32, 4),
+    "smollm3": Body("SmolLM3", _USUAL).sized(128256, 16, 4, **_TIED),
+    "starcoder2": _STARCODER2.sized(49152, 24, 2, **_TIED),
 }
 
 
@@ -214,13 +167,13 @@ def total_params(model_type: str, family: Family, keys: Keys, model: Model) -> i
         return None
     # These keys are no business of an FFN linter, so their faults only make the total unknown.
     quiet = Keys(keys.document, keys.path)
-    c = Config(quiet, {**family.defaults, **body.defaults}, {**family.aliases, **body.aliases})
+    c = Config(quiet, {**family.defaults, **body.defaults}, family.aliases)
     main = family.ffns[0]
     try:
         d, depth = size_of(main.d_model, c), size_of(main.layers, c)
         c = c.assuming("hidden_size", d)  # Whatever this family calls it.
         norm = body.norm_vectors * d
-        layer = sum(term(c) for term in body.in_each_layer) + size_of(body.norms, c) * norm
+        layer = body.attention(c) + size_of(body.extra, c) + size_of(body.norms, c) * norm
         embeddings = (c["vocab_size"] + size_of(body.positions, c)) * d
         rest = embeddings + depth * layer + norm + _routers(body, model, d) + _head(body, c)
     except (UnknownError, InputError):
