@@ -4,6 +4,7 @@ _HEAD = {"head_dim": 128}
 _EXPERTS = {"moe_intermediate_size": 704, "num_experts": 16, "top_k_experts": 2}
 _INDEXER = {"indexer_budget": 2048, "indexer_compress_ratio": 4, "indexer_head_dim": 256}
 _INDEXER |= {"indexer_kv_heads": 1, "indexer_n_heads": 16}
+_RESNET = {"backbone_config": {"model_type": "resnet"}}  # Instead of timm's.
 _FORECAST = {"prediction_length": 24}
 
 # Keys without which transformers does not build the model.
@@ -29,13 +30,26 @@ NEEDS = {
     "nemotron": {"num_key_value_heads": 8},
     "qwen4_exp": {"text_config": _INDEXER},
     "qwen4_exp_text": _INDEXER,
+    **dict.fromkeys(["conditional_detr", "dab-detr", "detr", "table-transformer"], _RESNET),
+    "deformable_detr": _RESNET | {"num_feature_levels": 1},
+    "moonshine_streaming": {"num_key_value_heads": 8},
+    "qwen3_omni_moe": {"talker_config": {"text_config": {"shared_expert_intermediate_size": 768}}},
+    "t5gemma2_encoder": {"text_config": {"dropout_rate": 0.0}},
+    "granite4_vision": {"deepstack_layer_map": [[-1, 0]], "downsample_rate": "1/2"},
+    "deepseek_ocr2": {
+        "text_config": {
+            "num_hidden_layers": 2,
+            "mlp_layer_types": ["dense", "sparse"],
+            "num_experts_per_tok": 2,
+        }
+    },
     "time_series_transformer": _FORECAST,
     "wav2vec2-bert": {"vocab_size": 32},
     "wav2vec2-conformer": {"vocab_size": 32},
 }
 
 # Model types that have an FFN, and that glu reads only by inference or from their tensors.
-NOT_KNOWN = set()
+NOT_KNOWN = {"esmfold2", "patchtsmixer"}
 
 # Model types whose reading admits a doubt even on their defaults.
-NOT_CERTAIN = set()
+NOT_CERTAIN = {"perceiver", "squeezebert"}

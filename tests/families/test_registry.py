@@ -24,3 +24,8 @@ def test_a_llama_loads_one_table():
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert loaded.stdout.split() == [b"glucli.identify.families.data.mainstream"]
+
+
+def test_every_type_is_found_by_searching_the_tables_text():
+    families = registry.all_families()
+    assert [name for name in families if registry.family_named(name) is not families[name]] == []

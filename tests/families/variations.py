@@ -25,14 +25,15 @@ def classes_of(model_type):
     config_class = transformers.CONFIG_MAPPING[model_type]
     package = importlib.import_module(config_class.__module__.rpartition(".")[0])
     names = [name for name in package.__all__ if not re.search("Token[i]|Proces|Extractor", name)]
-    return sorted(
+    classes = (
         name
         for name in names
         if isinstance(found := getattr(package, name), type)
         and issubclass(found, PreTrainedModel)
         and found.config_class is config_class
-        and not re.search("Pre[Tt]rainedModel", name)
+        and not re.search("Pre[Tt]rained", name)
     )
+    return sorted(classes, key=lambda name: ("For" not in name, name))  # Whole models first.
 
 
 def attempt(config):
@@ -60,7 +61,7 @@ def _changes(config, rng, share):
     aliases = {name: alias for alias, name in config.attribute_map.items()}
     changes = {}
     for key, value in config.to_dict().items():
-        if isinstance(section := getattr(config, key, None), PreTrainedConfig):
+        if isinstance(section := vars(config).get(key), PreTrainedConfig):
             named = {"model_type": section.model_type} if section.model_type else {}
             changes[key] = named | _changes(section, rng, share)
         elif rng.random() < share + 0.3 * bool(DEPTH.search(key)):

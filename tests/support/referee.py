@@ -54,6 +54,7 @@ NAMINGS = [
         "dense1 dense2",
         "pwconv1 pwconv2",
         "pointwise_conv1 pointwise_conv2",
+        "point_wise_conv1 point_wise_conv2",
         "fc1.proj fc2",
         "gate_proj down_proj",
         "intermediate.conv1d output.conv1d",
@@ -65,12 +66,17 @@ NAMINGS = [
         "w_in.w_0 w_in.w_1 w_out",
     )
 ]
-# These also name what is no FFN, so they count only in a module called mlp or ffn.
-VAGUE_NAMINGS = [["in_proj", "out_proj"], ["proj_in", "proj_out"], ["layers.0", "layers.1"]]
+# These also name what is no FFN, so they count only in a module called mlp, ffn or output.
+VAGUE_NAMINGS = [
+    ["in_proj", "out_proj"],
+    ["proj_in", "proj_out"],
+    ["layers.0", "layers.1"],
+    ["conv1", "conv2"],
+]
 # Heads, projectors, adapters and the like have an FFN's shape, but are not a layer's FFN.
 NOT_AN_FFN = re.compile(
-    r"head\b|project|merger|connector|adapt[eo]r|aligner|resampler|pool|router|(?<!prelayer)norm\b"
-    r"|self_attention\.experts|self_conditioning|qformer|\.conv(_module)?$|fuser"
+    r"head\b(?!.*svtr)|project|merger|connector|adapt[eo]r|aligner|resampler|pool(?!former)|router|(?<!prelayer)norm\b"
+    r"|self_attention\.experts|self_conditioning|qformer|classifier|\.conv(_module)?$|fuser|local_representation|downsample\.|query_features|spatial_perceiver|prompts_generator|node_update"
 )
 PROBE = torch.tensor([-900, -30, -8, -2.7, -1, -0.3, 0.4, 1.3, 2.7, 8, 30, 900], dtype=torch.double)
 CURVES = {
@@ -125,8 +131,11 @@ def load_config(config):
 
 def build(config):
     """Build the class in a config's `architectures`, with no memory behind its weights."""
-    with torch.device("meta"), no_init_weights():
-        model = getattr(transformers, config["architectures"][0])(load_config(config))
+    model_class = getattr(transformers, config["architectures"][0])
+    # Some classes insist on scipy or natten, which only their loss or their attention would use.
+    no_backends = mock.patch(f"{model_class.__module__}.requires_backends", create=True)
+    with torch.device("meta"), no_init_weights(), no_backends:
+        model = model_class(load_config(config))
     model.tie_weights()
     return model
 
@@ -160,7 +169,7 @@ def find_ffns(model):
 
 def _matrices(path, owner):
     members = owner._modules.keys() | owner._parameters.keys()
-    for names in NAMINGS + (VAGUE_NAMINGS if path.endswith(("mlp", "ffn")) else []):
+    for names in NAMINGS + (VAGUE_NAMINGS if path.endswith(("mlp", "ffn", "output")) else []):
         if all(name.partition(".")[0] in members for name in names):
             matrices = [_matrix(owner, name) for name in names]
             if all(matrices):
@@ -245,7 +254,6 @@ def _probe(width):
 
 def _run_forward(owner, matrices, gated, d_model):
     *ups, down = (matrix.module for matrix in matrices)
-    children = dict(owner.named_children())
 
     def stop(hidden, *_):
         raise _HiddenLayerReachedError(hidden)
@@ -254,13 +262,13 @@ def _run_forward(owner, matrices, gated, d_model):
         raise NotImplementedError
 
     stand_ins = {up: lambda *_: _probe(4) for up in ups} | {down: stop}
-    for name, child in children.items():
-        if "norm" in type(child).__name__.lower():
+    for name, child in owner.named_modules():
+        if re.search(r"Norm(\dd)?$", type(child).__name__):
             stand_ins[child] = lambda hidden, *_: hidden
-        elif re.search("attn|attention", name) and child is not None:
+        elif re.fullmatch(r"\w*(attn|attention)", name):
             stand_ins[child] = refuse
     # In BERT's layout the activation sits with the up projection, in a module of their own.
-    inner = next((child for child in children.values() if ups[0] in child.children()), owner)
+    inner = next((child for child in owner.children() if ups[0] in child.children()), owner)
     with ExitStack() as patches:
         for module, forward in stand_ins.items():
             patches.enter_context(mock.patch.object(module, "forward", forward))
@@ -276,6 +284,14 @@ def _run_gate(owner, matrices, gated, d_model):
 
 
 def _run_attribute(owner, matrices, gated, d_model):
-    names = ("act_fn", "activation_fn", "activation", "act", "activation_function", "gelu_impl")
+    names = (
+        "act_fn",
+        "activation_fn",
+        "activation",
+        "act",
+        "activation_function",
+        "gelu_impl",
+        "gelu",
+    )
     function = next(getattr(owner, name) for name in names if callable(getattr(owner, name, None)))
     return function(_probe(1)) * (_probe(1) if gated else 1)

@@ -9,6 +9,17 @@ from glucli.identify.families.config import Config
 from glucli.identify.families.family import Family, Part, is_on
 from glucli.identify.families.formulas import unless_in
 
+_NOT_AS_NESTED = (
+    (
+        lambda c: "num_hidden_layers" in c.keys and not c.has("text_config"),
+        "its sizes stand outside text_config, where transformers does not read them",
+    ),
+    (
+        lambda c: c.builds("ForCausalLM") and "vision_config" in c.keys and not c.has("auto_map"),
+        "its class is a language model's, which may not build the other towers",
+    ),
+)
+
 
 def own(family: Family | str, absent: Mapping[str, Any] | None = {}, **details: Any) -> Part:
     """A nested config of one fixed class, whatever `model_type` it states."""
@@ -33,10 +44,7 @@ def composed(**parts: Part | Family | str) -> Family:
     family = Family(parts=tuple(keyed))
     if family.parts[0].key != "text_config" or family.parts[0].flat:
         return family
-    return family.doubting(
-        "its sizes stand outside text_config, where transformers does not read them",
-        when=lambda c: "num_hidden_layers" in c.keys and not c.has("text_config"),
-    )
+    return replace(family, doubts=_NOT_AS_NESTED)
 
 
 def formerly(family: Family, old_keys: Mapping[str, str], *, wins: bool = False) -> Family:
@@ -54,7 +62,8 @@ def formerly(family: Family, old_keys: Mapping[str, str], *, wins: bool = False)
             replace(part, where=lambda c: is_on(part.where, c) and old(c), key=old_keys[part.key]),
         )
 
-    return replace(family, parts=tuple(p for part in family.parts for p in spellings(part)))
+    parts = tuple(spelling for part in family.parts for spelling in spellings(part))
+    return replace(family, parts=parts, doubts=() if "text_config" in old_keys else family.doubts)
 
 
 def dual(text: Family | str, vision: Family | str) -> Family:

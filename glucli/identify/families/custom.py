@@ -1,10 +1,10 @@
 """Configs that bring their own code, under `auto_map`, which glu never reads or runs."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from glucli.identify.families.stacks import ASK_THE_WEIGHTS, Tower
-from glucli.identify.keys import Keys, shown
+from glucli.identify.keys import Keys, dotted, shown
 from glucli.identify.reading import Doubt
 
 # These never needed code of their own, so a repository that has some has changed the model.
@@ -26,15 +26,27 @@ def type_of_code(model_type: str, own_class: str | None) -> str:
     return "jina_bert" if own_class and own_class.startswith("JinaBert") else model_type
 
 
-def doubts_about_code(root: Tower, own_class: str | None) -> Iterator[Doubt]:
+def doubts_about_code(towers: Sequence[Tower], own_class: str | None) -> Iterator[Doubt]:
     """Trust a family only for the code that transformers took it from, known by its name."""
+    root = towers[0]
     if own_class and not root.family.remote:
         first_word = re.split(r"[^a-z]", root.model_type)[0]
         renamed = not own_class.lower().startswith(first_word)
         if renamed or root.model_type in _ALWAYS_BUILT_IN.split():
             what = f"{shown(own_class)} is custom code, taken to build {root.model_type}'s FFN"
             yield Doubt(what, ASK_THE_WEIGHTS)
+        yield from _doubts_about_defaults(towers[1:], own_class)
     if own_class or root.family.remote:
         for key in _TOWER_KEYS:
             if root.config.keys.raw(key) and key not in root.config.read:
                 yield Doubt(f"the tower that {key} describes is not counted", ASK_THE_WEIGHTS)
+
+
+def _doubts_about_defaults(nested: Sequence[Tower], own_class: str) -> Iterator[Doubt]:
+    """Custom code may keep a tower's sizes under other keys, or have other defaults for them."""
+    for tower in nested:
+        widths = (b.evidence.get("d_model") for stack in tower.stacks for b in stack.blocks)
+        if any(width and width.defaulted for width in widths):
+            section = dotted(tower.config.keys.path) or "the config"
+            what = f"{section} has no width, and {shown(own_class)} may not use transformers' own"
+            yield Doubt(what, ASK_THE_WEIGHTS)

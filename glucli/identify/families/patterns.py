@@ -74,7 +74,7 @@ T5 = (
     .but(stack="encoder")
     .plus(
         stack="decoder",
-        layers=either("num_decoder_layers", "num_layers"),
+        layers=either("num_decoder_layers", lambda c: c.before_aliases["num_layers"]),
         where=lambda c: not c.builds("EncoderModel", "ForTokenClassification"),
     )
     .given(feed_forward_proj="relu")

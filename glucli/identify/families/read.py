@@ -34,7 +34,7 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
     towers = towers_of(model_type, family, keys, aliases)
     main = next((tower for tower in towers if tower.stacks), towers[0])
     model = Model(tuple(_stacks(towers)))
-    doubts = (*(d for t in towers for d in t.doubts), *doubts_about_code(towers[0], own_class))
+    doubts = (*(d for t in towers for d in t.doubts), *doubts_about_code(towers, own_class))
     reading = Reading(
         model,
         "transformers",

@@ -1,28 +1,34 @@
-"""Find a family by its `model_type`, loading no more tables than it takes."""
+"""Find a family by its `model_type`, loading only the table that has it."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import import_module
-from pkgutil import iter_modules
+from pathlib import Path
 
 from glucli.identify.families import data
 from glucli.identify.families.family import Family
 
-_FIRST = "mainstream"
+
+@cache
+def _sources() -> dict[str, str]:
+    paths = sorted(Path(data.__file__).parent.glob("[a-z]*.py"))
+    return {path.stem: path.read_text(encoding="utf-8") for path in paths}
+
+
+def _table(module: str) -> Mapping[str, Family]:
+    table: Mapping[str, Family] = import_module(f"{data.__name__}.{module}").FAMILIES
+    return table
 
 
 def tables() -> Iterator[Mapping[str, Family]]:
-    yield import_module(f"{data.__name__}.{_FIRST}").FAMILIES
-    yield from (import_module(f"{data.__name__}.{name}").FAMILIES for name in _other_modules())
-
-
-@cache
-def _other_modules() -> list[str]:
-    return [module.name for module in iter_modules(data.__path__) if module.name != _FIRST]
+    return map(_table, _sources())
 
 
 def family_named(model_type: str) -> Family | None:
-    return next((table[model_type] for table in tables() if model_type in table), None)
+    # Running every table would take longer than the rest of an audit. Searching them does not.
+    entry = f'"{model_type}": '
+    likely = (_table(module) for module, source in _sources().items() if entry in source)
+    return next((table[model_type] for table in likely if model_type in table), None)
 
 
 def all_families() -> dict[str, Family]:

@@ -86,6 +86,8 @@ def _part_towers(
     elif not isinstance(value, Mapping):
         outer.refuse(part.key, "a mapping")
         return [_unknown_tower(keys, f"{part.key} is {shown(value)}")]
+    elif not keys.values:  # An empty mapping, or one from the enclosing config's defaults.
+        defaults = value
     if defaults is None:
         return []
     name, family = outer_type, part.family

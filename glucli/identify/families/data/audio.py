@@ -137,7 +137,7 @@ FAMILIES = {
     ),
     "voxtral_realtime_encoder": AUDIO.but(gated=True, biases=frozenset({"down"}))
     .sized(1280, 5120, 32)
-    .given(hidden_act="silu")
+    .given(hidden_act="silu", activation_function=None)
     .aliased(
         d_model="hidden_size",
         encoder_layers="num_hidden_layers",
@@ -212,8 +212,12 @@ FAMILIES = {
     "liquid_codec_encoder": GATED.but(kind="audio", activation=fixed("silu")).sized(512, 2304, 8),
     "liquid_codec_decoder": GATED.but(kind="audio", activation=fixed("silu")).sized(512, 2304, 8),
     "liquid_codec": composed(
-        encoder_config=own("liquid_codec_encoder", None, stack="encoder"),
-        decoder_config=own("liquid_codec_decoder", None, stack="decoder"),
+        encoder_config=own(
+            "liquid_codec_encoder", stack="encoder", where=_not_dropped("encoder_config")
+        ),
+        decoder_config=own(
+            "liquid_codec_decoder", stack="decoder", where=_not_dropped("decoder_config")
+        ),
     ),
     "neucodec": _BARE.but(stack="decoder")
     .sized(1024, 4096, 12)

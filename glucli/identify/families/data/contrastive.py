@@ -3,9 +3,22 @@
 from glucli.identify.families.composites import auto, clip, composed, dual, own, sizes
 from glucli.identify.families.formulas import fixed, only_in, times, unless_in
 from glucli.identify.families.patterns import GATED, LLAMA, PLAIN
-from glucli.identify.families.tower_patterns import VIT, doubling, staged
+from glucli.identify.families.tower_patterns import VIT, all_stages, doubling, staged
 
-_LLAMA_VIT = LLAMA.but(kind="vision")
+_CLIPSEG_DECODER = VIT.but(
+    activation=fixed("relu"),
+    d_model=lambda c: c.parent["reduce_dim"],
+    d_ff=lambda c: c.parent["decoder_intermediate_size"],
+    layers=lambda c: c.parent.length("extract_layers"),
+)
+_XCLIP_FRAMES = (
+    VIT.but(d_model="mit_hidden_size", d_ff="mit_intermediate_size", layers="mit_num_hidden_layers")
+    .sized(512, 2048, 1)
+    .given(hidden_act="quick_gelu")
+)
+_BRIDGE = PLAIN.sized(768, 3072, None).but(
+    layers=lambda c: c.parent["num_hidden_layers"], per_layer=2
+)
 
 FAMILIES = {
     "clip_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
@@ -19,6 +32,8 @@ FAMILIES = {
     "clap_text_model": PLAIN.sized(768, 3072, 12),
     "clipseg_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
     "flava_text_model": PLAIN.sized(768, 3072, 12),
+    "groupvit_text_model": PLAIN.sized(256, 1024, 12).given(hidden_act="quick_gelu"),
+    "xclip_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
     "metaclip_2_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
     "owlv2_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
     "owlvit_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
@@ -32,11 +47,12 @@ FAMILIES = {
     "chinese_clip_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
     "clipseg_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
     "flava_image_model": VIT.sized(768, 3072, 12),
+    "xclip_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
     "metaclip_2_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
     "owlv2_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
     "owlvit_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
     "aimv2_text_model": LLAMA.sized(768, 2048, 12),
-    "aimv2_vision_model": _LLAMA_VIT.sized(1024, 2816, 24),
+    "aimv2_vision_model": LLAMA.but(kind="vision").sized(1024, 2816, 24),
     "flava_multimodal_model": PLAIN.but(kind="other", stack="multimodal").sized(768, 3072, 6),
     "clap_audio_model": staged(doubling("patch_embeds_hidden_size"))
     .but(kind="audio")
@@ -60,9 +76,21 @@ FAMILIES = {
     "owlvit": dual("owlvit_text_model", "owlvit_vision_model"),
     "tipsv2": dual("tipsv2_text_model", "tipsv2_vision_model"),
     "videoprism": dual("videoprism_text_model", "videoprism_vision_model"),
-    "clipseg": clip("clipseg_text_model", "clipseg_vision_model").doubting(
-        "its decoder is not counted", when=only_in("ForImageSegmentation", "Decoder")
+    "clipseg": clip("clipseg_text_model", "clipseg_vision_model")
+    .nesting("vision_config", _CLIPSEG_DECODER, stack="decoder", where=only_in("Segmentation"))
+    .given(reduce_dim=64, decoder_intermediate_size=2048, extract_layers=(3, 6, 9)),
+    "groupvit_vision_model": VIT.but(layers=all_stages())
+    .sized(384, 1536, None)
+    .given(depths=(6, 3, 3)),
+    "groupvit": clip("groupvit_text_model", "groupvit_vision_model"),
+    "xclip": clip("xclip_text_model", "xclip_vision_model").nesting(
+        "vision_config", _XCLIP_FRAMES, stack="frames", where=only_in("XCLIPModel")
     ),
+    "bridgetower": composed(
+        text_config="bridgetower_text_model", vision_config="bridgetower_vision_model"
+    )
+    .nesting("text_config", _BRIDGE, stack="cross", kind="other")
+    .given(num_hidden_layers=6),
     "align": composed(text_config="align_text_model"),
     "clap": composed(
         text_config=own("clap_text_model", where=unless_in("AudioModel")),

@@ -2,7 +2,7 @@
 
 from glucli.identify.families.composites import auto, composed, own, sizes
 from glucli.identify.families.config import Config, UnknownError
-from glucli.identify.families.formulas import fixed, unless_in
+from glucli.identify.families.formulas import fixed, only_in, unless_in
 from glucli.identify.families.patterns import COMPOSITE, PLAIN
 from glucli.identify.families.tower_patterns import BART, SAM_VIT, VIT, by_stage, staged
 
@@ -88,7 +88,10 @@ FAMILIES = {
         "backbone_config", "hgnet_v2"
     ),
     "pp_doclayout_v2": _RT_DETR.nesting(
-        "reading_order_config", VIT.sized(512, 2048, 6), stack="reading_order"
+        "reading_order_config",
+        VIT.sized(512, 2048, 6),
+        stack="reading_order",
+        where=only_in("ForObjectDetection"),
     )
     .aliased(hidden_size="d_model")
     .nesting("backbone_config", "hgnet_v2"),
@@ -107,13 +110,13 @@ FAMILIES = {
     .aliased(hidden_size="d_model")
     .nesting("backbone_config", "hgnet_v2"),
     "lw_detr": _LW_DETR.sized(256, 2048, 3)
-    .given(decoder_activation_function="relu")
+    .given(decoder_activation_function="relu", activation_function=None)
     .nesting(
         "backbone_config", "lw_detr_vit", absent={"hidden_size": 192, "num_hidden_layers": 10}
     ),
     "rf_detr": _LW_DETR.nesting("backbone_config", "rf_detr_dinov2", absent={"hidden_size": 384})
     .sized(256, 2048, 3)
-    .given(decoder_activation_function="relu"),
+    .given(decoder_activation_function="relu", intermediate_size=None, activation_function=None),
     "grounding-dino": _GROUNDING_DINO.aliased(hidden_size="d_model")
     .nesting("backbone_config", "swin")
     .nesting("text_config", "bert"),
@@ -148,6 +151,29 @@ FAMILIES = {
     )
     .aliased(hidden_size="hidden_dim", num_hidden_layers="decoder_layers")
     .nesting("backbone_config", "swin", absent={"depths": (2, 2, 18, 2)}),
+    "oneformer": VIT.but(
+        stack="decoder",
+        activation=fixed("relu"),
+        d_model="hidden_dim",
+        d_ff="dim_feedforward",
+        layers=lambda c: c["decoder_layers"] - 1,
+    )
+    .plus(stack="queries", layers="query_dec_layers")
+    .plus(
+        stack="encoder", d_model="conv_dim", d_ff="encoder_feedforward_dim", layers="encoder_layers"
+    )
+    .doubting("the text encoder that training uses is not counted", "is_training")
+    .sized(256, 2048, None)
+    .given(
+        decoder_layers=10,
+        query_dec_layers=2,
+        conv_dim=256,
+        encoder_feedforward_dim=1024,
+        encoder_layers=6,
+        is_training=False,
+    )
+    .aliased(hidden_size="hidden_dim", num_hidden_layers="decoder_layers")
+    .nesting("backbone_config", "swin"),
     "sam_vision_model": SAM_VIT.sized(768, None, 12),
     "sam_hq_vision_model": SAM_VIT.sized(768, None, 12),
     "sam_mask_decoder": _SAM_DECODER.sized(256, 2048, 2).given(hidden_act="relu"),
@@ -159,12 +185,24 @@ FAMILIES = {
     "sam2_hiera_det_model": staged(
         by_stage("embed_dim_per_stage", "blocks_per_stage"), depths="blocks_per_stage"
     ).given(blocks_per_stage=(1, 2, 7, 2), embed_dim_per_stage=(96, 192, 384, 768), mlp_ratio=4),
+    "edgetam_mask_decoder": _SAM2_DECODER.sized(256, 2048, 2),
+    "edgetam_video_mask_decoder": _SAM2_DECODER.sized(256, 2048, 2),
     "sam2_mask_decoder": _SAM2_DECODER.sized(256, 2048, 2),
     "sam2_video_mask_decoder": _SAM2_DECODER.sized(256, 2048, 2),
     "sam3_tracker_mask_decoder": _SAM2_DECODER.sized(256, 2048, 2),
     "sam3_tracker_video_mask_decoder": _SAM2_DECODER.sized(256, 2048, 2),
+    "edgetam_vision_model": composed(backbone_config=auto("timm_wrapper")),
     "sam2_vision_model": composed(backbone_config=auto("sam2_hiera_det_model")),
     "sam3_vision_model": composed(backbone_config=auto("sam3_vit_model")),
+    "edgetam_video": _SAM2_MEMORY.but(activation="memory_attention_mlp_hidden_act")
+    .but(d_ff="memory_attention_mlp_hidden_size")
+    .sized(256, 2048, 2)
+    .given(memory_attention_mlp_hidden_act="relu")
+    .nesting("vision_config", "sam2_vision_model")
+    .nesting("mask_decoder_config", "edgetam_video_mask_decoder", pinned=True),
+    "edgetam": composed(
+        vision_config=auto("edgetam_vision_model"), mask_decoder_config="edgetam_mask_decoder"
+    ),
     "sam2": composed(
         vision_config=auto("sam2_vision_model"), mask_decoder_config="sam2_mask_decoder"
     ),

@@ -42,7 +42,8 @@ def _sparse(family: Family, where: Callable[[Config, str], bool], top_k: Size) -
 
 
 def _switch_is_sparse(c: Config, stack: str) -> bool:
-    layers = (c.get("num_decoder_layers") if stack == "decoder" else None) or c["num_layers"]
+    layers = c.get("num_decoder_layers") if stack == "decoder" else None
+    layers = layers or c.before_aliases["num_layers"]
     step = layers // (c.count(f"num_sparse_{stack}_layers") or 1)
     if c.has(f"{stack}_sparse_step"):  # A saved step overrides the one that is worked out.
         step = c.count(f"{stack}_sparse_step")
@@ -90,7 +91,7 @@ _SEAMLESS = (
         layers="t2u_encoder_layers",
         where=unless_in("ToText"),
     )
-    .doubting("only its text-to-unit part is built", when=only_in("TextToUnit", "HifiGan"))
+    .doubting("only its text-to-unit part or its vocoder is built", only_in("ToUnit", "HifiGan"))
     .given(activation_function="relu", speech_encoder_hidden_act="swish")
     .sized(1024, 8192, 24)
     .given(decoder_ffn_dim=8192, decoder_layers=24, t2u_encoder_ffn_dim=8192, t2u_encoder_layers=6)

@@ -6,6 +6,7 @@ from glucli.ffn.model import Matrix
 from glucli.identify.families.config import Config
 from glucli.identify.families.formulas import (
     count,
+    either,
     fixed,
     only_in,
     times,
@@ -41,6 +42,10 @@ def _nomic_biases(c: Config) -> frozenset[Matrix]:
 def _nomic_own_code(c: Config) -> bool:
     """Files written for the model's own code have GPT-2's keys alone."""
     return "n_embd" in c.keys and "hidden_size" not in c.keys
+
+
+def _bottleneck(c: Config) -> int:
+    return c["intra_bottleneck_size" if c.flag("use_bottleneck") else "hidden_size"]
 
 
 def _shrunk(key: str) -> Callable[[Config], int]:
@@ -82,11 +87,14 @@ FAMILIES = {
     "splinter": PLAIN.sized(768, 3072, 12),
     "tapas": PLAIN.sized(768, 3072, 12),
     "vilt": PLAIN.sized(768, 3072, 12),
-    "visual_bert": PLAIN.sized(768, 3072, 12),
     "xlm-roberta": PLAIN.sized(768, 3072, 12),
     "xlm-roberta-xl": PLAIN.sized(2560, 10240, 36),
     "xmod": PLAIN.sized(768, 3072, 12),
     "yoso": PLAIN.sized(768, 3072, 12),
+    "visual_bert": PLAIN.plus(stack="bypass", layers=1, where="bypass_transformer")
+    .sized(768, 3072, 12)
+    .given(bypass_transformer=False),
+    "tvp": PLAIN.sized(768, 3072, 12).nesting("backbone_config", "resnet"),
     "albert": PLAIN.but(layers="num_hidden_groups", per_layer="inner_group_num")
     .but(uses=lambda c: c["num_hidden_layers"] // c["num_hidden_groups"])
     .sized(4096, 16384, 1)
@@ -134,8 +142,7 @@ FAMILIES = {
     .sized(768, 3072, 9)
     .given(r_layers=5, x_layers=5),
     "mobilebert": PLAIN.but(
-        d_model=lambda c: c["intra_bottleneck_size" if c.flag("use_bottleneck") else "hidden_size"],
-        per_layer="num_feedforward_networks",
+        d_model=either("true_hidden_size", _bottleneck), per_layer="num_feedforward_networks"
     )
     .sized(None, 512, 24)
     .given(
@@ -175,7 +182,10 @@ FAMILIES = {
     .doubting("its task's decoder is not counted", when=only_in("PerceiverFor"))
     .sized(1280, None, 26)
     .given(self_attention_widening_factor=1, num_blocks=1, cross_attention_widening_factor=1),
-    "reformer": PLAIN.but(d_ff="feed_forward_size", layers=lambda c: c.length("attn_layers"))
+    "reformer": PLAIN.but(
+        d_ff="feed_forward_size",
+        layers=either("num_hidden_layers", lambda c: c.length("attn_layers")),
+    )
     .sized(256, 512, None)
     .given(hidden_act="relu", attn_layers=("local", "lsh", "local", "lsh", "local", "lsh")),
     "squeezebert": PLAIN.doubting(

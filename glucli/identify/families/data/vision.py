@@ -1,8 +1,8 @@
 """Models of images and video, and the backbones of others."""
 
-from glucli.identify.families.composites import auto, composed, sizes
+from glucli.identify.families.composites import auto, composed, own, sizes
 from glucli.identify.families.config import Config
-from glucli.identify.families.formulas import either, fixed, only_in, times
+from glucli.identify.families.formulas import either, fixed, only_in, times, unless_in
 from glucli.identify.families.patterns import GPT2
 from glucli.identify.families.tower_patterns import (
     DINOV2,
@@ -14,6 +14,17 @@ from glucli.identify.families.tower_patterns import (
     staged,
 )
 
+
+def _first_stages(c: Config) -> int:
+    return sum(c.sizes("depths")[: c["num_encoder_blocks"]])
+
+
+def _swiftformer_activation(c: Config) -> str:
+    """Only the last layer of a stage has attention, and obeys the config."""
+    is_last = c.layer + 1 == sum(c.sizes("depths")[: stage(c) + 1])
+    return c.activation("hidden_act") if is_last else "gelu"
+
+
 _MAE = VIT.plus(
     stack="decoder",
     d_model="decoder_hidden_size",
@@ -22,7 +33,7 @@ _MAE = VIT.plus(
     where=only_in("ForPreTraining"),
 )
 _CONVNEXT = staged(by_stage("hidden_sizes"), 4)
-_PVT = staged(by_stage("hidden_sizes"), "mlp_ratios")
+_PVT = staged(by_stage("hidden_sizes"), "mlp_ratios").but(layers=_first_stages)
 _DINOV3 = VIT.but(gated="use_gated_mlp", biases="mlp_bias")
 
 
@@ -66,8 +77,35 @@ FAMILIES = {
     ),
     "pixio": RATIO_VIT.sized(1280, None, 32),
     "vitdet": RATIO_VIT.sized(768, None, 12),
-    "vitpose_backbone": RATIO_VIT.sized(768, None, 12),
     "lw_detr_vit": RATIO_VIT.sized(768, None, 12),
+    "vitpose_backbone": RATIO_VIT.doubting(
+        "each expert has a slice of the down projection, of which one set is counted",
+        when=lambda c: c["num_experts"] > 1,
+    )
+    .sized(768, None, 12)
+    .given(num_experts=1),
+    "pp_ocrv5_mobile_rec": RATIO_VIT.but(layers="depth")
+    .sized(120, None, 2)
+    .given(hidden_act="silu", mlp_ratio=2)
+    .aliased(num_hidden_layers="depth"),
+    "pp_ocrv5_server_rec": RATIO_VIT.but(layers="depth")
+    .sized(120, None, 2)
+    .given(hidden_act="silu", mlp_ratio=2)
+    .aliased(num_hidden_layers="depth"),
+    "pp_ocrv6_small_rec": RATIO_VIT.but(layers="depth")
+    .sized(120, None, 2)
+    .given(hidden_act="silu", mlp_ratio=2)
+    .aliased(num_hidden_layers="depth"),
+    "slanext": composed(vision_config=own("slanext_vision", where=unless_in("Head"))),
+    "slanext_vision": VIT.but(d_ff="mlp_dim").sized(768, 3072, 12),
+    "poolformer": staged(by_stage("hidden_sizes"))
+    .but(layers=_first_stages)
+    .given(
+        depths=(2, 2, 6, 2), hidden_sizes=(64, 128, 320, 512), mlp_ratio=4, num_encoder_blocks=4
+    ),
+    "swiftformer": staged(by_stage("embed_dims"))
+    .but(activation=_swiftformer_activation)
+    .given(depths=(3, 3, 6, 4), embed_dims=(48, 56, 112, 220), mlp_ratio=4),
     "mgp-str": RATIO_VIT.but(activation=fixed("gelu")).sized(768, None, 12),
     "seggpt": VIT.but(d_ff=either("mlp_dim", times(4))).sized(1024, None, 24),
     "imagegpt": GPT2.but(kind="vision")
@@ -94,16 +132,28 @@ FAMILIES = {
     "convnextv2": _CONVNEXT.given(depths=(3, 3, 9, 3), hidden_sizes=(96, 192, 384, 768)),
     "dinov3_convnext": _CONVNEXT.given(depths=(3, 3, 9, 3), hidden_sizes=(96, 192, 384, 768)),
     "pvt": _PVT.given(
-        depths=(2, 2, 2, 2), hidden_sizes=(64, 128, 320, 512), mlp_ratios=(8, 8, 4, 4)
+        depths=(2, 2, 2, 2),
+        hidden_sizes=(64, 128, 320, 512),
+        mlp_ratios=(8, 8, 4, 4),
+        num_encoder_blocks=4,
     ),
     "pvt_v2": _PVT.given(
-        depths=(2, 2, 2, 2), hidden_sizes=(32, 64, 160, 256), mlp_ratios=(8, 8, 4, 4)
+        depths=(2, 2, 2, 2),
+        hidden_sizes=(32, 64, 160, 256),
+        mlp_ratios=(8, 8, 4, 4),
+        num_encoder_blocks=4,
     ),
     "segformer": _PVT.given(
-        depths=(2, 2, 2, 2), hidden_sizes=(32, 64, 160, 256), mlp_ratios=(4, 4, 4, 4)
-    ),
+        depths=(2, 2, 2, 2),
+        hidden_sizes=(32, 64, 160, 256),
+        mlp_ratios=(4, 4, 4, 4),
+        num_encoder_blocks=4,
+    ).aliased(num_hidden_layers="num_encoder_blocks"),
     "glpn": _PVT.given(
-        depths=(2, 2, 2, 2), hidden_sizes=(32, 64, 160, 256), mlp_ratios=(4, 4, 4, 4)
+        depths=(2, 2, 2, 2),
+        hidden_sizes=(32, 64, 160, 256),
+        mlp_ratios=(4, 4, 4, 4),
+        num_encoder_blocks=4,
     ),
     "cvt": staged(by_stage("embed_dim", "depth"), depths="depth")
     .but(activation=fixed("gelu"))

@@ -1,7 +1,7 @@
 """The vision towers of multimodal language models."""
 
 from glucli.identify.families.composites import composed, own
-from glucli.identify.families.config import Config
+from glucli.identify.families.config import Config, UnknownError
 from glucli.identify.families.formulas import either, fixed, marked, times
 from glucli.identify.families.tower_patterns import (
     GATED_VIT,
@@ -17,6 +17,18 @@ _QWEN_GATED = _QWEN.but(gated=True)
 _QWEN2 = _QWEN.but(d_model="embed_dim", d_ff=times("mlp_ratio", "embed_dim"))
 _GLM = GATED_VIT.but(layers="depth")
 _DOTS3_PYRAMID = (-1,) * 25 + (*range(4, 65, 4), 64)
+
+
+def _molmo2_layers(c: Config) -> int:
+    """Under its older key, the tower ends at the deepest layer that the adapter reads."""
+    layers = c["num_hidden_layers"]
+    if "vit_config" not in c.keys.path:
+        return layers
+    read = (c.parent.raw(f"adapter_config.{key}") for key in ("vit_layers", "vision_feature_layer"))
+    taps = next(filter(None, read), [24, 18])
+    if not isinstance(taps, list) or not all(isinstance(tap, int) for tap in taps):
+        raise UnknownError("vit_layers")
+    return max(int(tap) % layers for tap in taps) + 1
 
 
 def _dots3_experts(c: Config) -> int:
@@ -45,7 +57,6 @@ FAMILIES = {
     "minicpmv4_6_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "minicpmv4_7_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "minimax_m3_vl_vision": VIT.sized(1280, 5120, 32),
-    "molmo2_vision": VIT.sized(1152, 4304, 25).given(hidden_act="gelu_pytorch_tanh"),
     "molmo3_vision": VIT.sized(1152, 4304, 25).given(hidden_act="gelu_pytorch_tanh"),
     "muse_glimmer_vision": VIT.sized(1536, 8960, 50),
     "muse_spark_vision": VIT.sized(1536, 8960, 50),
@@ -104,9 +115,11 @@ FAMILIES = {
     .aliased(num_hidden_layers="depth"),
     "glm4v_vision": _GLM.but(d_ff="out_hidden_size")
     .sized(1536, 4096, 24)
+    .given(intermediate_size=None)
     .aliased(num_hidden_layers="depth"),
     "glm4v_moe_vision": _GLM.but(d_ff="out_hidden_size")
     .sized(1536, 4096, 24)
+    .given(intermediate_size=None)
     .aliased(num_hidden_layers="depth"),
     "glm_ocr_vision": _GLM.but(biases="attention_bias")
     .sized(1024, 4096, 24)
@@ -141,58 +154,10 @@ FAMILIES = {
     )
     .given(pyramid_num_routed=_DOTS3_PYRAMID, capacity_factor=2)
     .sized(None, 4224, 42)
-    .given(
-        mlp_bias=False,
-        hidden_size=1536,
-        mlp_layer_types=(
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "dense",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-            "sparse",
-        ),
-        num_local_experts=64,
-        moe_intermediate_size=2112,
-    ),
+    .given(mlp_bias=False, hidden_size=1536, num_local_experts=64, moe_intermediate_size=2112),
     "florence_vision": staged(by_stage("embed_dim"))
     .but(activation="activation_function", per_layer=2)
+    .aliased(dim_embed="embed_dim")
     .given(
         activation_function="gelu",
         depths=(1, 1, 9, 1),
@@ -217,19 +182,17 @@ FAMILIES = {
     "mllama_vision_model": VIT.plus(stack="global", layers="num_global_layers")
     .sized(1280, 5120, 32)
     .given(num_global_layers=8),
+    "molmo2_vision": VIT.but(layers=_molmo2_layers)
+    .sized(1152, 4304, None)
+    .given(hidden_act="gelu_pytorch_tanh", num_hidden_layers=25),
     "ovis2_vision": GATED_VIT.but(biases="mlp_bias").sized(1024, 2816, 24).given(mlp_bias=False),
     "step3p5_vision": VIT.but(
         d_model=either("width", "hidden_size"),
         layers=either("layers", "num_hidden_layers"),
-        d_ff=either(
-            "intermediate_size",
-            lambda c: int(c.number("mlp_ratio") * (c.get("width") or c["hidden_size"])),
-        ),
-    ).given(
-        hidden_act="quick_gelu",
-        hidden_size=1536,
-        intermediate_size=3072,
-        mlp_ratio=5.833333333333333,
-        num_hidden_layers=47,
+        d_ff=lambda c: int(c.number("mlp_ratio") * (c.get("width") or c["hidden_size"])),
+    )
+    .given(intermediate_size=None)
+    .given(
+        hidden_act="quick_gelu", hidden_size=1536, mlp_ratio=5.833333333333333, num_hidden_layers=47
     ),
 }
