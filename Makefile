@@ -18,6 +18,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.bench
+	$(BIN)/python -m compileall -q glucli
 	$(BIN)/python -m benchmarks
 
 $(BIN)/pip:
@@ -25,6 +26,7 @@ $(BIN)/pip:
 
 .venv/.base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q glucli
 	touch $@
 
 .venv/.%: pyproject.toml | $(BIN)/pip

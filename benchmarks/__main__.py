@@ -13,6 +13,7 @@ import modelinfo.cli
 
 import glucli
 from benchmarks import inputs
+from benchmarks import weights as large
 from benchmarks.timing import Job, command, race
 from glucli.wording import duration
 
@@ -89,6 +90,15 @@ def api(folder: Path) -> Iterator[Row]:
     yield from versus("A GGUF", partial(glucli.audit, gguf), gguf_inspect=peer)
 
 
+def values(folder: Path) -> Iterator[Row]:
+    yield "4.2 GB of bfloat16", "glu", "Peer", "Its time", "glu's speed"
+    reference, candidate = large.write_pair(folder)
+    loop = partial(command, "python", HERE / "usual_loop.py")
+    deep, diff = glu("audit", reference, "--deep"), glu("diff", reference, candidate)
+    yield from versus("`audit --deep`", deep, the_usual_loop=loop("scan", reference))
+    yield from versus("`diff`", diff, the_usual_loop=loop("diff", reference, candidate))
+
+
 def scaling(folder: Path) -> Iterator[Row]:
     yield "Ten times the", "Usual", "Tenfold", "Time", "Memory"
     for label, job, make, usual in (
@@ -110,7 +120,7 @@ def _peak_bytes(job: Job) -> int:
     return peak
 
 
-SECTIONS = {section.__name__: section for section in (startup, commands, api, scaling)}
+SECTIONS = {section.__name__: section for section in (startup, commands, api, values, scaling)}
 
 for name in sys.argv[1:] or SECTIONS:
     with tempfile.TemporaryDirectory() as scratch:

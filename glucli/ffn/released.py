@@ -8,6 +8,7 @@ _RELEASED: dict[str, tuple[bool, dict[tuple[int, int], str]]] = {
             (576, 1536): "SmolLM2 135M",
             (2048, 5632): "TinyLlama 1.1B",
             (2048, 8192): "Llama 3.2 1B, SmolLM2 1.7B, Falcon3 1B",
+            (2560, 10240): "Granite Code 3B",
             (3072, 8192): "Llama 3.2 3B",
             (4096, 11008): "Llama 7B, Llama 2 7B, Yi 6B",
             (4096, 14336): "Llama 3 8B",
