@@ -1,4 +1,4 @@
-"""The decoders that most audits need, which are loaded first."""
+"""The decoders that most audits need."""
 
 from glucli.identify.families.config import Config
 from glucli.identify.families.experts import (
