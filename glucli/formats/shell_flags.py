@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from glucli.formats.shell_words import Text
-from glucli.formats.unresolved import Unresolved
+from glucli.formats.unresolved import MORE_FLAGS, Unresolved
 
 Piece = Text | Unresolved
 Value = tuple[Piece, ...]
 
 _DIFFERS = "which differs between the script's branches"
+_SOME = "which only some of the script's branches pass"
 _RUNS = re.compile(r"\s+|\S+")
 _FLAG = re.compile(r"[\"']*(--[A-Za-z][\w-]*)(=?)")
 _SPACE = Text(" ")
@@ -38,7 +39,7 @@ def flags_in(value: Value) -> dict[str, Flag]:
     """Return each flag with the word after it; the last one wins.
 
     Quotes are long gone, so words end at any space, as they do once `eval` or `bash -c` gets
-    them. An unknown word that belongs to no flag may hold flags, and is kept under "".
+    them. An unknown word that belongs to no flag may hold flags, and is kept under MORE_FLAGS.
     """
     flags: dict[str, Flag] = {}
     waiting: Text | None = None
@@ -49,11 +50,18 @@ def flags_in(value: Value) -> dict[str, Flag]:
             attached = (Text(first.text[match.end() :]), *word[1:]) if match[2] else ()
             flags[waiting.text] = Flag(waiting, attached)
             waiting = None if attached else waiting
+        elif _may_hold_flags(first, after_value=bool(flags) and not waiting):
+            flags[MORE_FLAGS], waiting = Flag(Text(""), word), None
         elif waiting:
             flags[waiting.text], waiting = Flag(waiting, word), None
-        elif flags and isinstance(first, Unresolved) and first.likely is None:
-            flags[""] = Flag(Text(""), word)
     return flags
+
+
+def _may_hold_flags(piece: Piece, after_value: bool) -> bool:
+    """Straight after a flag, an unknown word is that flag's value unless its name says not."""
+    if isinstance(piece, Text) or piece.likely is not None or piece.reason in (_DIFFERS, _SOME):
+        return False
+    return after_value or piece.text.upper().endswith(("ARGS", "OPTS", "OPTIONS", "FLAGS", "@"))
 
 
 def _words(value: Value) -> Iterator[Value]:
@@ -80,17 +88,11 @@ def _runs(value: Value) -> Iterator[Piece]:
 
 def agreed(alternatives: Sequence[Value], name: str) -> Value:
     """Return one value that is known only as far as all the alternatives are the same."""
-    same = zip(*alternatives, strict=False)
-    shared = next((i for i, pieces in enumerate(same) if len({*pieces}) > 1), None)
-    shared = min(map(len, alternatives)) if shared is None else shared
-    head, tails = alternatives[0][:shared], [value[shared:] for value in alternatives]
-    if len({text_of(tail) or tail for tail in tails}) == 1:
+    if len({text_of(value) or value for value in alternatives}) == 1:
         return alternatives[0]
-    flags = agreed_flags([flags_in(tail) for tail in tails], name)
-    if not flags:
-        return (*head, Unresolved(name, _DIFFERS))
-    pieces = (piece for flag in flags.values() for piece in _written(flag))
-    return (*head, *pieces, _SPACE)
+    flags = agreed_flags([flags_in(value) for value in alternatives], name)
+    pieces = [p for flag in flags.values() for p in (_SPACE, flag.name, _SPACE, *flag.value)]
+    return (*pieces, _SPACE) if flags else (Unresolved(name, _DIFFERS),)
 
 
 def agreed_flags(alternatives: Sequence[dict[str, Flag]], name: str) -> dict[str, Flag]:
@@ -98,22 +100,16 @@ def agreed_flags(alternatives: Sequence[dict[str, Flag]], name: str) -> dict[str
     for flags in alternatives:
         for key, flag in flags.items():
             found.setdefault(key, []).append(flag)
-    merged = {}
-    for key, (first, *others) in found.items():
-        value = first.value
-        if key and len(others) + 1 < len(alternatives):
-            reason = "which only some of the script's branches pass"
-            value = (Unresolved(name, reason, maybe_absent=True),)
-        elif key and len({text_of(flag.value) or flag.value for flag in (first, *others)}) > 1:
-            absent = any(_maybe_absent(flag.value) for flag in (first, *others))
-            value = (Unresolved(name, _DIFFERS, maybe_absent=absent),)
-        merged[key] = Flag(first.name, value)
-    return merged
+    return {
+        key: same[0] if key == MORE_FLAGS else _agreed_flag(same, len(alternatives), name)
+        for key, same in found.items()
+    }
 
 
-def _maybe_absent(value: Value) -> bool:
-    return any(isinstance(piece, Unresolved) and piece.maybe_absent for piece in value)
-
-
-def _written(flag: Flag) -> Value:
-    return (_SPACE, flag.name, _SPACE, *flag.value)
+def _agreed_flag(flags: list[Flag], alternatives: int, name: str) -> Flag:
+    everywhere = len(flags) == alternatives
+    if everywhere and len({text_of(flag.value) or flag.value for flag in flags}) == 1:
+        return flags[0]
+    pieces = (piece for flag in flags for piece in flag.value if isinstance(piece, Unresolved))
+    absent = not everywhere or any(piece.maybe_absent for piece in pieces)
+    return Flag(flags[0].name, (Unresolved(name, _SOME if absent else _DIFFERS, None, absent),))

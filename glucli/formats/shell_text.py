@@ -20,7 +20,7 @@ _CUT_OFF = "which follows a line that ends the command, so the shell does not pa
 
 
 def parse_shell(file: str, text: str) -> Document:
-    """Keys are flags, such as --swiglu. Under "" is a variable that may hold more of them."""
+    """Keys are flags, such as --swiglu. A script that launches no model has none."""
     launches = _launches(file, text) if _LAUNCH_FLAG in text else []
     flags = agreed_flags(launches, "what the commands pass")
     data = {name: _meaning(flag.value) for name, flag in flags.items()}

@@ -46,7 +46,7 @@ class Trace:
     def follow(self, steps: Steps) -> Verdict:
         self.depth += 1
         if self.depth > 2 * MAX_NESTING:
-            raise InputError(self.file, "its functions call each other without end")
+            raise InputError(self.file, f"nested more than {MAX_NESTING} levels deep")
         verdict: Verdict = True
         for step in steps:
             self._spend(5 + len(self.variables.maps))
@@ -125,7 +125,7 @@ class Trace:
         if name in ("[", "[[", "test"):
             return _test([text_of(value) for value in values[1 : None if name == "test" else -1]])
         if name in self.functions:
-            self._call(self.functions[name], values[1:])
+            self._call(name, values[1:])
         elif name == "exit":
             self.variables[_EXITED] = ()
         elif name not in _PRINTERS:
@@ -140,11 +140,13 @@ class Trace:
             before = self.expand((Expansion("", match[1]),)) if match[2] else ()
             self.variables[match[1]] = (*before, *(piece for piece in value if piece.text))
 
-    def _call(self, body: Steps, arguments: list[Value]) -> None:
+    def _call(self, name: str, arguments: list[Value]) -> None:
         passed = {str(number): value for number, value in enumerate(arguments, 1)}
         passed["@"] = tuple(piece for value in arguments for piece in (*value, Text(" ")))
+        body = self.functions.pop(name)  # So a function that calls itself is followed once.
         changes = self._apart(body, passed)
-        self.variables.update({name: changes[name] for name in changes if name not in passed})
+        self.functions[name] = body
+        self.variables.update({key: changes[key] for key in changes if key not in passed})
 
     def _apart(self, steps: Steps, given: dict[str, Value]) -> dict[str, Value]:
         """Follow steps on a copy of the variables, and return those that changed."""

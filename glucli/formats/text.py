@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Callable
 from importlib import import_module
-from pathlib import PurePath
+from os.path import splitext
 
 from msgspec import structs
 
@@ -19,7 +19,7 @@ SYNTAXES |= dict.fromkeys((".sh", ".bash", ".sbatch", ".slurm"), "shell")
 
 
 def syntax_of(file: str) -> Syntax | None:
-    return SYNTAXES.get(PurePath(file).suffix.lower())
+    return SYNTAXES.get(splitext(file)[1].lower())
 
 
 def decode(raw: bytes) -> str:

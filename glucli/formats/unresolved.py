@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+MORE_FLAGS = "$"
+"""A script's key for a variable from elsewhere, which may hold any flags."""
+
 
 class Unresolved(Struct, frozen=True):
     text: str

@@ -14,6 +14,8 @@ _NONE: Mapping[str, str] = MappingProxyType({})
 _LARGEST_FOUND = 2 * 2**20
 _MOST_QUOTED_KEYS = 10_000
 _SURE_MARKS = (b'"model_type"', b'"architectures"', b"--hidden-size", b"base_config", b"_mlp_dim")
+# Every mark and every name for d_model holds one of these, and most other files hold none.
+_STEMS = (b"model", b"dim", b"emb", b"hidden", b"width:", b"baseconfig", b"architectures")
 _AS_KEYS = bytes.maketrans(b"=ABCDEFGHIJKLMNOPQRSTUVWXYZ", b":abcdefghijklmnopqrstuvwxyz")
 
 
@@ -36,8 +38,7 @@ def read_config(
             return reading
     from glucli.identify.trainers.read import read_preset, read_trainer
 
-    reading = read_trainer(document, open_relative)
-    if reading or document.syntax == "shell":
+    if reading := read_trainer(document, open_relative):
         return reading
     from glucli.identify.inhouse import read_inhouse
 
@@ -49,16 +50,17 @@ def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
 
     `extra_keys` are the user's own names for them, dotted or not.
     """
-    if len(raw) > _LARGEST_FOUND or raw.count(b'":') > _MOST_QUOTED_KEYS:
+    if len(raw) > _LARGEST_FOUND:
         return False
     if b"\0" in raw[:4]:  # UTF-16 or UTF-32.
         raw = decode(raw).encode()
-    if any(mark in raw for mark in _SURE_MARKS):
-        return True
     text = _squeezed(raw)
-    widths, companions = _key_endings()
-    if any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys):
+    own = any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys)
+    if not (own or any(map(text.__contains__, _STEMS))) or raw.count(b'":') > _MOST_QUOTED_KEYS:
+        return False
+    if own or any(mark in raw for mark in _SURE_MARKS):
         return True
+    widths, companions = _key_endings()
     return any(key in text for key in widths) and any(key in text for key in companions)
 
 
@@ -76,4 +78,5 @@ def _key_endings() -> tuple[list[bytes], list[bytes]]:
         return [f"{n}:".encode() for n in names if not any(n != m and n.endswith(m) for m in names)]
 
     companions = [name for fact in ("heads", "layers", "d_ff", "ratio") for name in NAMES[fact]]
-    return shortest([*NAMES["d_model"]]), [*shortest(companions), b"glu"]
+    anywhere = [b"glu", b"gated", b"ffn", b"mlp", b"feedforward"]
+    return shortest([*NAMES["d_model"]]), [*anywhere, *shortest(companions)]

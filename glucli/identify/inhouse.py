@@ -15,7 +15,7 @@ from glucli.identify.layering import (
     blocks_of,
     count_setting,
     dtype_setting,
-    every_layer,
+    from_layer,
     reading_of,
 )
 from glucli.identify.options import Found, Options, derived, fixed
@@ -24,11 +24,14 @@ from glucli.identify.towers import Tower, find_towers
 from glucli.identify.vocabulary import bare, kind_named
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 
+_NO_KEY = "\0"
 _LEFT_TO_THE_CODE = {"auto", "none", "null", "default", "-1", ""}
 _TOWER_WORDS: Mapping[StackKind, tuple[str, ...]] = {
     "vision": ("vision", "visual", "image", "vit"),
     "audio": ("audio", "speech"),
 }
+_LLAMA_KEYS = ("rms_norm_eps", "num_key_value_heads")
+_LLAMA_ACTIVATIONS = ("silu", "gelu_tanh")
 _SWITCHES: Mapping[str, Kind] = {"swiglu": SWIGLU, "geglu": (True, "gelu")}
 
 
@@ -88,7 +91,7 @@ class _TowerReader:
         """Return the mapping that holds a fact, and its name there."""
         if entry := self.tower.facts.get(fact):
             return self.keys.at(entry.path[:-1]), str(entry.path[-1])
-        return self.keys, ""
+        return self.keys, _NO_KEY
 
     def has(self, fact: str) -> bool:
         keys, name = self.key(fact)
@@ -110,7 +113,8 @@ class _TowerReader:
         return keys.flagged(name) if is_flag else None
 
     def blocks(self) -> tuple[Block, ...]:
-        d_model, depth = self.size("d_model"), self.size("layers", 0, MAX_LAYERS)
+        least = 0 if self.tower.path[-1:] in (("encoder",), ("decoder",)) else 1
+        d_model, depth = self.size("d_model"), self.size("layers", least, MAX_LAYERS)
         keys, name = self.key("d_ff")
         if not isinstance(widths := keys.peek(name), list):
             ffn = self._ffn(d_model, self._width(d_model.value))
@@ -140,7 +144,7 @@ class _TowerReader:
             activations += [Found(activation, evidence)] if activation else []
         gates += filter(None, [self.flag("gated")])
         keys, name = self.key("activation")
-        silent = keys.evidence(name) if name else Evidence("no key names the activation")
+        silent = keys.evidence(name) if name in keys else Evidence("no key names the activation")
         return (*gates, Found(None, silent))[0], (*activations, Found(None, silent))[0]
 
     def _statements(self) -> list[tuple[Kind, Evidence]]:
@@ -168,17 +172,22 @@ class _TowerReader:
         switched_off = [flag for fact in _SWITCHES if (flag := self.flag(fact))]
         if switched_off:
             return switched_off[0]
-        if activation.value not in (None, "silu"):
-            return Found(False, Evidence(f"{activation.evidence.text}, and no key adds a gate"))
-        section = self.key("d_model")[0]
-        if activation.value and unlike_4d and "rms_norm_eps" in section and "hidden_act" in section:
-            return Found(True, Evidence("SiLU and RMSNorm under Llama's key names suggest a gate"))
+        # Nearly every model with Llama's keys has its gate, but one at 4d may well not.
+        like_llama = self._has_llamas_keys()
+        if like_llama and unlike_4d and activation.value in _LLAMA_ACTIVATIONS:
+            return Found(True, Evidence("Llama's key names suggest a gate"))
+        if activation.value not in (None, "silu") and not like_llama:
+            return Found(False, Evidence("no key adds a gate"))
         self.keys.doubt(
             "no key says whether the FFN is gated"
-            + (", and SiLU is used both ways" if activation.value else ""),
+            + (f", and {activation.value} is used both ways" if activation.value else ""),
             "write activation: swiglu, or gated: true or false",
         )
         return Found(None, Evidence("the file does not say"))
+
+    def _has_llamas_keys(self) -> bool:
+        section, name = self.key("activation")
+        return name.startswith("hidden_act") and bool(section.written(*_LLAMA_KEYS))
 
     def _uses_metas_rule(self) -> bool:
         tuned = self.has("multiple_of") or self.has("multiplier")
@@ -216,7 +225,7 @@ class _TowerReader:
         width = gated_width(d_model, scale=scale, multiple_of=multiple) if scale else None
 
         def rewrite(d_ff: int) -> dict[str, object]:
-            names = self.key("multiple_of")[1] or "multiple_of", "ffn_dim_multiplier"
+            names = "multiple_of", "ffn_dim_multiplier"
             return dict(zip(names, meta_keys(d_model, d_ff, multiple), strict=True))
 
         formula = f"Meta's rule, with {keys.evidence(name).text}"
@@ -229,8 +238,10 @@ class _TowerReader:
         ffn = dense
         if self.has("expert_d_ff"):
             ffn = structs.replace(dense, d_ff=self.size("expert_d_ff"))
-        first = self.size("dense_layers", 0).value
-        in_layer = (lambda layer: layer >= first) if first else every_layer
+        keys, name = self.key("layer_types")
+        in_layer = from_layer(self.size("dense_layers", 0).value)
+        if isinstance(types := keys.peek(name), list):
+            in_layer = {layer for layer, kind in enumerate(types) if kind != "dense"}.__contains__
         return Experts(ffn, count, self._top_k(), in_layer, self._shared(ffn))
 
     def _top_k(self) -> Found[int]:

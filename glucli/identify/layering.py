@@ -34,6 +34,17 @@ def every_layer(_: int) -> bool:
     return True
 
 
+def from_layer(first: int | None) -> Chooser:
+    return (lambda layer: layer >= first) if first else every_layer
+
+
+def every_nth(step: int | None, counted_from: int) -> Chooser | None:
+    """Choose the layers whose number is a multiple of `step`, if that is known."""
+    if step is None or step == 1:
+        return every_layer if step else None
+    return lambda layer: (layer + counted_from) % step == 0
+
+
 class Ffn(Struct, frozen=True):
     """A unit, with the evidence for each of its facts."""
 

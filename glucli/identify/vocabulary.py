@@ -24,10 +24,10 @@ NAMES: Mapping[str, tuple[str, ...]] = {
         attention_dim hidden_dim d_hidden width"""),
     "d_ff": _names("""
         d_ff intermediate_size ffn_dim ff_dim mlp_dim d_ffn d_mlp dim_ff dim_ffn dim_mlp n_ff
-        ffn_hidden_size ffn_hidden_dim ffn_hidden ff_hidden_size ff_hidden_dim mlp_hidden_size
-        mlp_hidden_dim mlp_hidden ffn_size ff_size mlp_size ffn_width ff_width mlp_width
-        dim_feedforward d_feedforward feedforward_dim feedforward_size feedforward_channels
-        ffn_embed_dim ffn_inner_dim intermediate_dim inter_dim n_inner linear_units"""),
+        ffn_hidden_size ffn_hidden_dim ffn_hidden ff_hidden_size ff_hidden_dim ffn_size ff_size
+        ffn_width ff_width dim_feedforward d_feedforward feedforward_dim feedforward_size
+        feedforward_channels ffn_embed_dim ffn_inner_dim ffn_intermediate_size
+        mlp_intermediate_size inter_dim n_inner linear_units"""),
     "ratio": _names("""
         mlp_ratio ffn_ratio ff_ratio ff_mult ffn_mult mlp_mult ffn_multiplier ff_multiplier
         mlp_multiplier ffn_factor ff_factor mlp_factor ffn_expansion mlp_expansion
@@ -64,6 +64,7 @@ NAMES: Mapping[str, tuple[str, ...]] = {
     "shared_experts": _names("n_shared_experts num_shared_experts shared_experts"),
     "shared_d_ff": _names("shared_expert_intermediate_size shared_intermediate_size shared_d_ff"),
     "dense_layers": _names("first_k_dense_replace n_dense_layers num_dense_layers"),
+    "layer_types": _names("mlp_layer_types"),
     "tp": _names("""
         tensor_parallel_size tensor_model_parallel_size tensor_parallel_degree tensor_parallel
         tp_size tp"""),
@@ -73,10 +74,13 @@ NAMES: Mapping[str, tuple[str, ...]] = {
     "dtype": _names("dtype torch_dtype"),
 }
 
-# Convolutions, recurrent nets and Mamba use these too, so they count only beside attention heads
-# or a gated activation.
+# Other networks use these too, so they count only beside attention heads, a gated activation or
+# one of TRANSFORMER_WIDTHS.
+TRANSFORMER_WIDTHS = _names("d_model n_embd n_embed model_dim dim_model")
 LOOSE_NAMES: Mapping[str, tuple[str, ...]] = {
-    "d_ff": _names("hidden_dim d_hidden d_inner inner_dim inner_size filter_size"),
+    "d_ff": _names("""
+        mlp_hidden_size mlp_hidden_dim mlp_hidden mlp_size mlp_width intermediate_dim hidden_dim
+        d_hidden d_inner inner_dim inner_size filter_size hidden_size"""),
     "ratio": _names("expansion_factor expansion_ratio expansion"),
 }
 
@@ -106,7 +110,9 @@ _ACTIVATIONS = {
     "silu": "silu swish",
     "sigmoid": "sigmoid",
     "identity": "identity linear",
-} | {name: name for name in ("elu", "hardswish", "leaky_relu", "mish", "prelu", "selu", "tanh")}
+}
+_RARER = "elu hardswish laplace leaky_relu mish prelu relu6 selu softplus tanh xielu"
+_ACTIVATIONS |= {name: name for name in _RARER.split()}
 _GATED = {
     "silu": "swiglu swish_glu silu_glu",
     "gelu": "geglu gelu_glu",

@@ -43,7 +43,7 @@ def has_all(keys: Options, *names: str) -> bool:
 
 def is_foreign(keys: Options, own: Iterable[str]) -> bool:
     """Say whether a mapping sets its FFN by a key that the trainer lacks, so is somebody else's."""
-    from glucli.identify.towers import states_ffn
+    from glucli.identify.sections import states_ffn
 
     return states_ffn(keys.values, besides=own)
 

@@ -9,7 +9,7 @@ from glucli.identify.layering import (
     Ffn,
     count_setting,
     dtype_setting,
-    every_layer,
+    from_layer,
     text_stack,
 )
 from glucli.identify.options import Found, Options
@@ -26,8 +26,8 @@ _OWN_KEYS = ("intermediate_size", "moe_intermediate_size")
 def read(document: Document) -> Reading | None:
     top = Options(document)
     keys = top.at(("model_config",) if "model_config" in top else (), _DEFAULTS)
-    in_recipe = has_all(top, "model_name", "out_dir") and keys.written("n_embd", "n_layer")
-    if not (keys.written(*_MARKS) or in_recipe) or is_foreign(keys, _OWN_KEYS):
+    marked = keys.written(*_MARKS) or has_all(top, "model_name", "model_config", "out_dir")
+    if not (marked and keys.written("n_embd", "n_layer")) or is_foreign(keys, _OWN_KEYS):
         return None
     kind, d_model = keys.named("activation-unknown", LITGPT_KINDS, *_CLASS), keys.sized("n_embd")
     if kind.value:
@@ -60,6 +60,6 @@ def _experts(keys: Options, dense: Ffn) -> Experts:
         ffn,
         keys.sized("n_expert", most=MAX_EXPERTS),
         keys.sized("n_expert_per_token"),
-        (lambda layer: layer >= first) if first else every_layer,
+        from_layer(first),
         shared,
     )

@@ -14,7 +14,7 @@ from glucli.ffn.framework_rules import (
 from glucli.ffn.model import Evidence, Stack
 from glucli.formats.arithmetic import calculate
 from glucli.formats.document import Document
-from glucli.formats.unresolved import Unresolved
+from glucli.formats.unresolved import MORE_FLAGS, Unresolved
 from glucli.identify.keys import shown
 from glucli.identify.layering import (
     Chooser,
@@ -23,21 +23,23 @@ from glucli.identify.layering import (
     blocks_of,
     count_setting,
     every_layer,
+    every_nth,
     text_stack,
 )
 from glucli.identify.options import Found, Options, derived
 from glucli.identify.reading import Reading
-from glucli.identify.trainers.common import has_all, trainer_reading, width_or_4d
+from glucli.identify.trainers.common import (
+    doubt_make,
+    has_all,
+    is_foreign,
+    trainer_reading,
+    width_or_4d,
+)
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 
 # Other programs take --hidden-size too.
-_MARKS = (
-    "--num-attention-heads",
-    "--tensor-model-parallel-size",
-    "--ffn-hidden-size",
-    "--disable-bias-linear",
-    *MEGATRON_KINDS,
-)
+_MARKS = ("--tensor-model-parallel-size", "--disable-bias-linear", "--micro-batch-size")
+_OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", *MEGATRON_KINDS)
 _FORK_KINDS: dict[str, Kind] = {
     "swiglu": SWIGLU,
     "geglu": (True, "gelu"),
@@ -67,7 +69,14 @@ def read(document: Document) -> Reading | None:
         return _read_yaml(top, model)
     defaults = {"--moe-router-topk": 2, "--topk": 1, "--expert-interval": 2}
     keys = top.at(() if "--hidden-size" in top else ("MODEL_ARGS",), defaults)
-    return _read_flags(keys) if "--hidden-size" in keys and keys.written(*_MARKS) else None
+    if "--hidden-size" not in keys:
+        return None
+    marked, foreign = keys.written(*_MARKS), is_foreign(keys, _OWN_FLAGS)
+    if not marked and (foreign or not keys.written("--num-attention-heads", *_OWN_FLAGS)):
+        return None
+    if foreign:
+        doubt_make(keys, "Megatron")
+    return _read_flags(keys)
 
 
 def _as_flag(name: str) -> str:
@@ -87,7 +96,9 @@ def _switch(keys: Options, flag: str) -> bool | None:
 def _read_flags(keys: Options) -> Reading:
     if name := keys.written(*_OVERRIDES):
         keys.doubt(f"{name} can override the sizes written here", "audit the checkpoint")
-    if unread := keys.peek(""):
+    if "--patch-dim" in keys:
+        keys.doubt("its vision tower may be sized in the code", "audit the checkpoint")
+    if unread := keys.peek(MORE_FLAGS):
         keys.doubt(f"{shown(unread)} may add flags that glu can't see", "audit the checkpoint")
     d_model, unbiased = keys.sized("--hidden-size"), _switch(keys, "--disable-bias-linear")
     biased = _switched(keys, "--disable-bias-linear", None if unbiased is None else not unbiased)
@@ -139,8 +150,7 @@ def _width(keys: Options, name: str, d_model: int | None, swiglu: bool | None) -
 def _stacks(keys: Options, ffn: Ffn) -> list[Stack]:
     experts = core_experts(keys, ffn, _as_flag)
     if experts and keys.written(*_DEEPSPEED_MOE):
-        step = keys.size("--expert-interval")
-        in_layer = (lambda layer: (layer + 1) % step == 0) if step else None
+        in_layer = every_nth(keys.size("--expert-interval"), counted_from=1)
         experts = structs.replace(experts, top_k=keys.sized("--topk"), in_layer=in_layer)
     if name := keys.written("--hybrid-layer-pattern", "--hybrid-override-pattern"):
         return [hybrid_stack(keys, name, ffn, experts)]
@@ -196,7 +206,7 @@ def _sparse_layers(keys: Options, name: str, depth_name: str) -> Chooser | None:
         return None
     frequency, depth = calculate(str(written)), keys.peek(depth_name)
     if isinstance(frequency, int) and frequency > 0:
-        return every_layer if frequency == 1 else lambda layer: layer % frequency == 0
+        return every_nth(frequency, counted_from=0)
     if isinstance(frequency, list) and (len(frequency) == depth or not isinstance(depth, int)):
         return {layer for layer, sparse in enumerate(frequency) if sparse}.__contains__
     keys.refuse(written, (name,), "a positive number, or a list with a 0 or 1 for each layer")

@@ -15,7 +15,8 @@ from glucli.identify.layering import (
     blocks_of,
     count_setting,
     dtype_setting,
-    every_layer,
+    every_nth,
+    from_layer,
     text_stack,
 )
 from glucli.identify.options import Found, Options, derived, fixed
@@ -94,8 +95,7 @@ def _llama4_experts(keys: Options, dense: Ffn) -> Experts:
         width = llama4_expert_width(d_model, expansion, scale, capacity, multiple) or None
     source = keys.evidence("ffn_exp", "ffn_dim_multiplier")
     ffn = structs.replace(dense, d_ff=derived(width, "Llama 4's rule", source, lambda _: {}))
-    step = moe.size("interleave_moe_layer_step")
-    in_layer = (lambda layer: (layer + 1) % step == 0) if step else None
+    in_layer = every_nth(moe.size("interleave_moe_layer_step"), counted_from=1)
     count = moe.sized("num_experts", most=MAX_EXPERTS)
     return Experts(ffn, count, moe.sized("top_k"), in_layer, shared=ffn)
 
@@ -115,7 +115,7 @@ def _experts(keys: Options, dense: Ffn) -> Experts | None:
         ffn,
         moe.sized("num_experts", most=MAX_EXPERTS),
         moe.sized("num_experts_per_tok", "num_activated_experts"),
-        (lambda layer: layer >= first) if first else every_layer,
+        from_layer(first),
         shared,
     )
 

@@ -42,6 +42,7 @@ def read(document: Document) -> Reading | None:
     keys = top.at(("model", "model_config") if "model" in top else ())
     # With no mark at all, nanotron takes the first class that fits, which is Llama's.
     unmarked = has_all(top, "parallelism", "tokens") and has_all(keys, "hidden_act")
+    unmarked &= not any(key.startswith("is_") for key in keys.values)
     if not keys.written(*_MARKS) and not unmarked:
         return None
     gated = "is_starcoder2_config" not in keys

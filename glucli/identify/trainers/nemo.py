@@ -5,7 +5,14 @@ from msgspec import structs
 from glucli.ffn.framework_rules import NEMO_KINDS, Kind, tanh_form
 from glucli.ffn.model import KeyPath, Stack
 from glucli.formats.document import Document
-from glucli.identify.layering import Experts, Ffn, blocks_of, count_setting, dtype_setting
+from glucli.identify.layering import (
+    Experts,
+    Ffn,
+    blocks_of,
+    count_setting,
+    dtype_setting,
+    every_nth,
+)
 from glucli.identify.options import Found, Options, fixed
 from glucli.identify.reading import Reading
 from glucli.identify.trainers.common import has_all, trainer_reading, width_or_4d
@@ -32,7 +39,9 @@ def read(document: Document) -> Reading | None:
         towers = {name: top.at((*path, name), _DEFAULTS) for name in _TOWERS}
         towers = {name: keys for name, keys in towers.items() if _is_sized(keys, model)}
         if marked and (towers or _is_sized(model, model)):
-            return _read(recipe, model, towers or {"text": model})
+            return _read(
+                recipe, model, towers or {"vision" if "patch_dim" in model else "text": model}
+            )
     return None
 
 
@@ -42,7 +51,7 @@ def _is_sized(keys: Options, model: Options) -> bool:
 
 
 def _read(recipe: Options, model: Options, towers: dict[str, Options]) -> Reading:
-    if "defaults" in recipe and not all("activation" in keys for keys in towers.values()):
+    if _inherits(recipe) and not all("activation" in keys for keys in towers.values()):
         model.doubt(
             "Hydra's defaults list may set the activation, so NeMo's own default is a guess",
             "write activation and bias in this file",
@@ -57,6 +66,15 @@ def _read(recipe: Options, model: Options, towers: dict[str, Options]) -> Readin
         ep=count_setting(model, "expert_model_parallel_size"),
         dtype=dtype_setting(recipe.section("trainer"), "precision"),
     )
+
+
+def _inherits(recipe: Options) -> bool:
+    """Say whether Hydra merges another file into the model, and not just into a corner of it."""
+    entries = recipe.values.get("defaults")
+    entries = entries if isinstance(entries, list) else []
+    names = (str(next(iter(e), "") if isinstance(e, dict) else e) for e in entries)
+    packages = (name.partition("@")[2].rpartition(".")[2] for name in names if name != "_self_")
+    return any(package in ("", "model", *_TOWERS) for package in packages)
 
 
 def _stack(name: str, keys: Options, model: Options) -> Stack:
@@ -86,10 +104,8 @@ def _kind(keys: Options) -> Found[Kind]:
 
 
 def _switch_experts(keys: Options, experts: Experts) -> Experts:
-    """NeMo's own layers route to one expert, and count layers from 1."""
-    step = keys.size("moe_frequency")
     return structs.replace(
         experts,
         top_k=fixed(1, "NeMo routes to one expert without mcore"),
-        in_layer=(lambda layer: (layer + 1) % step == 0) if step else None,
+        in_layer=every_nth(keys.size("moe_frequency"), counted_from=1),
     )

@@ -7,10 +7,23 @@ from glucli.ffn.framework_rules import NEOX_KINDS, Kind, neox_widths, neox_writt
 from glucli.ffn.model import Evidence, known_product
 from glucli.ffn.sizing import gated_width, round_up
 from glucli.formats.document import Document
-from glucli.identify.layering import Experts, Ffn, count_setting, dtype_setting, text_stack
+from glucli.identify.layering import (
+    Experts,
+    Ffn,
+    count_setting,
+    dtype_setting,
+    every_nth,
+    text_stack,
+)
 from glucli.identify.options import Found, Options, derived, fixed
 from glucli.identify.reading import Reading
-from glucli.identify.trainers.common import has_all, remark_narrowed, trainer_reading
+from glucli.identify.trainers.common import (
+    doubt_make,
+    has_all,
+    is_foreign,
+    remark_narrowed,
+    trainer_reading,
+)
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 
 _DEFAULTS = {
@@ -21,7 +34,9 @@ _DEFAULTS = {
     "moe_expert_interval": 1,
     "moe_top_k": 1,
 }
-_MARKS = ("pipe_parallel_size", "model_parallel_size", "pos_emb", "use_bias_in_mlp")
+_MARKS = ("pipe_parallel_size", "use_bias_in_mlp", "no_weight_tying", "bias_gelu_fusion")
+_POSITIONS = ("learned", "rotary", "sinusoidal", "rpe", "alibi", "none")
+_OWN_KEYS = ("intermediate_size", "expansion_factor", "activation", "mlp_type")
 _CURRENT_MARKS = ("mlp_multiple_of", "use_bias_in_mlp", "expansion_factor")
 _OTHER_BLOCKS = ("mamba", "rwkv", "gmlp", "amlp")
 
@@ -35,8 +50,7 @@ class _Hyphenated(Options):
 
 def read(document: Document) -> Reading | None:
     keys = _Hyphenated(document, (), _DEFAULTS, strict=True)
-    sized = has_all(keys, "num_layers", "hidden_size", "num_attention_heads")
-    if not sized or not keys.written(*_MARKS) or keys.written("model_type", "ffn_hidden_size"):
+    if not _is_neox(keys):
         return None
     d_model, depth = keys.sized("hidden_size"), keys.sized("num_layers", most=MAX_LAYERS)
     types = list(islice(_layer_types(keys.raw("attention_config")), depth.value or 1))
@@ -59,6 +73,18 @@ def read(document: Document) -> Reading | None:
         tp=count_setting(keys, "model_parallel_size"),
         dtype=dtype_setting(keys, "precision"),
     )
+
+
+def _is_neox(keys: Options) -> bool:
+    if not has_all(keys, "num_layers", "hidden_size", "num_attention_heads"):
+        return False
+    marked = keys.written(*_MARKS)
+    resembles = keys.written("model_parallel_size") or keys.peek("pos_emb") in _POSITIONS
+    if not (marked or resembles) or "model_type" in keys or is_foreign(keys, _OWN_KEYS):
+        return False
+    if not marked:
+        doubt_make(keys, "GPT-NeoX")
+    return True
 
 
 def _layer_types(config: object) -> Iterator[object]:
@@ -114,18 +140,21 @@ def _current_width(keys: Options, d_model: int, gated: bool) -> Found[int]:
         return {keys.written(name) or name: value for name, value in lines.items()}
 
     leaving, d_ff = neox_widths(written.value, gated, multiple)
-    formula = written.evidence.text + (", over 3" if gated else "")
-    formula += f", rounded up to {multiple}" if d_ff != written.value and multiple > 1 else ""
+    is_rounded = d_ff != neox_widths(written.value, gated, 1)[1]
+    rounding = f", rounded up to {multiple}" if is_rounded else ""
+    formula = written.evidence.text + (", over 3" if gated else "") + rounding
     width = derived(d_ff or None, formula, written.evidence, rewrite)
     stated = written.value if written.evidence.key else None
-    if gated and d_ff:
-        how = f"GPT-NeoX builds a third of {stated or 'its default 4d'}"
+    if gated and d_ff not in (0, stated):
+        how = f"GPT-NeoX builds a third of {stated or 'its default 4d'}{rounding}"
         remark_narrowed(keys, how, d_model, width, stated, rewrite)
-    elif stated and d_ff != stated:
+    elif stated and d_ff not in (0, stated):
         message = f"GPT-NeoX rounds {stated} up to {d_ff}"
         advice = "write the width that is built"
         keys.remark("width-not-as-written", written.evidence.key or (), message, advice)
-    if leaving != d_ff and all(remark.severity != "warning" for remark in keys.remarks):
+    if (leaving != d_ff or not d_ff) and all(
+        remark.severity != "warning" for remark in keys.remarks
+    ):
         keys.remark(
             "invalid-value",
             written.evidence.key or keys.evidence("hidden_size").key or (),
@@ -170,6 +199,5 @@ def _experts(keys: Options, d_model: Found[int], kind: Found[Kind]) -> Experts |
     two_matrices = fixed(False, "GPT-NeoX's experts are two matrices, without biases")
     plain: Found[Kind] = Found((False, kind.value[1] if kind.value else None), kind.evidence)
     ffn = Ffn(d_model, width, plain, two_matrices, two_matrices.evidence)
-    step = keys.size("moe_expert_interval")
-    in_layer = (lambda layer: layer % step == 0) if step else None
+    in_layer = every_nth(keys.size("moe_expert_interval"), counted_from=0)
     return Experts(ffn, count, keys.sized("moe_top_k"), in_layer)

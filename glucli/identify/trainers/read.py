@@ -31,7 +31,6 @@ _PRESETS: tuple[tuple[str, KeyPath, KeyPath], ...] = (
     ("litgpt", ("model_name",), ("out_dir",)),
     ("litgpt", ("checkpoint_dir",), ("train", "micro_batch_size")),
     ("llm-foundry", ("model", "pretrained_model_name_or_path"), ("model", "name")),
-    ("nemo", ("model", "restore_from_path"), ("exp_manager",)),
 )
 
 

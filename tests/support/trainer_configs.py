@@ -1,0 +1,35 @@
+"""Read a config from its text, and sum a reading up in plain tuples."""
+
+from textwrap import dedent
+
+from glucli.formats.text import parse_document
+from glucli.identify.config import read_config
+
+
+def read(text, name="config.yaml", **options):
+    return read_config(parse_document(name, dedent(text).encode()), **options)
+
+
+def units(reading):
+    """Return (variant, d_model, d_ff, count) for each block."""
+    return [
+        (
+            block.unit.variant.name if block.unit.variant else block.unit.title,
+            block.unit.d_model,
+            block.unit.d_ff,
+            block.count,
+        )
+        for _, block in reading.model.blocks()
+    ]
+
+
+def first_block(reading):
+    return reading.model.stacks[0].blocks[0]
+
+
+def remarks(reading):
+    return [(remark.rule, remark.severity) for remark in reading.remarks]
+
+
+def doubts(reading):
+    return " | ".join(doubt.what for doubt in reading.doubts)
