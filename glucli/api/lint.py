@@ -211,7 +211,7 @@ class _Run:
             failed=any(fails([finding], level) for finding, level in self._findings.items()),
             checked=self._checked,
             files_read=self._files_read(),
-            ignored=self._sieve.ignored,
+            ignored=len(self._sieve.ignored),
             skipped_rules=self._skipped_rules(),
             notices=self._notices,
             errors=list(dict.fromkeys(self._errors)),

@@ -3,103 +3,93 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from glucli.errors import suggestion
 from glucli.formats.document import Document, Span
 from glucli.results.common import Finding
 from glucli.rules.catalogue import all_rules, run_rules
-from glucli.rules.checks.project import UnusedIgnore
+from glucli.rules.checks.project import UnusedIgnore, unused_ignore
 from glucli.rules.needs import unmet_needs
 from glucli.rules.subject import Subject
 from glucli.settings.globs import absolute
 from glucli.settings.outcome import Settings, selects
 from glucli.sources.local import read_document
 
-_DIRECTIVE = r"(?i)#\s*glu:\s*(file-)?ignore\s*(?:\[([^\]]*)\]|$)"
+_DIRECTIVE = r"(?i)#\s*glu:\s*(file-)?ignore\s*(?:\[([^\][]*)\]|$)"
+_WHOLE_FILE = 0
 
-
-class _Comment(Struct, frozen=True):
-    selector: str
-    at: Span
-    line: int | None
-    """The line that it covers, or None for the whole file."""
+_Comments = dict[int, dict[str, Span]]
+"""By the line that they cover: each rule selector, and where it is written."""
 
 
 class Sieve:
     """Serves a whole run, since one config's finding can lie in a file that it inherits from."""
 
     def __init__(self) -> None:
-        self.ignored = 0
-        self._comments: dict[str, list[_Comment]] = {}
-        self._used: set[object] = set()
+        self.ignored: set[Finding] = set()
+        self._comments: dict[str, _Comments] = {}
+        self._used: set[tuple[object, ...]] = set()
 
     def sift(
         self, findings: Iterable[Finding], settings: Settings, subject: Subject
     ) -> list[Finding]:
         """Return the findings about `subject` that nothing accepts."""
-        if subject.document:
-            self._comments_in(subject.document.file, subject.document)
         kept = []
-        for finding in findings:
-            if finding.rule in settings.disabled:
-                continue
-            ignores = list(self._covering(finding, settings, subject))
-            self._used.update(ignores)
-            self.ignored += bool(ignores)
-            if not ignores:
+        for finding in (each for each in findings if each.rule not in settings.disabled):
+            ignores = {
+                *_entries_covering(finding, settings, subject),
+                *self._comments_covering(finding, subject.document),
+            }
+            self._used |= ignores
+            if ignores:
+                self.ignored.add(finding)
+            else:
                 kept.append(finding)
         return kept
 
-    def unused_comments(self, settings: Settings, subject: Subject) -> list[Finding]:
+    def unused_comments(self, settings: Settings, subject: Subject) -> Iterator[Finding]:
         """Report a config's idle comments, but not those of rules that had no chance to fire."""
-        document = subject.document
-        comments = self._comments_in(document.file, document) if document else []
-        idle = [c for c in comments if _identity(c) not in self._used]
-        silenced = settings.disabled | set(unmet_needs(subject)) if idle else frozenset()
-        ignores = (_unused(comment.selector, comment.at, silenced) for comment in idle)
-        return [f for ignore in filter(None, ignores) for f in run_rules(ignore, subject.name)]
+        if document := subject.document:
+            for line, selectors in self._comments_in(document.file, document).items():
+                for selector, at in selectors.items():
+                    if (absolute(document.file), line, selector) not in self._used:
+                        silenced = settings.disabled.union(unmet_needs(subject))
+                        yield from _unused(selector, at, document.file, silenced)
 
-    def unused_entries(self, settings: Settings, subjects: Iterable[Subject]) -> list[Finding]:
+    def unused_entries(self, settings: Settings, subjects: Iterable[Subject]) -> Iterator[Finding]:
         """Report the idle `per-file-ignores` of a settings file, once all its configs were read."""
         silenced = settings.disabled.union(*map(unmet_needs, subjects))
-        findings = []
         for entry in settings.per_file_ignores:
-            inherited = entry.document.file != settings.files[-1]
-            if inherited or (entry.files, entry.selector) in self._used:
-                continue
-            at = entry.document.locate(entry.key)
-            if ignore := _unused(entry.selector, at, silenced):
-                findings += run_rules(ignore, entry.document.file)
-        return findings
+            file = entry.document.file
+            # An entry from an extended file may serve another folder.
+            if file == settings.files[-1] and (entry.files, entry.selector) not in self._used:
+                yield from _unused(entry.selector, entry.document.locate(entry.key), file, silenced)
 
-    def _covering(self, finding: Finding, settings: Settings, subject: Subject) -> Iterator[object]:
-        config = subject.document.file if subject.document else finding.file
-        for entry in settings.per_file_ignores:
-            paths = map(absolute, filter(None, (finding.file, config, subject.name)))
-            if selects(entry.selector, finding.rule) and any(map(entry.files.matches, paths)):
-                yield entry.files, entry.selector
-        if not subject.document:
+    def _comments_covering(
+        self, finding: Finding, config: Document | None
+    ) -> Iterator[tuple[object, ...]]:
+        if config is None:
             return
-        own = [comment for comment in self._comments_in(config) if comment.line is None]
-        for comment in (*own, *(self._comments_in(finding.file) if finding.line else ())):
-            # A bare ignore would otherwise hide the report that it is itself unused.
-            exact = finding.rule != "unused-ignore" or fnmatchcase(comment.selector, "unused*")
-            if (
-                exact
-                and comment.line in (None, finding.line)
-                and selects(comment.selector, finding.rule)
-            ):
-                yield _identity(comment)
+        places = [(config.file, _WHOLE_FILE)]
+        if finding.line:
+            places += [(finding.file, _WHOLE_FILE), (finding.file, finding.line)]
+        for file, line in places:
+            for selector in self._comments_in(file, config).get(line, ()):
+                # A bare ignore would otherwise hide the report that it is itself unused.
+                hides_itself = finding.rule == unused_ignore.name != selector
+                if selects(selector, finding.rule) and not hides_itself:
+                    yield absolute(file), line, selector
 
-    def _comments_in(self, file: str, document: Document | None = None) -> list[_Comment]:
-        path = absolute(file)
-        if path not in self._comments:
-            document = document or (read_document(file) if os.path.lexists(file) else None)
-            self._comments[path] = list(_ignore_comments(document)) if document else []
-        return self._comments[path]
+    def _comments_in(self, file: str, config: Document) -> _Comments:
+        """Return the comments of the config itself, or of a file that it inherits from."""
+        if file not in self._comments:
+            if file == config.file:
+                self._comments[file] = _ignore_comments(config)
+            elif os.path.isfile(file):  # It may be on the Hub.
+                self._comments[file] = _ignore_comments(read_document(file))
+        return self._comments.get(file, {})
 
 
 def without_ignored(
@@ -109,25 +99,34 @@ def without_ignored(
     return Sieve().sift(findings, settings, subject)
 
 
-def _identity(comment: _Comment) -> object:
-    return absolute(comment.at.file), comment.at.line, comment.selector
+def _entries_covering(
+    finding: Finding, settings: Settings, subject: Subject
+) -> Iterator[tuple[object, ...]]:
+    names = finding.file, subject.name, subject.document and subject.document.file
+    for entry in settings.per_file_ignores:
+        paths = (absolute(name) for name in names if name)
+        if selects(entry.selector, finding.rule) and any(map(entry.files.matches, paths)):
+            yield entry.files, entry.selector
 
 
-def _unused(selector: str, at: Span | None, silenced: frozenset[str]) -> UnusedIgnore | None:
+def _unused(selector: str, at: Span | None, file: str, silenced: frozenset[str]) -> list[Finding]:
     rules = [rule for name, rule in all_rules().items() if selects(selector, name)]
     if not rules:
-        return UnusedIgnore(selector, at, suggestion(selector, all_rules()))
+        return run_rules(UnusedIgnore(selector, at, suggestion(selector, all_rules())), file)
     could_fire = any(rule.on is Subject and rule.name not in silenced for rule in rules)
-    return UnusedIgnore(selector, at) if could_fire else None
+    return run_rules(UnusedIgnore(selector, at), file) if could_fire else []
 
 
-def _ignore_comments(document: Document) -> Iterator[_Comment]:
+def _ignore_comments(document: Document) -> _Comments:
+    ignores: _Comments = {}
     if "glu:" not in document.text.lower():
-        return
+        return ignores
     from glucli.formats.comments import comments
 
     for comment in comments(document):
         if found := re.compile(_DIRECTIVE).search(comment.at.text.rstrip(), comment.at.column - 1):
             at = structs.replace(comment.at, column=found.start() + 1, end_column=found.end() + 1)
-            for selector in (found[2] or "").replace(",", " ").split() or ["all"]:
-                yield _Comment(selector, at, None if found[1] else comment.about)
+            selectors = ["all"] if found[2] is None else found[2].replace(",", " ").split()
+            covered = ignores.setdefault(_WHOLE_FILE if found[1] else comment.about, {})
+            covered |= dict.fromkeys(selectors, at)
+    return ignores

@@ -64,6 +64,18 @@ def test_an_ignore_is_not_unused_while_its_rule_does_not_run():
     assert found(lint(tp=4, ignore=["tp-indivisible"])) == []
 
 
+def test_a_comment_in_an_inherited_file_serves_its_children():
+    base = f"base_emb_dim: 2048\nbase_mlp_dim: 7168 {IGNORE}\n"
+    write({"base.yml": base, "run.yml": "base_config: base.yml\nbase_emb_dim: 1792"})
+    result = lint()
+    assert (result.findings, result.ignored) == ([], 1)
+
+
+def test_a_bare_ignore_does_not_hide_that_it_is_unused():
+    write({"a.yaml": SOUND.replace("11008", "11008 # glu: ignore")})
+    assert found(lint()) == [("a.yaml", "unused-ignore")]
+
+
 def test_an_idle_per_file_ignore_is_reported_by_a_whole_walk_only():
     entries = f'"a.yaml" = ["{GATED_RULE}"]\n"b.yaml" = ["{GATED_RULE}"]\n'
     write({"a.yaml": NAIVE, "b.yaml": SOUND, "glu.toml": f"[per-file-ignores]\n{entries}"})

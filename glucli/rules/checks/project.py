@@ -106,4 +106,5 @@ def unused_ignore(ignore: UnusedIgnore) -> Iterator[Problem]:
     if ignore.hint:
         yield Problem(f"no rule is named {ignore.name!r}", ignore.hint, ignore.at)
     else:
-        yield Problem(f"there is no {ignore.name} to ignore here", "delete the ignore", ignore.at)
+        name = "finding" if ignore.name.lower() == "all" else ignore.name
+        yield Problem(f"there is no {name} to ignore here", "delete the ignore", ignore.at)
