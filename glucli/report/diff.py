@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import astuple
 from rich.console import RenderableType
 from rich.text import Text
 
@@ -37,7 +38,7 @@ def diff_screen(diff: Diff) -> Iterator[RenderableType]:
     weights, structure = diff.weights, diff.structure
     if weights and weights.likeness not in ("identical", "unrelated"):
         yield from _layers(weights)
-    if structure and (not weights or structure.before.params != structure.after.params):
+    if structure and (not weights or _costs_differ(structure)):
         yield line()
         yield indented(_structure(structure))
     if notes := [*diff.notes, *(weights.notes if weights else ())]:
@@ -55,7 +56,7 @@ def _verdict(diff: Diff) -> str:
     error = _percent(weights.error or 0)
     storage = "quantization" if weights.quantized else "rounding"
     return {
-        "identical": "Identical: every FFN weight is the same",
+        "identical": "Identical: no FFN weight differs",
         "equal": f"Equal within {storage}: the error is {error}"
         if weights.error
         else "Equal: the same FFN weights, arranged otherwise",
@@ -65,8 +66,14 @@ def _verdict(diff: Diff) -> str:
     }[weights.likeness]
 
 
+def _costs_differ(change: Change) -> bool:
+    """Beside weights, a fact that only one side's config tells is no difference."""
+    pairs = zip(astuple(change.before), astuple(change.after), strict=True)
+    return any(None not in pair and pair[0] != pair[1] for pair in pairs)
+
+
 def _percent(fraction: float) -> str:
-    return f"{100 * fraction:.3g}%"
+    return "under 0.0001%" if 0 < fraction < 1e-6 else f"{100 * fraction:.3g}%"
 
 
 def _sides(diff: Diff) -> Iterator[tuple[str, Piece | Text]]:
@@ -105,7 +112,7 @@ def _errors(layers: list[LayerComparison], mended: str) -> Iterator[tuple[str, P
         return
     bars, marks = layer_bars(errors, [layer.likeness == "broken" for layer in layers])
     largest = _percent(max(filter(None, errors)))
-    yield "error", line((bars, "cyan"), (f"  up to {largest}{mended}", QUIET))
+    yield "error", line((bars, "cyan"), (f"  largest {largest}{mended}", QUIET))
     if marks.strip():
         yield "", (marks.rstrip(), BAD)
 

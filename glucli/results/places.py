@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from glucli.ffn.model import Role
+from glucli.identify.stored import StoredUnit
 from glucli.wording import listed, numbered
 
 T = TypeVar("T")
@@ -18,6 +19,10 @@ class Place(Struct, frozen=True):
     role: Role
     number: int | None = None
     """Which of the layer's units of that role: the expert, when routed. None is all of them."""
+
+    @classmethod
+    def of(cls, unit: StoredUnit) -> "Place":
+        return cls(unit.stack, unit.layer, unit.role, unit.number)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -72,7 +72,7 @@ def scan_weights(reading: Reading, *, device: str = "auto", progress: Progress =
 
 
 def _scan_unit(engine: Engine, index: TensorIndex, unit: StoredUnit) -> _UnitScan:
-    scan = _UnitScan(Place(unit.stack, unit.layer, unit.role, unit.number), unit.up.shape[0])
+    scan = _UnitScan(Place.of(unit), unit.up.shape[0])
     projections = values.projections_of(unit)
     surveys = {
         matrix: found

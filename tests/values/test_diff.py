@@ -185,6 +185,24 @@ def test_fine_tuned(diff, amount):
     assert diff(tensors, weights.cast(trained(tensors, amount), torch.bfloat16)) == ("fine-tuned",)
 
 
+def test_long_training_may_replace_a_bias_and_move_a_channel_onto_its_twin(diff):
+    tensors = weights.dense(biases=True)
+    candidate = trained(tensors, 0.6)
+    candidate[name(3, "down", "bias")] = torch.randn(128)
+    candidate[name(3, "up")] = trained(tensors, 1.5)[name(3, "up")]
+    candidate[name(3, "up")][[4, 5]] = tensors[name(3, "up")][[5, 4]]
+    assert diff(tensors, candidate) == ("fine-tuned",)
+
+
+def test_a_nan_that_the_reference_has_too_is_a_note(glu, base, tmp_path):
+    path = weights.save(
+        tmp_path, base | {name(0, "up"): rows_set(base[name(0, "up")], [3], torch.nan)}
+    )
+    outcome = glu("diff", path, path)
+    assert outcome.out.startswith("Identical")
+    assert "layer 0: the reference holds NaN or infinity" in outcome.out
+
+
 def test_one_fine_tuned_layer(diff, base):
     assert diff(base, base | trained({name(2, "up"): base[name(2, "up")]}, 0.1)) == ("fine-tuned",)
 
@@ -391,6 +409,12 @@ def test_a_router_bias_must_follow_too(diff):
     assert_broken(
         diff(tensors, experts_moved(tensors, AS_TEXT, router=True)), "e_score_correction_bias"
     )
+
+
+def test_a_router_that_was_not_loaded(diff):
+    tensors = weights.sparse()
+    candidate = tensors | {router_name(0): weights.sparse(seed=1)[router_name(0)]}
+    assert_broken(diff(tensors, candidate), "in layer 0, the router is unrelated")
 
 
 def test_an_expert_overwritten_by_another(diff):

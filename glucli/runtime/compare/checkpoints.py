@@ -104,8 +104,6 @@ def _settle_faults(units: list[UnitComparison], usual: Usual, unrelated: bool) -
     """Add each unit's damage to its faults. Between strangers nothing is a fault."""
     for unit in units:
         unit.faults += filter(None, (damage(unit.place, each, usual) for each in unit.outcomes))
-        if any(outcome.reference_non_finite for outcome in unit.outcomes):
-            unit.notes.append("the reference holds NaN or infinity, which was taken as zero")
         if unrelated:
             unit.faults, unit.notes = [], []
 
@@ -121,9 +119,14 @@ def _likeness(units: list[UnitComparison], unrelated: bool) -> Likeness:
 
 
 def _notes(units: list[UnitComparison]) -> Iterator[str]:
-    noted = ((note, structs.replace(u.place, number=None)) for u in units for note in u.notes)
+    noted = [(note, unit.place) for unit in units for note in unit.notes]
+    noted += [
+        ("the reference holds NaN or infinity, which was taken as zero", unit.place)
+        for unit in units
+        if any(outcome.reference_non_finite for outcome in unit.outcomes)
+    ]
     for note, own in grouped(noted, lambda pair: pair[0]).items():
-        yield f"{describe_places(place for _, place in own)}: {note}"
+        yield f"{describe_places(structs.replace(place, number=None) for _, place in own)}: {note}"
 
 
 def _storage(weights: StoredWeights, units: Iterable[StoredUnit]) -> tuple[str, ...]:

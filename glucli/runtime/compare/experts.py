@@ -17,6 +17,7 @@ from glucli.wording import listed
 Indexes = tuple[TensorIndex, TensorIndex]
 
 _FINGERPRINT = (16, 64)
+_LEAST_ROUTER_LIKENESS = 0.2
 _ROUTER_BIASES = ("bias", "e_score_correction_bias")
 _NOTE = "experts are in another order, and the router with them"
 
@@ -92,6 +93,9 @@ def _judge_router(engine: Engine, indexes: Indexes, bank: Bank, order: Raw) -> F
         return fault(
             "the router is reordered, but its experts are not", _mend(left_behind, "router rows")
         )
+    if np.median(likeness(before, after[order])) < _LEAST_ROUTER_LIKENESS:
+        what = "the router is unrelated to the reference's"
+        return Fault("weights-damaged", bank.place, what, certain=False)
     if reordered and (bias := _bias_left_behind(indexes, names, order)):
         return fault(
             f"experts and router are reordered, but the router's {bias} is not",

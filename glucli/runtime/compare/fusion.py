@@ -85,7 +85,3 @@ def _mix_ups(width: int) -> Iterator[MixUp]:
         if usual != other:
             yield MixUp(other, usual, width)
             yield MixUp(usual, other, width)
-
-
-def all_rows(width: int) -> Raw:
-    return np.arange(2 * width)

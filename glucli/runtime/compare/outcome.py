@@ -1,5 +1,6 @@
 """What is left between two matrices once rearrangements are undone, and whether it is damage."""
 
+from math import sqrt
 from statistics import median
 
 import numpy as np
@@ -13,9 +14,8 @@ from glucli.runtime.compare.measure import Measure, relative_error
 from glucli.runtime.compare.pair import Pair
 from glucli.runtime.engine import count_non_finite, tamed
 
-RELATED = 0.2
-"""A cosine that long training stays above, and that no two independent matrices reach."""
-
+_RELATED = 0.2  # A cosine that no two independent matrices reach.
+_FORGOTTEN = 0.05  # And one that even a layer trained for another task stays above.
 _BIAS_ROUNDING = 0.01
 _FAR_APART = 0.3
 _GAIN = 1.2
@@ -49,34 +49,41 @@ class Outcome(Struct, frozen=True):
         return "equal" if self.change or self.bias_error else "identical"
 
     @property
+    def chance(self) -> float:
+        """A cosine that independent matrices of this size stay under."""
+        return 5 / sqrt(self.size)
+
+    @property
     def related(self) -> bool:
-        return self.before > 0 and self.cosine > max(RELATED, 6 / self.size**0.5)
+        return self.before > 0 and self.cosine > max(_RELATED, self.chance)
 
 
 def outcomes_of(pair: Pair) -> list[Outcome]:
-    outcomes = []
-    for name, found in pair.measures.items():
-        biases = pair.reference.biases[name], pair.candidate.biases[name]
-        before, after = (tamed(bias).astype(float) for bias in biases)
-        outcomes.append(
-            Outcome(
-                name,
-                found.size,
-                float(found.before.sum()),
-                float(found.change.sum()),
-                found.cosine,
-                found.gain,
-                pair.tolerances[name],
-                relative_error(
-                    float(np.square(after - before).sum()), float(np.square(before).sum())
-                ),
-                _ruin(name, found, biases),
-                _lost_channels(name, found, pair.tolerances[name])
-                or _lost_bias(name, found, before, after),
-                found.non_finite[0] > 0,
-            )
-        )
-    return outcomes
+    return [_outcome(pair, name) for name in pair.measures]
+
+
+def _outcome(pair: Pair, name: Matrix) -> Outcome:
+    found, tolerance = pair.measures[name], pair.tolerances[name]
+    biases = pair.reference.biases[name], pair.candidate.biases[name]
+    before, after = (tamed(bias).astype(float) for bias in biases)
+    return Outcome(
+        name,
+        found.size,
+        float(found.before.sum()),
+        float(found.change.sum()),
+        found.cosine,
+        found.gain,
+        tolerance,
+        bias_error=relative_error(np.square(after - before).sum(), np.square(before).sum()),
+        ruin=_ruin(name, found, biases),
+        lost=_lost_channels(name, found, tolerance)
+        or _lost_bias(name, found, tolerance, before, after),
+        reference_non_finite=found.non_finite[0] > 0,
+    )
+
+
+def _barely_moved(cosine: float, tolerance: float) -> bool:
+    return cosine > min(0.99, 1 - tolerance**2)
 
 
 def _ruin(name: Matrix, found: Measure, biases: tuple[Floats, Floats]) -> str | None:
@@ -92,21 +99,23 @@ def _lost_channels(name: Matrix, found: Measure, tolerance: float) -> str | None
     if not (lost := found.lost(tolerance)).any():
         return None
     others = float(np.median(found.cosines[~lost])) if not lost.all() else 0
-    unmoved = others > min(0.99, 1 - tolerance**2)
-    if not unmoved and not (others > 0.9 and lost.mean() > 0.1):
+    if not _barely_moved(others, tolerance) and not (others > 0.9 and lost.mean() > 0.1):
         return None
     state = "unrelated to the reference's" if found.after[lost].any() else "zero"
     return f"some channels of {name} are {state}"
 
 
-def _lost_bias(name: Matrix, found: Measure, before: Floats, after: Floats) -> str | None:
+def _lost_bias(
+    name: Matrix, found: Measure, tolerance: float, before: Floats, after: Floats
+) -> str | None:
     if before.any() and not after.any():
         return f"the bias of {name} is missing or zero"
-    # A bias that is tiny beside its weights is soon trained into something else.
-    significant = np.square(before).mean() > 0.01 * found.before.sum() / found.size
-    norms = np.sqrt(np.square(before).sum() * np.square(after).sum())
-    unlike = (before * after).sum() < norms * found.cosine / 2
-    return f"the bias of {name} is unrelated to the reference's" if significant and unlike else None
+    # Long training turns any bias into something else, and short training a tiny one.
+    tiny = np.square(before).mean() <= 0.01 * found.before.sum() / found.size
+    if tiny or not _barely_moved(found.cosine, tolerance):
+        return None
+    unlike = (before * after).sum() < np.sqrt(np.square(before).sum() * np.square(after).sum()) / 2
+    return f"the bias of {name} is unrelated to the reference's" if unlike else None
 
 
 class Usual(Struct, frozen=True):
@@ -124,18 +133,16 @@ class Usual(Struct, frozen=True):
 def damage(place: Place, outcome: Outcome, usual: Usual) -> Fault | None:
     """Name what no rounding or training would have done to a matrix of a related model."""
     name, certain = outcome.matrix, True
+    least = 0.5 if usual.cosine > 0.95 else max(_FORGOTTEN, min(_RELATED, outcome.chance))
     if outcome.ruin:
         what = outcome.ruin
-    elif outcome.before and outcome.cosine < max(RELATED, usual.cosine / 2):
+    elif outcome.before and outcome.cosine < least:
         what = f"{name} is {'negated' if outcome.cosine < -0.9 else 'unrelated to the reference'}"
     elif outcome.lost:
         what = outcome.lost
     elif not outcome.before or outcome.error <= outcome.tolerance:
         return None
-    elif (
-        outcome.cosine > min(0.99, 1 - outcome.tolerance**2)
-        and not 1 / _GAIN < outcome.gain < _GAIN
-    ):
+    elif _barely_moved(outcome.cosine, outcome.tolerance) and not 1 / _GAIN < outcome.gain < _GAIN:
         what, certain = f"{name} is multiplied by {outcome.gain:.2g}", False
     elif outcome.error > max(_FAR_APART, 5 * usual.error):
         what, certain = f"{name} changed far more than the rest of the model", False

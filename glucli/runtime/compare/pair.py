@@ -29,14 +29,25 @@ class Pair(Struct):
     tolerances: dict[Matrix, float]
     measures: dict[Matrix, Measure] = {}
 
-    def try_candidate(self, matrices: Mapping[Matrix, Grid]) -> dict[Matrix, Measure]:
+    def measured(self, matrices: Mapping[Matrix, Grid]) -> dict[Matrix, Measure]:
+        """Measure views of the candidate against the reference."""
         before = self.reference.matrices
         return {name: measure(self.engine, before[name], grid) for name, grid in matrices.items()}
 
-    def adopt(self, matrices: Mapping[Matrix, Grid]) -> None:
-        """Put other views in the place of some of the candidate's matrices."""
-        self.measures |= self.try_candidate(matrices)
-        self.candidate.matrices |= matrices
+    def adopt_if_better(self, matrices: Mapping[Matrix, Grid]) -> bool:
+        """Take other views of the candidate if they win back most of the lost channels.
+
+        A sample can mislead, since trained matrices hold channels that are near copies of others.
+        """
+        measures = self.measured(matrices)
+        old, new = (
+            sum(int(each[name].lost(self.tolerances[name]).sum()) for name in matrices)
+            for each in (self.measures, measures)
+        )
+        if better := 2 * new < old:
+            self.measures |= measures
+            self.candidate.matrices |= matrices
+        return better
 
     def astray(self) -> list[Matrix]:
         """Return the matrices in which some channel is not the reference's."""

@@ -12,7 +12,7 @@ from msgspec import Struct
 from glucli.ffn.model import Matrix
 from glucli.results.diff import FaultKind
 from glucli.runtime.arrays import Floats, Raw
-from glucli.runtime.compare.fusion import MixUp, all_rows, best_mix_up
+from glucli.runtime.compare.fusion import MixUp, best_mix_up
 from glucli.runtime.compare.matching import (
     ALIKE,
     likeness,
@@ -26,8 +26,6 @@ from glucli.runtime.compare.pair import Pair
 from glucli.runtime.engine import tamed
 from glucli.runtime.grids import Grid, stacked
 from glucli.wording import listed, plural
-
-Sketches = dict[Matrix, Floats]
 
 _SKETCHING = Lock()  # The sketches of a very wide unit take 300 MB, so threads take turns.
 _FUSED: tuple[Matrix, Matrix] = ("gate", "up")
@@ -44,13 +42,14 @@ class Repair(Struct, frozen=True):
     biases: dict[Matrix, Floats] = {}
 
 
-def repairs(pair: Pair) -> Iterator[Repair]:
-    """Yield each repair that helps. The caller applies it before the next is looked for."""
+def rearrange(pair: Pair) -> Iterator[Repair]:
+    """Apply each repair of the weights that helps, and yield it."""
     for find in (_transposed, _mixed_up, _reordered):
         if pair.astray():
             with _SKETCHING:
                 repair = find(pair)
-            if repair:
+            if repair and pair.adopt_if_better(repair.matrices):
+                pair.candidate.biases |= repair.biases
                 yield repair
 
 
@@ -96,28 +95,28 @@ def _mixed_up(pair: Pair) -> Repair | None:
     mix_up = best_mix_up(width, lambda each: score(each.sources(rows)))
     if score(mix_up.sources(rows)) < max(ALIKE, score(rows) + _CLEAR_GAIN):
         return None
-    fused = stacked([sides[1]["gate"], sides[1]["up"]]).gather_rows(mix_up.sources(all_rows(width)))
-    what, biases = f"gate and up are {mix_up.what}", _unmixed_biases(pair, mix_up)
+    order = mix_up.sources(np.arange(2 * width))
+    fused = stacked([sides[1]["gate"], sides[1]["up"]]).gather_rows(order)
+    mend, biases = mix_up.mend, _unmixed_biases(pair, mix_up)
     if _bias_error(pair, biases) > _bias_error(pair, pair.candidate.biases):
-        return Repair(
-            "gate-up-swapped", what, f"{mix_up.mend}, but not their biases", _halves(fused)
-        )
-    return Repair("gate-up-swapped", what, mix_up.mend, _halves(fused), biases)
+        mend, biases = f"{mend}, but not their biases", {}
+    return Repair("gate-up-swapped", f"gate and up are {mix_up.what}", mend, _halves(fused), biases)
 
 
-def mixed_up_biases(pair: Pair) -> Repair | None:
-    """Find biases that were fused one way and read another, although their weights were not."""
-    if "gate" not in pair.measures or not (error := _bias_error(pair, pair.candidate.biases)):
-        return None
-    if error < 0.01 * sum(np.square(pair.reference.biases[name]).sum() for name in _FUSED):
-        return None
+def rearrange_biases(pair: Pair) -> Iterator[Repair]:
+    """Put right biases that were fused one way and read another, although their weights weren't."""
+    if "gate" not in pair.measures:
+        return
+    error = _bias_error(pair, pair.candidate.biases)
+    if error <= 0.01 * sum(np.square(pair.reference.biases[name]).sum() for name in _FUSED):
+        return
     width = pair.reference.width
     mix_up = best_mix_up(width, lambda each: -_bias_error(pair, _unmixed_biases(pair, each)))
     biases = _unmixed_biases(pair, mix_up)
-    if _bias_error(pair, biases) > 0.1 * error:
-        return None
-    what = f"the biases of gate and up are {mix_up.what}"
-    return Repair("gate-up-swapped", what, f"in the biases only, {mix_up.mend}", {}, biases)
+    if _bias_error(pair, biases) < 0.1 * error:
+        pair.candidate.biases |= biases
+        what = f"the biases of gate and up are {mix_up.what}"
+        yield Repair("gate-up-swapped", what, f"in the biases only, {mix_up.mend}", {})
 
 
 def _halves(fused: Grid) -> dict[Matrix, Grid]:
@@ -127,9 +126,8 @@ def _halves(fused: Grid) -> dict[Matrix, Grid]:
 
 def _unmixed_biases(pair: Pair, mix_up: MixUp) -> dict[Matrix, Floats]:
     fused = np.concatenate([pair.candidate.biases[name] for name in _FUSED])
-    return dict(
-        zip(_FUSED, np.split(fused[mix_up.sources(all_rows(mix_up.width))], 2), strict=True)
-    )
+    gate, up = np.split(fused[mix_up.sources(np.arange(len(fused)))], 2)
+    return {"gate": gate, "up": up}
 
 
 def _bias_error(pair: Pair, biases: dict[Matrix, Floats]) -> float:
@@ -156,18 +154,14 @@ def _reordered(pair: Pair) -> Repair | None:
     what = f"the channels of {listed(before)} are each in a different order"
     if others := [name for name in before if name not in orders]:
         what = f"channels are reordered in {listed(orders)} but not in {listed(others)}"
-    return _in_order(
-        pair,
-        "channels-misaligned",
-        what,
-        f"give {listed(before)} one order ({count} moved)",
-        orders,
-    )
+    mend = f"give {listed(before)} one order ({count} moved)"
+    return _in_order(pair, "channels-misaligned", what, mend, orders)
 
 
 def _suits(order: Raw, before: Floats, after: Floats) -> bool:
     rows = moved(order)
-    return bool(likeness(before[rows], after[order[rows]]).mean() > ALIKE)
+    old, new = (likeness(before[rows], after[each]).mean() for each in (rows, order[rows]))
+    return bool(new > max(ALIKE, old + 2 * _CLEAR_GAIN))
 
 
 def _in_order(

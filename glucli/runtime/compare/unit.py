@@ -16,7 +16,7 @@ from glucli.runtime.compare.measure import tolerance
 from glucli.runtime.compare.outcome import Outcome, outcomes_of
 from glucli.runtime.compare.pair import Pair, Side
 from glucli.runtime.compare.pairing import Counterpart
-from glucli.runtime.compare.repairs import Repair, mixed_up_biases, repairs
+from glucli.runtime.compare.repairs import Repair, rearrange, rearrange_biases
 from glucli.runtime.compare.rescaling import undo_rescaling
 from glucli.runtime.engine import Engine
 from glucli.runtime.survey import survey
@@ -31,17 +31,15 @@ class UnitComparison(Struct):
     faults: list[Fault] = []
     notes: list[str] = []
 
-    def fault(self, kind: FaultKind, what: str, mend: str = "") -> None:
-        self.faults.append(Fault(kind, self.place, what, mend))
+    def fault(self, kind: FaultKind, what: str, mend: str = "", *, certain: bool = True) -> None:
+        self.faults.append(Fault(kind, self.place, what, mend, certain))
 
 
 def compare_unit(
     engine: Engine, indexes: Indexes, reference: StoredUnit, counterpart: Counterpart
 ) -> UnitComparison:
     candidate = counterpart.unit
-    result = UnitComparison(
-        Place(reference.stack, reference.layer, reference.role, reference.number)
-    )
+    result = UnitComparison(Place.of(reference))
     before, after = _open(indexes[0], reference), _open(indexes[1], candidate)
     if not _same_shapes(before, after):
         if not _drop_padding(engine, before, after):
@@ -50,24 +48,22 @@ def compare_unit(
         result.notes.append("the widths differ only by channels of zeros")
     if _activations_differ(indexes, reference, candidate):
         what = f"the activation {reference.unit.activation} became {candidate.unit.activation}"
-        result.faults.append(Fault("structure-changed", result.place, what, certain=False))
+        result.fault("structure-changed", what, certain=False)
     if turned := listed(counterpart.turned):
-        result.fault(
-            "matrix-transposed", f"the shape of {turned} is transposed", f"transpose {turned}"
-        )
+        what = f"the shape of {turned} is transposed"
+        result.fault("matrix-transposed", what, "transpose it back")
 
     pair = Pair(engine, before, after, _tolerances(reference, before, candidate, after))
-    pair.adopt(after.matrices)
-    for repair in repairs(pair):
-        _apply(repair, pair, result)
+    pair.measures = pair.measured(after.matrices)
+    repairs = list(rearrange(pair))
     if any(found.error > pair.tolerances[name] / 2 for name, found in pair.measures.items()):
         result.notes += undo_rescaling(
             pair,
             through_activation=bool(reference.gate) or reference.unit.activation in _SCALE_FREE,
             inside_activation=values.storage_of(indexes[1], candidate.down) == "awq",
         )
-    if bias_repair := mixed_up_biases(pair):
-        _apply(bias_repair, pair, result)
+    for repair in [*repairs, *rearrange_biases(pair)]:
+        _record(result, repair, _fusion_doubt(reference) or _fusion_doubt(candidate))
     result.outcomes = outcomes_of(pair)
     return result
 
@@ -91,13 +87,18 @@ def _tolerances(
     }
 
 
-def _apply(repair: Repair, pair: Pair, result: UnitComparison) -> None:
-    pair.adopt(repair.matrices)
-    pair.candidate.biases |= repair.biases
-    if repair.kind:
+def _record(result: UnitComparison, repair: Repair, fusion_doubt: str | None) -> None:
+    if repair.kind == "gate-up-swapped" and fusion_doubt:
+        result.fault(repair.kind, f"{repair.what}, but {fusion_doubt}", repair.mend, certain=False)
+    elif repair.kind:
         result.fault(repair.kind, repair.what, repair.mend)
     else:
         result.notes.append(repair.what)
+
+
+def _fusion_doubt(unit: StoredUnit) -> str | None:
+    """Return the reader's caveat, if it had to guess which rows of a fused matrix are the gate."""
+    return unit.caveat if unit.caveat and "fused" in unit.caveat else None
 
 
 def _same_shapes(before: Side, after: Side, axes: slice = slice(None)) -> bool:
