@@ -1,6 +1,5 @@
 """Families whose code is not in transformers, and known types that bring code of their own."""
 
-
 import pytest
 
 from tests.support.family_configs import read
