@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import permutations
-from math import ceil, gcd
+from math import ceil
 from statistics import median
 from time import perf_counter
 
 from glucli.errors import UsageError, choose, needs_extra, require_between
-from glucli.ffn.costs import forward_flops
-from glucli.ffn.model import Unit
+from glucli.ffn.candidates import Candidate, default_widths, line_up
 from glucli.ffn.noise import FEWEST_ROUNDS, clear_gain, spread
-from glucli.ffn.sizing import DEFAULT_MULTIPLE, parity_width, round_up
-from glucli.ffn.variants import VARIANTS, Variant, variant_named
+from glucli.ffn.variants import variant_named
 from glucli.limits import MAX_WIDTH
 from glucli.progress import Progress, silent
 from glucli.results.bench import Bench, Timed, Timing, Verdict, Win, Workload
@@ -41,7 +39,12 @@ def bench(
     require_between(1, MAX_WIDTH, d=d, tokens=tokens)
     require_between(0.1, 86_400, seconds=seconds)
     kind = variant_named(variant)
-    units = _candidates(d, list(dict.fromkeys(widths)) or default_widths(d, kind), kind)
+    distinct = list(dict.fromkeys(widths))
+    if len(distinct) > MAX_WIDTHS:
+        raise UsageError(f"--widths takes at most {MAX_WIDTHS} widths, not {len(distinct)}")
+    for width in distinct:
+        require_between(1, MAX_WIDTH, widths=width)
+    units = line_up(kind, d, distinct or default_widths(d, kind))
     names: dict[str, Workload] = {name: name for name in _TIME_SHARES}
     waiting = list(dict.fromkeys(choose("workload", name, names) for name in [*workloads] or names))
 
@@ -72,7 +75,8 @@ def bench(
                 notes.append(f"{workload.capitalize()} is too slow here to time; try {more}.")
                 continue
             runners = [timing.Runner(unit, workload, plan.tokens, pool) for unit in units]
-            races = timing.race(runners, left * share, report)
+            left = seconds - (perf_counter() - start)
+            races = timing.race(runners, left * share, left * min(1.2, 3 * share), report)
             for unit, samples, table in zip(units, races, timings, strict=True):
                 table[workload] = _timing(unit, workload, plan.tokens, number.itemsize, samples)
             verdicts.append(judge(workload, plan.tokens, units, races))
@@ -95,29 +99,19 @@ def bench(
     )
 
 
-def default_widths(d: int, kind: Variant) -> list[int]:
-    """Return parity rounded up to 256, then unrounded, then rounded to 1024 or else to 64."""
-    parity = int(parity_width(d, kind.gated))
-    widths = [round_up(parity, step) for step in (DEFAULT_MULTIPLE, 1, 1024, 64)]
-    near = [width for width in dict.fromkeys(widths) if width <= 1.15 * parity][:3]
-    # 4d is usually round already, which would leave nothing to compare.
-    step = 64 if parity > 512 else 8
-    return near if len(near) > 1 else [*near, parity // step * step + step]
-
-
 def judge(
-    workload: Workload, tokens: int, units: Sequence[Unit], races: Sequence[list[float]]
+    workload: Workload, tokens: int, units: Sequence[Candidate], races: Sequence[list[float]]
 ) -> Verdict:
     """Compare the samples of the candidates, and of the counterpart, which comes last."""
     *candidates, counterpart = zip(units, races, strict=True)
     wins = []
     for (a, quick), (b, slow) in permutations(candidates, 2):
         # A narrower FFN is quicker by doing less, so it must be quicker for each weight too.
-        if gain := clear_gain(quick, slow, max(1, (b.d_ff or 1) / (a.d_ff or 1))):
-            wins.append(Win(a.d_ff or 1, b.d_ff or 1, gain))
+        if gain := clear_gain(quick, slow, max(1, b.d_ff / a.d_ff)):
+            wins.append(Win(a.d_ff, b.d_ff, gain))
     plain, gated = (
-        [seconds / (unit.weights or 1) for seconds in samples]
-        for unit, samples in sorted((candidates[0], counterpart), key=lambda c: bool(c[0].gated))
+        [seconds / unit.weights for seconds in samples]
+        for unit, samples in sorted((candidates[0], counterpart), key=lambda c: c[0].variant.gated)
     )
     return Verdict(
         workload,
@@ -137,26 +131,15 @@ def recommend(verdicts: Iterable[Verdict]) -> int | None:
     return max(tally, key=tally.__getitem__, default=None)
 
 
-def _candidates(d: int, widths: list[int], kind: Variant) -> list[Unit]:
-    for width in widths:
-        require_between(1, MAX_WIDTH, widths=width)
-    if len(widths) > MAX_WIDTHS:
-        raise UsageError(f"--widths takes at most {MAX_WIDTHS} widths, not {len(widths)}")
-    other = VARIANTS["gelu" if kind.gated else "swiglu"]
-    step = gcd(widths[0], 64) if widths[0] >= 1024 else gcd(widths[0], 8)  # As well aligned.
-    equal = round(widths[0] * kind.matrices / other.matrices / step) * step
-    units = [Unit(kind.gated, kind.activation, d, width) for width in widths]
-    return [*units, Unit(other.gated, other.activation, d, equal)]
-
-
-def _timing(unit: Unit, workload: Workload, tokens: int, size: int, samples: list[float]) -> Timing:
+def _timing(
+    unit: Candidate, workload: Workload, tokens: int, size: int, samples: list[float]
+) -> Timing:
     # Backwards, each matrix is multiplied twice more: read once again, and its gradient written.
     passes, seconds = 3 if workload == "training" else 1, median(samples)
-    flops, moved = passes * (forward_flops(unit, tokens) or 0), passes * (unit.weights or 0) * size
+    flops, moved = passes * 2 * unit.weights * tokens, passes * unit.weights * size
     return Timing(seconds, spread(samples), flops / seconds, moved / seconds, samples)
 
 
-def _timed(unit: Unit, timings: dict[Workload, Timing]) -> Timed:
-    assert unit.variant
+def _timed(unit: Candidate, timings: dict[Workload, Timing]) -> Timed:
     first = next(iter(timings.values()))
-    return Timed(unit.variant.name, unit.d_ff or 0, unit.params or 0, first.seconds, timings)
+    return Timed(unit.variant.name, unit.d_ff, unit.weights, first.seconds, timings)

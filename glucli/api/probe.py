@@ -21,6 +21,7 @@ from glucli.sources.names import format_of
 from glucli.wording import listed, numbered
 
 _BYTES_A_TOKEN = 64  # More than any tokenizer's average, so the rest of a file is never read.
+_LOADED_NAMES = ("model.safetensors", "pytorch_model.bin")
 
 
 def probe(
@@ -60,7 +61,7 @@ def probe(
     params = required_reading(subject).total_params or structure.params or 0
     with loading.room_for(params, number, on):
         progress("Loading the model", 0, 1)
-        loaded = loading.load(subject.name, _location(model), number)
+        loaded = loading.load(subject, _location(model), number)
         windows = run.cut(subject.name, loaded, words, context, max_tokens)
         loaded.model.to(on)
         layers, found = run.observe(subject, loaded, windows, channel, threshold, progress)
@@ -106,6 +107,10 @@ def _runnable(subject: Subject) -> Model:
         raise InputError(subject.name, "probe can't run GGUF; give the model that it was made from")
     if not (subject.document and "model_type" in subject.document.data):
         raise InputError(subject.name, "has no transformers config.json, which probe needs")
+    # transformers is given a folder, and would quietly load another file than the one named.
+    name = Path(stored.weights.index.name).name
+    if format_of(Path(subject.name).name) and name.removesuffix(".index.json") not in _LOADED_NAMES:
+        raise InputError(subject.name, f"transformers loads only {listed(_LOADED_NAMES, 'or')}")
     return stored.model
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from glucli.ffn.noise import FEWEST_ROUNDS
 from glucli.ffn.variants import VARIANTS
 from glucli.report.plot import line_plot
 from glucli.report.terminal import (
@@ -41,6 +42,8 @@ def _recommendation(result: Bench) -> Text:
     if (best := result.recommended_d_ff) is None:
         if len(result.results) == 1:
             reason = "only one width was timed."
+        elif all(verdict.rounds < FEWEST_ROUNDS for verdict in result.workloads):
+            reason = "there was time for too few rounds."
         elif wins:
             reason = "each width that wins one workload loses another."
         else:
@@ -81,7 +84,8 @@ def _standing(timed: Timed, verdict: Verdict) -> Piece:
 
 def _structures(verdict: Verdict) -> Text:
     winner = verdict.faster_structure
-    meaning = f"{winner} is faster" if winner else "within the noise"
+    unclear = "too few rounds" if verdict.rounds < FEWEST_ROUNDS else "within the noise"
+    meaning = f"{winner} is faster" if winner else unclear
     gap = change(round(verdict.gated_over_plain - 1, 3))
     return line((f"Gated against plain at equal parameters: {gap} time, {meaning}.", QUIET))
 

@@ -51,6 +51,8 @@ def _verdicts(result: Probe) -> Iterator[Text]:
         yield line((f"{dead:,} of {channels:,} channels never fired", ACCENT), f" on {basis}.")
     else:
         yield line((f"All {channels:,} channels fired", ACCENT), f" on {basis}.")
+    if idle := sum(len(layer.experts.idle) for layer in result.layers if layer.experts):
+        yield line((f"{plural(idle, 'expert')} got no token", CAUTION), ", and went unjudged.")
 
     worst = min(result.layers, key=lambda layer: layer.fp16_headroom or 0)
     where = f"{worst.stack} layer {worst.layer}"
@@ -61,8 +63,10 @@ def _verdicts(result: Probe) -> Iterator[Text]:
         yield line(("float16 would overflow", f"bold {BAD}"), f": {where} reaches {over}.")
     else:
         style = CAUTION if worst.fp16_headroom < _TIGHT else GOOD
-        share = f"{1 / worst.fp16_headroom:.1%} of its limit"
-        yield line(("float16 holds on this text", style), f": {where} is nearest, at {share}.")
+        room = f"{_size(worst.fp16_headroom)}×"
+        yield line(
+            ("float16 holds on this text", style), f": the least room is {room}, in {where}."
+        )
 
 
 def _layers(layers: Sequence[Layer]) -> Iterator[RenderableType]:

@@ -70,7 +70,7 @@ class Neuron(Struct, frozen=True, kw_only=True):
     channel: int
     tokens: int
     contexts: list[Context]
-    """Where the channel's value has the greatest magnitude; none if it is dead."""
+    """Where the channel's value is greatest (in magnitude, when gated); none if it is dead."""
     promoted: list[Promotion]
     suppressed: list[Promotion]
     """A negative value promotes these instead."""

@@ -32,7 +32,7 @@ _SAVED_WIDTHS = {
     for widths, activations in {
         1: "identity sigmoid tanh",
         2: "hardswish laplace leaky_relu mish prelu relu6 sqrtsoftplus",
-        3: "gelu_10 swish",
+        3: "gelu_10",
         5: "clamped_swiglu",
     }.items()
     for activation in activations.split()

@@ -9,14 +9,16 @@ import torch
 from msgspec import Struct, structs
 from torch import Tensor, nn
 
-from glucli.ffn.model import Unit
+from glucli.ffn.candidates import Candidate
+from glucli.ffn.noise import FEWEST_ROUNDS
+from glucli.nn import FeedForward
 from glucli.results.bench import Workload
 from glucli.runtime.devices import free_bytes, synchronize
-from glucli.runtime.networks import network_of
 
 _POOL_BYTES = 2**29  # Larger than the caches of today's processors.
 _ALIGNMENT = 256  # Values. A matrix that starts off such a boundary takes a slower kernel.
 _SAMPLE_SECONDS = 0.01  # Shorter calls are repeated, or the clock and the wait would be timed.
+_LONGEST_PILOT_SECONDS = 0.25
 _WANTED_ROUNDS, _MOST_ROUNDS = 9, 40
 _TOKENS: dict[Workload, tuple[int, int]] = {
     "decode": (1, 1),
@@ -29,16 +31,18 @@ class Pool:
     """Random values that every candidate's weights are cut from, each call from further on.
 
     In a model, the other layers push a layer's weights out of the cache between its calls.
-    A single small layer in a loop would stay there, and seem several times as fast as it is.
+    A single small layer in a loop would stay there, and seem faster than it is.
     """
 
-    def __init__(self, units: Sequence[Unit], device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, units: Sequence[Candidate], device: torch.device, dtype: torch.dtype
+    ) -> None:
         roomy = min(_POOL_BYTES, free_bytes(device) // 4) // dtype.itemsize
         size = max(roomy, *(_footprint(unit) for unit in units))
         tile = torch.randn(2**16 + 1, generator=torch.Generator().manual_seed(0))
-        tile = (tile / (units[0].d_model or 1) ** 0.5).to(device, dtype)
-        self.values = tile.repeat(ceil(size / len(tile)))
-        self.position: int = 0
+        tile = (tile / units[0].d_model ** 0.5).to(device, dtype)
+        self.values: Tensor = tile.repeat(ceil(size / len(tile)))
+        self.position = 0
 
     def take(self, like: Tensor) -> Tensor:
         if self.position + like.numel() > len(self.values):
@@ -51,14 +55,14 @@ class Pool:
 class Runner:
     """One FFN under one workload."""
 
-    def __init__(self, unit: Unit, workload: Workload, tokens: int, pool: Pool) -> None:
+    def __init__(self, unit: Candidate, workload: Workload, tokens: int, pool: Pool) -> None:
         self.pool, self.training = pool, workload == "training"
-        self.network = network_of(unit, device="meta")
+        self.network = FeedForward(unit.d_model, unit.d_ff, unit.variant.name, device="meta")
         for linear in self.network.children():
             if isinstance(linear, nn.Linear):
                 linear.weight = nn.Parameter(pool.take(linear.weight))
         self.weights = list(self.network.parameters())
-        x = torch.randn(tokens, unit.d_model or 1, generator=torch.Generator().manual_seed(1))
+        x = torch.randn(tokens, unit.d_model, generator=torch.Generator().manual_seed(1))
         self.x = x.to(pool.values).requires_grad_(self.training)
 
     def time(self, calls: int = 1) -> float:
@@ -86,21 +90,23 @@ class Plan(Struct, frozen=True):
     """An estimate of the time to call every candidate once."""
 
 
-def bytes_needed(units: Sequence[Unit], tokens: int, dtype: torch.dtype, training: bool) -> int:
+def bytes_needed(
+    units: Sequence[Candidate], tokens: int, dtype: torch.dtype, training: bool
+) -> int:
     """Estimate the peak: one candidate's weights and steps, and their gradients."""
-    steps = max(4 * (unit.d_ff or 1) for unit in units) + len(units) * (units[0].d_model or 1)
+    steps = max(4 * unit.d_ff for unit in units) + len(units) * units[0].d_model
     return (max(map(_footprint, units)) + tokens * steps) * dtype.itemsize * (1 + training)
 
 
 def plan(
-    units: Sequence[Unit], workload: Workload, pool: Pool, budget: float, fixed: int | None
+    units: Sequence[Candidate], workload: Workload, pool: Pool, budget: float, fixed: int | None
 ) -> Plan:
     """Find the most tokens that leave time for enough rounds, by timing a narrow pilot.
 
-    Speeds differ ten-thousandfold between devices, and a hundredfold between dtypes on one CPU.
+    Speeds differ by orders of magnitude between devices, and even between dtypes on one CPU.
     """
     tokens, most = (fixed, fixed) if fixed and workload != "decode" else _TOKENS[workload]
-    width = units[0].d_ff or 1
+    width = units[0].d_ff
     pilot = structs.replace(units[0], d_ff=min(16, width))
 
     def seconds(rows: int) -> float:
@@ -110,9 +116,15 @@ def plan(
     def fits(rows: int) -> bool:
         return bytes_needed(units, rows, pool.values.dtype, True) <= free_bytes(pool.values.device)
 
-    while (once := seconds(tokens)) < _SAMPLE_SECONDS and (pilot.d_ff or 1) < width:
-        pilot = structs.replace(pilot, d_ff=min(4 * (pilot.d_ff or 1), width))
-    scale = sum(unit.weights or 1 for unit in units) / (pilot.weights or 1)
+    while True:
+        once = seconds(tokens)
+        scale = sum(unit.weights for unit in units) / pilot.weights
+        # On a busy machine each call also waits for its threads, however little it computes.
+        # So bad news from a narrow pilot is checked on a wider one.
+        doubtful = once * scale > budget / 3 and once < _LONGEST_PILOT_SECONDS
+        if pilot.d_ff == width or not (once < _SAMPLE_SECONDS or doubtful):
+            break
+        pilot = structs.replace(pilot, d_ff=min(4 * pilot.d_ff, width))
     allowed = budget / (scale * _WANTED_ROUNDS)
     while tokens < most and once < allowed and fits(2 * tokens):
         if (doubled := seconds(2 * tokens)) > allowed:
@@ -121,12 +133,15 @@ def plan(
     return Plan(tokens, once * scale)
 
 
-def race(runners: Sequence[Runner], budget: float, report: Callable[[], None]) -> list[list[float]]:
+def race(
+    runners: Sequence[Runner], budget: float, most: float, report: Callable[[], None]
+) -> list[list[float]]:
     """Time every runner once a round, in a new order each round, until the budget is spent.
 
-    Whatever else the machine is doing then falls on all of them alike.
+    Whatever else the machine is doing then falls on all of them alike. To reach enough rounds
+    for a verdict, the race may go on for `most` seconds.
     """
-    deadline = perf_counter() + budget
+    began = perf_counter()
     warm_ups = []
     for runner in runners:
         warm_ups.append(runner.time())
@@ -142,10 +157,14 @@ def race(runners: Sequence[Runner], budget: float, report: Callable[[], None]) -
             samples[which].append(runners[which].time(calls[which]))
             report()
         now = perf_counter()
-        if rounds > 1 and now + (now - start) / rounds > deadline:
+        one = (now - start) / rounds
+        within_reach = (
+            rounds < FEWEST_ROUNDS and now + (FEWEST_ROUNDS - rounds) * one < began + most
+        )
+        if rounds > 1 and now + one > began + budget and not within_reach:
             break
     return samples
 
 
-def _footprint(unit: Unit) -> int:
-    return (unit.weights or 0) + 3 * _ALIGNMENT
+def _footprint(unit: Candidate) -> int:
+    return unit.weights + 3 * _ALIGNMENT

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import glucli
-from glucli.api.bench import default_widths, judge, recommend
-from glucli.ffn.model import Unit
+from glucli.api.bench import judge, recommend
+from glucli.ffn.candidates import Candidate, default_widths
 from glucli.ffn.variants import VARIANTS
 from glucli.runtime import timing
 from tests.support.runnable import DEVICES
@@ -23,8 +23,8 @@ def small_pool(monkeypatch):
 def verdict(seconds, *, noise=0.01, rounds=9, plain=None, seed=0):
     """Judge widths whose true times are `seconds`, against a plain network's."""
     draw, first = random.Random(seed), next(iter(seconds))
-    units = [Unit(True, "silu", 4096, width) for width in seconds]
-    units.append(Unit(False, "gelu", 4096, first * 3 // 2))
+    units = [Candidate(VARIANTS["swiglu"], 4096, width) for width in seconds]
+    units.append(Candidate(VARIANTS["gelu"], 4096, first * 3 // 2))
     times = [*seconds.values(), plain or seconds[first]]
     races = [[time * draw.lognormvariate(0, noise) for _ in range(rounds)] for time in times]
     return judge("prefill", 64, units, races)
@@ -77,7 +77,7 @@ def test_default_widths_stay_near_parity(d, variant, widths):
 
 
 def test_each_call_runs_on_weights_that_the_last_did_not_touch():
-    unit = Unit(True, "silu", 16, 40)
+    unit = Candidate(VARIANTS["swiglu"], 16, 40)
     runner = timing.Runner(unit, "decode", 1, timing.Pool([unit], CPU, torch.float32))
     addresses = []
     runner.network.up.register_forward_hook(lambda up, *_: addresses.append(up.weight.data_ptr()))
@@ -93,11 +93,21 @@ def test_candidates_are_warmed_up_and_interleaved():
             calls.append(self)
             return 1.0
 
-    samples = timing.race([Recorder(name) for name in "abc"], 3600, lambda: None)
+    samples = timing.race([Recorder(name) for name in "abc"], 3600, 3600, lambda: None)
     rounds = [tuple(calls[at : at + 3]) for at in range(0, len(calls), 3)]
     assert all(sorted(order) == ["a", "b", "c"] for order in rounds)
     assert len(set(rounds)) > 1
     assert len(samples[0]) == len(rounds) - 1
+
+
+def test_a_fixed_wait_on_each_call_is_not_taken_for_a_slow_device(monkeypatch):
+    def pretend(runner):
+        return 0.03 + 1e-7 * runner.network.up.weight.numel()
+
+    monkeypatch.setattr(timing.Runner, "time", pretend)
+    units = [Candidate(VARIANTS["swiglu"], 64, 4096)] * 4
+    plan = timing.plan(units, "decode", timing.Pool(units, CPU, torch.float32), 1, None)
+    assert plan.round_seconds < 1
 
 
 def test_the_report_has_one_entry_for_each_width(glu):

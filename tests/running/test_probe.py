@@ -202,6 +202,31 @@ def test_a_models_own_code_is_never_run(glu, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_the_weights_that_are_named_are_the_ones_that_run(glu, tmp_path, text):
+    model = tiny_model("llama")
+    folder = saved(model, tmp_path / "m")
+    model.model.layers[0].mlp.gate_proj.weight[3] = 0
+    torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    save_file(model.state_dict(), folder / "other.safetensors")
+    assert probe(folder / "model.safetensors", text).layers[0].dead_channels == 0
+    assert probe(folder / "pytorch_model.bin", text).layers[0].dead_channels == 1
+    assert "transformers loads only" in glu("probe", folder / "other.safetensors").err
+
+
+def test_fp8_weights_are_dequantized(tmp_path, text):
+    folder = saved(tiny_model("llama"), tmp_path / "m")
+    exact = probe(folder, text).layers[1].max_abs_output
+    tensors = load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if name.endswith("_proj.weight")]:
+        tensors[name] = (8 * tensors[name]).to(torch.float8_e4m3fn)
+        tensors[f"{name}_scale_inv"] = torch.full([n // 16 for n in tensors[name].shape], 1 / 8)
+    save_file(tensors, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [16, 16]}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert probe(folder, text).layers[1].max_abs_output == pytest.approx(exact, rel=0.15)
+
+
 def drop_attention(folder):
     tensors = load_file(folder / "model.safetensors")
     del tensors["model.layers.1.self_attn.q_proj.weight"]

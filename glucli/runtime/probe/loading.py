@@ -9,6 +9,7 @@ import transformers
 from msgspec import Struct
 
 from glucli.errors import GluError, InputError
+from glucli.rules.subject import Subject
 from glucli.runtime.devices import memory_for
 from glucli.sources.hub_id import HubId
 from glucli.wording import plural
@@ -38,12 +39,16 @@ def room_for(params: int, dtype: torch.dtype, device: torch.device) -> Iterator[
         yield
 
 
-def load(name: str, where: HubId, dtype: torch.dtype) -> Loaded:
+def load(subject: Subject, where: HubId, dtype: torch.dtype) -> Loaded:
     """Load from a folder or a Hub repository, refusing a model that would be partly random."""
-    location = where.repository
+    name, location = subject.name, where.repository
+    weights = subject.stored and subject.stored.weights
     options = {"revision": where.revision, "subfolder": where.path, "trust_remote_code": False}
     with explained(name, "transformers can't read its config"):
         config = transformers.AutoConfig.from_pretrained(location, **options)
+        model_class = _class_of(config)
+    if (wanted := getattr(model_class, "main_input_name", "input_ids")) != "input_ids":
+        raise InputError(name, f"takes {wanted}, and probe feeds a model only text")
     _unpack_on_load(name, config)
     with explained(name, "transformers can't load its tokenizer"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(location, **options)
@@ -51,10 +56,11 @@ def load(name: str, where: HubId, dtype: torch.dtype) -> Loaded:
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise InputError(name, "has no tokenizer; save one beside the weights")
     with explained(name, "transformers can't load it"):
-        model, report = _class_of(config).from_pretrained(
+        model, report = model_class.from_pretrained(
             location,
             config=config,
             dtype=dtype,
+            use_safetensors=not weights or weights.index.format == "safetensors",
             weights_only=True,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # They are then in the report, which names them.

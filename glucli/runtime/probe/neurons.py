@@ -43,7 +43,9 @@ class Listener:
         """`ids` are the tokens that the unit's stack was given."""
         unit = self.unit
         firing = [] if dead else [item for item in self.values.items() if item[1]]
-        strongest = heapq.nlargest(_SHOWN, firing, key=lambda item: abs(item[1]))
+        # A gated channel fires with up's sign; a plain one's small negative dip is its rest.
+        strength = abs if unit.gate else float
+        strongest = heapq.nlargest(_SHOWN, firing, key=lambda item: strength(item[1]))
         logits = self._logits(loaded, tensors)
         return Neuron(
             stack=unit.stack,
