@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from glucli.errors import reading
+from glucli.errors import InputError, reading
 from glucli.formats.text import SYNTAXES
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.results.lint import Notice
@@ -47,7 +47,7 @@ def find_inputs(
                 os.stat(path)
     walker = Walker(gitignore=respect_gitignore)
     for path in dict.fromkeys(paths):
-        piped = sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1) if path == "-" else None
+        piped = _stdin() if path == "-" else None
         name = path if piped is None else stdin_filename or _guessed_name(piped)
         settings = discovery.for_path(name)
         whole = absolute(name)
@@ -61,6 +61,13 @@ def find_inputs(
             checkpoint = piped is None and names.format_of(posixpath.basename(name)) is not None
             # --force-exclude marks a list that a tool made, of files that may be anything.
             yield Input(name, settings, not force_exclude, checkpoint, piped)
+
+
+def _stdin() -> bytes:
+    if sys.stdin is None:
+        raise InputError("stdin", "is closed")
+    with reading("stdin"):
+        return sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1)
 
 
 def _guessed_name(piped: bytes) -> str:

@@ -19,7 +19,7 @@ from glucli.limits import MAX_EXPANDED_VALUES, MAX_NESTING
 _STANDARD = "tag:yaml.org,2002:"
 _TYPED = {_STANDARD + kind for kind in ("int", "float", "bool", "null")}
 _LONGEST_NUMBER = 100  # Longer ones stay text: Python takes quadratic time over huge integers.
-_END: type = yaml.CollectionEndEvent
+_ENDS: set[object] = {yaml.SequenceEndEvent, yaml.MappingEndEvent}
 _COMMENT = re.compile("#.*")
 _SCALARS = yaml.SafeLoader("")
 
@@ -107,7 +107,7 @@ class _Builder:
             return self._mapping(event, depth)
         items: list[object] = []
         extents = {}
-        while not isinstance(item := self._next(), _END):
+        while type(item := self._next()) not in _ENDS:
             extents[len(items)] = item.start_mark.index, item.end_mark.index
             items.append(self._value(item, depth + 1))
         if event.tag and event.tag.startswith("!"):  # A call such as !mul [4, 1024] is no list.
@@ -120,7 +120,7 @@ class _Builder:
         extents: dict[str, _Extent] = {}
         merged: list[Any] = []
         templated = False
-        while not isinstance(event := self._next(), _END):
+        while type(event := self._next()) not in _ENDS:
             if type(event) is yaml.ScalarEvent and event.anchor is None:
                 key = event.value
             else:

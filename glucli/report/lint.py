@@ -42,7 +42,7 @@ def _changes(result: Lint) -> Iterator[RenderableType]:
     if not result.changes:
         yield line(f"No FFN has changed since {result.base[:7]}.")
     for entry in result.changes:
-        yield line((title_of(entry), "bold"), (f" since {result.base[:7]}", QUIET))
+        yield line((title_of(entry), "bold"), (f"  against {result.base[:7]}", QUIET))
         yield indented(line(entry.change.summary))
         yield indented(line((cost_step(entry.change), QUIET)))
         yield line()
