@@ -86,12 +86,13 @@ def probe(
 def _read_text(path: str | PathLike[str] | None, max_tokens: int) -> str:
     if path is None:
         return decode(files("glucli.runtime.probe").joinpath("sample.txt").read_bytes())
-    text = decode(LocalFile(Path(path)).read(0, _BYTES_A_TOKEN * (max_tokens + 1024)))
+    raw = LocalFile(Path(path)).read(0, _BYTES_A_TOKEN * (max_tokens + 1024))
+    text = decode(raw).removesuffix("\ufffd")  # The read may have cut a character in two.
     if "\0" in text:
         raise InputError(path, "a binary file, not text")
     if not text.strip():
         raise InputError(path, "holds no text")
-    if text.count("\ufffd") > 1:  # One may be the character that the read cut in two.
+    if text.count("\ufffd") > raw.count("\ufffd".encode()):  # Scraped text has some of its own.
         raise InputError(path, "not UTF-8 or UTF-16 text; save it as UTF-8")
     return text
 

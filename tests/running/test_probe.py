@@ -181,7 +181,7 @@ def test_a_text_saved_on_windows_gives_the_same_result(tmp_path, text, encoding)
 
 @pytest.mark.parametrize("arguments", [[], ["--neuron", "1:3", "--expert", "1"]])
 def test_screens_fit_80_columns_and_keep_text_as_text(glu, tmp_path, text, arguments):
-    text.write_text("\x1b[31m[bold]\n" * 9)
+    text.write_text("\x1b[31m[bold]\ufffd\n" * 9, encoding="utf-8")
     outcome = glu(
         "probe", saved(tiny_model("qwen2_moe"), tmp_path / "m"), "--text", text, *arguments
     )
@@ -255,7 +255,7 @@ def test_a_model_that_cant_run_is_one_line(glu, tmp_path, damage, message):
     [
         (b" \n", "", "holds no text"),
         (b"\x89PNG\r\n\0\0", "", "a binary file"),
-        ("déjà vu".encode("latin-1"), "", "save it as UTF-8"),
+        ("café noir".encode("latin-1"), "", "save it as UTF-8"),
         (b"a", "--neuron 5", "takes LAYER:CHANNEL"),
         (b"a", "--neuron 2:0", "has layers 0-1"),
         (b"a", "--neuron 1:0", "say whose channel with --expert"),
