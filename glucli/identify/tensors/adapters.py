@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 
+from msgspec import Struct
+
 from glucli.ffn.model import Matrix, Role
 from glucli.formats.document import Document
 from glucli.identify.reading import Reading, Remark
@@ -20,20 +22,32 @@ Target = tuple[str, str]
 """A list of layers, and a module within them."""
 
 
-class _Adapted:
+class _Adapted(Struct):
     """All that an adapter stores for one target."""
 
-    def __init__(self) -> None:
-        self.layers: set[int] = set()
-        self.params = 0
-        self.rank = 0
-        self.routed = False
+    layers: set[int] = set()
+    params: int = 0
+    rank: int = 0
+    inputs: int = 0
+    outputs: int = 0
+    routed: bool = False
+
+    def add(self, factor: str, shape: tuple[int, ...], kind: LayerKind, experts: int) -> None:
+        self.layers.update(kind.heads)
+        self.params += prod(shape) * len(kind.heads) * (experts or 1)
+        self.routed |= bool(experts) or len(shape) == 3
+        if len(shape) > 1:
+            self.rank, width = sorted(shape[-2:])
+            if factor.lower().startswith(("a", "down")):
+                self.inputs = width
+            else:
+                self.outputs = width
 
 
 def is_adapter(kinds: Sequence[LayerKind], config: Document | None) -> bool:
-    """A whole model can carry adapters too, but then most of its tensors are its own."""
-    marked = [".lora" in name for kind in kinds if kind.prefix for name in kind.tensors]
-    return any(marked) and (config is not None or 10 * sum(marked) > 6 * len(marked))
+    """A whole model can carry adapters too, but then half of its tensors or more are its own."""
+    marked = [".lora" in name for kind in kinds if kind.prefix or config for name in kind.tensors]
+    return any(marked) and (config is not None or sum(marked) > 0.6 * len(marked))
 
 
 def read_adapter(kinds: Sequence[LayerKind], config: Document | None) -> Reading:
@@ -54,36 +68,28 @@ def read_adapter(kinds: Sequence[LayerKind], config: Document | None) -> Reading
 
 def _targets(kinds: Sequence[LayerKind]) -> dict[Target, _Adapted]:
     targets: dict[Target, _Adapted] = defaultdict(_Adapted)
-    for kind in kinds:
-        for group in expert_groups(kind.tensors):
-            for name, tensor in group.tensors.items():
-                if mark := next((mark for mark in _MARKS if mark in name), None):
-                    module = name.partition(mark)[0].removesuffix(".weight")
-                    # PEFT wraps the stacked experts once for each parameter that it adapts.
-                    adapted = targets[kind.prefix, module.replace(".base_layer", "")]
-                    adapted.layers.update(kind.heads)
-                    adapted.params += (
-                        prod(tensor.shape) * len(kind.heads) * (len(group.experts) or 1)
-                    )
-                    adapted.routed |= bool(group.experts) or len(tensor.shape) == 3
-                    if len(tensor.shape) > 1:
-                        adapted.rank = min(tensor.shape[-2:])
+    groups = ((kind, group) for kind in kinds for group in expert_groups(kind.tensors))
+    for kind, group in groups:
+        for name, tensor in group.tensors.items():
+            if mark := next((mark for mark in _MARKS if mark in name), None):
+                module, _, factor = name.partition(mark)
+                # PEFT wraps stacked experts once for each of their parameters that it adapts.
+                module = module.removesuffix(".weight").replace(".base_layer", "")
+                targets[kind.prefix, module].add(factor, tensor.shape, kind, len(group.experts))
     return targets
 
 
 def _reached(targets: Mapping[Target, _Adapted]) -> Iterator[Reach]:
-    prefixes = {prefix for prefix, _ in targets}
-    both_sides = {"encoder", "decoder"} <= set(map(side_of, prefixes))
-    for (prefix, module), adapted in sorted(targets.items()):
+    both_sides = {"encoder", "decoder"} <= {side_of(prefix) for prefix, _ in targets}
+    for (prefix, module), adapted in sorted(targets.items(), key=lambda item: item[0]):
         if not is_tower(prefix) or mentions(unnested(module)[1], names.NOT_FFN):
             continue
-        roles = _roles(module, prefix, targets)
-        stacked = leaf(module) == "experts"
-        if roles or stacked:
+        matrices, stacked = _matrices(prefix, module, targets), leaf(module) == "experts"
+        if matrices or stacked:
             role: Role = "routed" if adapted.routed or stacked else "dense"
             yield Reach(
                 kind_of(prefix) or (side_of(prefix) if both_sides else None) or "text",
-                roles[0] if len(set(roles)) == 1 else (),
+                matrices,
                 module,
                 "shared" if mentions(module, names.SHARED) else role,
                 tuple(sorted(adapted.layers)),
@@ -92,19 +98,23 @@ def _reached(targets: Mapping[Target, _Adapted]) -> Iterator[Reach]:
             )
 
 
-def _roles(
-    module: str, prefix: str, targets: Mapping[Target, _Adapted]
-) -> list[tuple[Matrix, ...]]:
-    """Return what the module is in each of the schemes that fit its adapted siblings best."""
-    fits: dict[int, list[tuple[Matrix, ...]]] = defaultdict(list)
+def _matrices(prefix: str, module: str, targets: Mapping[Target, _Adapted]) -> tuple[Matrix, ...]:
+    """Say what a module is, in the scheme that best fits its adapted siblings."""
+    found: tuple[Matrix, ...] = ()
+    best = 0
     for scheme, matrix, name in schemes.BY_LEAF.get(leaf(module), ()):
         parent = module.removesuffix(name)
-        placed = mentions(parent, names.FFN_PLACE) or not unnested(parent)[1]
-        router = names.names_router(module)
-        if f".{module}".endswith(f".{name}") and placed and not router and (parent or name != "wo"):
-            siblings = sum((prefix, parent + other) in targets for other in scheme.names.values())
-            fits[siblings].append(("gate", "up") if scheme.fused and matrix == "up" else (matrix,))
-    return fits[max(fits)][:1] if fits else []
+        if not f".{module}".endswith(f".{name}") or not names.is_ffn_place(parent, scheme.up):
+            continue
+        siblings = {m: targets.get((prefix, parent + n)) for m, n in scheme.names.items()}
+        count = sum(sibling is not None for sibling in siblings.values())
+        # Alone, a name such as gate or wo is more likely a router's or the attention's.
+        vague = names.names_router(module) or not (parent or schemes.is_distinctive(name))
+        if count > max(best, vague):
+            up, down = siblings["up"], siblings["down"]
+            fused = scheme.fused or (up and down and up.outputs == 2 * down.inputs)
+            found, best = ("gate", "up") if fused and matrix == "up" else (matrix,), count
+    return found
 
 
 def _missed(

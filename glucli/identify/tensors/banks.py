@@ -13,6 +13,7 @@ from glucli.identify.tensors.names import mentions
 from glucli.identify.tensors.packing import Shape
 from glucli.identify.tensors.schemes import Scheme
 
+ORIENTATION_UNKNOWN = "nothing tells whether it is stored as [out, in] or [in, out]"
 _UNKNOWN = Unit(None, None, None, None)
 
 
@@ -163,7 +164,7 @@ def _likelier(usual: Bank, transposed: Bank, clues: Clues) -> Bank:
             return usual if test(usual) else transposed
     if clues.family:
         return transposed if clues.family in schemes.INPUT_FIRST_FAMILIES else usual
-    return structs.replace(usual, caveat="nothing tells whether it is stored as [out, in]")
+    return structs.replace(usual, caveat=ORIENTATION_UNKNOWN)
 
 
 def _biases_fit(bank: Bank) -> bool:

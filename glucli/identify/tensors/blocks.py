@@ -9,6 +9,7 @@ from glucli.ffn.model import NO_BIASES, Block, Evidence, Fact, Matrix, Role, Sta
 from glucli.identify.tensors.banks import Bank
 from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.modules import Module
+from glucli.identify.tensors.packing import GPTQ
 from glucli.identify.tensors.towers import Run, Tower, kind_of
 from glucli.wording import numbered, plural
 
@@ -52,7 +53,7 @@ def stack_of(tower: Tower, banks: Sequence[Placed], slices: int) -> Stack:
 def has_placeholders(bank: Bank) -> bool:
     """AutoGPTQ long gave every layer a bias, of zeros where the model has none."""
     packings = (module.layout.packing for module in bank.modules.values())
-    gptq = all(packing and packing.scheme in ("gptq", "marlin") for packing in packings)
+    gptq = all(packing and packing.scheme in GPTQ for packing in packings)
     return gptq and bank.unit.biases >= bank.modules.keys()
 
 
@@ -115,6 +116,8 @@ def _counterpart(tower: Tower, run: Run, bank: Bank, fallback: Fallback) -> Bloc
     equal = [
         block for stack in stacks for block in stack.blocks if same_size(block.unit, bank.unit)
     ]
+    if not tower.prefix:  # An FFN outside the numbered layers is declared as one more of them.
+        equal = equal[-1:]
     return closest(bank, equal) if len({block.unit.activation for block in equal}) == 1 else None
 
 

@@ -25,6 +25,9 @@ class Contents(Struct, frozen=True):
     router: Module | None = None
     strays: Sequence[Module] = ()
     """Matrices that may belong to an FFN, but fit none."""
+    width: int | None = None
+    """That of its norms."""
+    mtp: bool = False
 
 
 def contents_of(kind: LayerKind, reader: ModuleReader) -> Contents:
@@ -48,9 +51,8 @@ def with_ffns(contents: Contents, clues: Clues, only: tuple[str, ...] | None = N
     if not any(bank.role == "routed" for bank in banks):
         banks = [structs.replace(bank, role="dense") for bank in banks]
     unclaimed = [module for free in groups.values() for module in free.values()]
-    return Contents(
-        contents.kind, contents.modules, banks, router, _strays(unclaimed, banks, clues)
-    )
+    strays = _strays(unclaimed, banks, clues)
+    return structs.replace(contents, banks=banks, router=router, strays=strays, width=clues.width)
 
 
 def _may_be_ffn(module: Module) -> bool:
@@ -82,7 +84,8 @@ def _claim(free: dict[str, Module], clues: Clues) -> Iterator[Bank]:
     complete = [
         bank_of(parent, scheme, modules, clues)
         for (parent, scheme), modules in candidates.items()
-        if len(modules) == len(scheme.names) and (scheme.gate or _is_ffn_place(parent, scheme))
+        if len(modules) == len(scheme.names)
+        and (scheme.gate or names.is_ffn_place(parent, scheme.up))
     ]
     complete.sort(key=lambda bank: _preference(bank, clues))
     yield from _taken(complete, free)
@@ -101,11 +104,7 @@ def _taken(banks: Iterable[Bank], free: dict[str, Module]) -> Iterator[Bank]:
 
 def _preference(bank: Bank, clues: Clues) -> tuple[int, ...]:
     astray = bank.unit.d_model != clues.width
-    return -len(bank.modules), bool(bank.flaw), astray, _rank(bank.scheme)
-
-
-def _rank(scheme: Scheme) -> int:
-    return schemes.SCHEMES.index(scheme)
+    return -len(bank.modules), bool(bank.flaw), astray, schemes.RANKS[bank.scheme]
 
 
 def _candidates(modules: Iterable[Module], family: str) -> Candidates:
@@ -115,12 +114,6 @@ def _candidates(modules: Iterable[Module], family: str) -> Candidates:
             if f".{module.name}".endswith(f".{name}") and family.startswith(scheme.family):
                 found[module.name.removesuffix(name), scheme][matrix] = module
     return found
-
-
-def _is_ffn_place(parent: str, scheme: Scheme) -> bool:
-    """Two matrices called fc1 and fc2 can as well be a squeeze-and-excitation block."""
-    inner = unnested(parent)[1]
-    return not inner or mentions(f".{inner}{scheme.up}", names.FFN_PLACE)
 
 
 def _siblings(modules: Iterable[Module]) -> Mapping[str, list[Module]]:
@@ -153,7 +146,7 @@ def _by_shape(modules: Iterable[Module], clues: Clues) -> Iterator[Bank]:
 def _remains(candidates: Candidates, free: Mapping[str, Module], clues: Clues) -> Iterator[Bank]:
     """Yield what is left of units that lost a matrix, where no unknown name could be that one."""
     siblings = _siblings(free.values())
-    ranked = sorted(candidates.items(), key=lambda item: (-len(item[1]), _rank(item[0][1])))
+    ranked = sorted(candidates.items(), key=lambda item: (-len(item[1]), schemes.RANKS[item[0][1]]))
     for (parent, scheme), modules in ranked:
         if len(modules) == len(scheme.names) or not all(m.is_matrix for m in modules.values()):
             continue

@@ -3,15 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from glucli.formats.tensors import TensorIndex
 from glucli.identify.reading import Doubt, Reading
 from glucli.identify.tensors import names
-from glucli.identify.tensors.banks import routed_by
+from glucli.identify.tensors.banks import ORIENTATION_UNKNOWN, routed_by
 from glucli.identify.tensors.blocks import Placed, described, has_placeholders
 from glucli.identify.tensors.contents import Contents
 from glucli.identify.tensors.names import mentions
-from glucli.identify.tensors.towers import Tower, census_of, is_tower
+from glucli.identify.tensors.towers import Tower, census_of, is_tower, total_census
 from glucli.wording import listed, numbered
 
+FROM_CONFIG = Doubt(
+    "no FFN was found among the tensors, so the figures are the config's",
+    "check that the weights are this model's",
+)
+BROKEN = Doubt(
+    "some of the FFN's tensors are missing or don't fit", "save or convert the model again"
+)
 _ADD_CONFIG = "put the model's config.json beside the weights"
 _READ_CODE = "check the model's code; docs/checkpoints.md shows how to add its names to glu"
 
@@ -21,20 +29,28 @@ def doubts_about(
     towers: Sequence[Tower],
     banks: Sequence[Placed],
     declared: Reading | None,
-) -> tuple[Doubt, ...]:
+) -> list[Doubt]:
     doubts = [*_unread(banks), *_untold(banks, declared)]
     if not _confirmed(towers, declared):
         how = _READ_CODE if declared else _ADD_CONFIG
         unexplained = (*_unexplained(layers, towers), *_unusual(banks))
         doubts += [Doubt(what, how) for what in list(dict.fromkeys(unexplained))[:3]]
-    return tuple(dict.fromkeys(doubts))
+    return doubts
+
+
+def slice_doubts(index: TensorIndex) -> Iterator[Doubt]:
+    """Only the first tensor-parallel slice is read, so the others must be like it."""
+    shapes = [{name: t.shape for name, t in shard.tensors.items()} for shard in index.shards]
+    if any(other != shapes[0] for other in shapes):
+        what = "the tensor-parallel slices differ, but each is taken to be like the first"
+        yield Doubt(what, "merge them into one file, and audit that")
 
 
 def _confirmed(towers: Sequence[Tower], declared: Reading | None) -> bool:
     """Tell whether a config that glu is sure of declares just the units that were found."""
     if declared is None or declared.model is None or not declared.certain:
         return False
-    found = sum((tower.census for tower in towers if tower.kind != "mtp"), Counter())
+    found = total_census(tower for tower in towers if tower.kind != "mtp")
     return found == census_of(block for _, block in declared.model.blocks())
 
 
@@ -42,7 +58,7 @@ def _unread(banks: Sequence[Placed]) -> Iterator[Doubt]:
     for placed in banks:
         bank = placed.bank
         if bank.flaw:
-            yield Doubt("some FFN tensors make no whole unit", "save or convert the model again")
+            yield BROKEN
         elif bank.unit.shapes is None:
             what = f"the headers of {bank.first.layout.label} don't give the FFN's sizes"
             if placed.unit.shapes:
@@ -96,10 +112,13 @@ def _unusual(banks: Sequence[Placed]) -> Iterator[str]:
         routed[id(placed.run)] += placed.bank.count if placed.role == "routed" else 0
     for placed in banks:
         bank, router = placed.bank, placed.run.contents.router
-        if bank.caveat and "[out, in]" in bank.caveat and bank.unit.d_model != bank.unit.d_ff:
+        width = placed.run.contents.width
+        if bank.caveat == ORIENTATION_UNKNOWN and bank.unit.d_model != bank.unit.d_ff:
             yield f"{described(bank.first)} is taken to be [out, in]"
         if (bank.stacked and placed.role == "dense") or bank.scheme.flattened == "rows":
             yield f"{described(bank.first)} is taken to hold {bank.stacked} units"
+        if placed.role != "routed" and width and bank.unit.d_model != bank.unit.d_ff == width:
+            yield f"{described(bank.first)} may be stored transposed: the norms are {width} wide"
         if bank.unit.d_out:
             yield f"{described(bank.modules['down'])} does not lead back to the FFN's input width"
         if has_placeholders(bank) and not placed.declared:

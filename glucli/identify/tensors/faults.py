@@ -42,8 +42,7 @@ def rewritten(block: Block, fact: Fact, value: int) -> Mapping[str, object]:
     if evidence and evidence.rewrite:
         return evidence.rewrite(value)
     name = evidence.key[-1] if evidence and evidence.key else None
-    plain = evidence and isinstance(name, str) and evidence.text.rpartition("= ")[2].isdigit()
-    return {str(name): value} if plain else {}
+    return {name: value} if isinstance(name, str) else {}
 
 
 def remarks_of(sightings: Iterable[Sighting], *, name_stacks: bool) -> Iterator[Remark]:

@@ -1,6 +1,5 @@
 """Hold a checkpoint against its config, and against itself. The rules report these remarks."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from glucli.ffn.model import KeyPath, Stack
@@ -10,7 +9,7 @@ from glucli.identify.tensors.contents import Contents
 from glucli.identify.tensors.faults import Fault, Sighting, key_of, remarks_of, said
 from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.names import mentions
-from glucli.identify.tensors.towers import Tower, census_of, is_tower
+from glucli.identify.tensors.towers import Tower, census_of, is_tower, layers_of, total_census
 from glucli.identify.tensors.unit_faults import differences, flaws
 from glucli.wording import numbered
 
@@ -28,7 +27,7 @@ def mismatches(
     stacks = config.model.stacks if config.model and config.certain else ()
     sightings: list[Sighting] = []
     for tower in towers:
-        stack = tower.declared if stacks and _comparable(tower, towers, stacks) else None
+        stack = tower.declared if stacks and _comparable(tower, towers, stacks, config) else None
         sightings += _in_layers(tower, stack, config.family or "", slices)
         if stack:
             sightings += ((fault, "", ()) for fault in _layer_count(tower, stack))
@@ -37,29 +36,28 @@ def mismatches(
     return tuple(remarks_of(sightings, name_stacks=sum(t.kind != "mtp" for t in towers) > 1))
 
 
-def _comparable(tower: Tower, towers: Sequence[Tower], stacks: Sequence[Stack]) -> bool:
+def _comparable(
+    tower: Tower, towers: Sequence[Tower], stacks: Sequence[Stack], config: Reading
+) -> bool:
     """Tell whether the tower's layers and its stack's are meant to be the same, one by one."""
     stack = tower.declared
     if stack is None or tower.kind == "mtp" or any(block.params is None for block in stack.blocks):
         return False
     stored, declared = tower.census, census_of(stack.blocks)
     if stored == declared:
-        reused = any(block.uses > 1 for block in stack.blocks)
-        return not (tower.renumbered or reused) or tower.ffn_layers == _layers_of(stack)
+        # Some trainers count from the embedding, and reused weights sit anywhere.
+        fixed = config.origin == "transformers" and all(block.uses == 1 for block in stack.blocks)
+        return (fixed and not tower.renumbered) or tower.ffn_layers == layers_of(stack)
     # One stack can stand for several lists of layers, and one list can hold several stacks.
     paired = {other.name for other in towers if other.declared}
-    more_stored = sum((other.census for other in towers if other.declared is None), Counter())
+    more_stored = total_census(other for other in towers if other.declared is None)
     unpaired = (other for other in stacks if other.name not in paired and other.kind != "mtp")
     more_declared = census_of(block for other in unpaired for block in other.blocks)
     return not ((declared - stored) & more_stored or (stored - declared) & more_declared)
 
 
-def _layers_of(stack: Stack) -> set[int]:
-    return {layer for block in stack.blocks for layer in block.layers or ()}
-
-
 def _in_layers(tower: Tower, stack: Stack | None, family: str, slices: int) -> Iterator[Sighting]:
-    last = max(_layers_of(stack), default=-1) if stack else -1
+    last = max(layers_of(stack), default=-1) if stack else -1
     for run in tower.runs:
         faults, places = list(flaws(tower, run, slices, trusted=bool(stack))), list(run.heads)
         if stack and not faults and not any(bank.flaw for bank in run.banks):
@@ -69,7 +67,7 @@ def _in_layers(tower: Tower, stack: Stack | None, family: str, slices: int) -> I
 
 
 def _layer_count(tower: Tower, stack: Stack) -> Iterator[Fault]:
-    declared, block = _layers_of(stack), stack.blocks[0]
+    declared, block = layers_of(stack), stack.blocks[0]
     absent = declared - tower.layers
     extra = max(tower.ffn_layers) > max(declared, default=-1)
     # Where layers are counted through stages, an FFN that glu missed shifts all the numbers.
@@ -92,7 +90,8 @@ def _layer_count(tower: Tower, stack: Stack) -> Iterator[Fault]:
 def _absent_ffns(layers: Sequence[Contents], stacks: Sequence[Stack]) -> Iterator[Fault]:
     lists = (contents for contents in layers if is_tower(contents.kind.prefix))
     matrices = [module.name for c in lists for module in c.modules if module.is_matrix]
-    if stacks and matrices and all(mentions(name, names.ATTENTION) for name in matrices):
+    known = (mentions(name, names.ATTENTION) or names.names_router(name) for name in matrices)
+    if stacks and matrices and all(known):
         what = "the layers hold attention, but no FFN"
         yield Fault("missing-tensor", "all", what, "save or convert the whole model again")
 

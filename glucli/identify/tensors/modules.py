@@ -13,47 +13,12 @@ from glucli.identify.tensors.layers import Group
 from glucli.identify.tensors.packing import READERS, Layout, Shape, Stored, layout_of
 
 # What quantizers store beside a weight. Some, such as scale, are parameters anywhere else.
-_QUANTIZER_ONLY = frozenset(
-    [
-        "qzeros",
-        "scales",
-        "g_idx",
-        "biases",
-        "SCB",
-        "weight_format",
-        "weight_scale",
-        "weight_scale_inv",
-        "weight_scale_2",
-        "weight_shape",
-        "weight_zero_point",
-        "weight_g_idx",
-        "weight_global_scale",
-        "input_scale",
-        "input_zero_point",
-        "input_global_scale",
-        "pre_quant_scale",
-        "output_scale",
-        "activation_scale",
-        "input_scale_ub",
-        "q_invperm",
-        "q_perm",
-        "q_scale",
-        "q_scale_max",
-        "q_groups",
-        "codebooks",
-        "suh",
-        "svh",
-        "workspace",
-        "k_scale",
-        "v_scale",
-        "kv_scale",
-        "input_min",
-        "input_max",
-        "output_min",
-        "output_max",
-        "_extra_state",
-    ]
-)
+_SIDE_TENSORS = """qzeros scales g_idx biases SCB weight_format weight_scale weight_scale_inv
+    weight_scale_2 weight_shape weight_zero_point weight_g_idx weight_global_scale input_scale
+    input_zero_point input_global_scale pre_quant_scale output_scale activation_scale input_scale_ub
+    q_invperm q_perm q_scale q_scale_max q_groups codebooks suh svh workspace k_scale v_scale
+    kv_scale k_zero_point v_zero_point input_min input_max output_min output_max _extra_state"""
+_QUANTIZER_ONLY = frozenset(_SIDE_TENSORS.split())
 _HQQ = """zero shape nbits group_size axis packing unpack_view_dtype view_as_float quant_scale
     quant_zero channel_wise optimize round_zero compute_dtype encoded_state_dict offload_meta
     stores_quant_config"""

@@ -14,7 +14,16 @@ INNER_NORM = ("q_", "k_", "kv_", "sub_norm", "ffn_layernorm", "mlp.", "mixer.")
 """Norms that need not be as wide as the model."""
 
 _BRIDGES = ("connector", "projector", "merger", "resampler", "qformer", "adapter", "prompts_")
-NOT_TOWER = (*_BRIDGES, "pooler", "head.", "_head", "classifier", "bbox_embed", "hypernetworks")
+NOT_TOWER = (
+    *_BRIDGES,
+    "pooler",
+    "head.",
+    "_head",
+    "classifier",
+    "bbox_embed",
+    "fuser",
+    "hypernetworks",
+)
 VISION = ("vision", "visual", "image", "img", "video", "vit.", "sam_model", ".v.blk", "swin")
 AUDIO = ("audio", "speech_enc", "wav2vec", "hubert", "wavlm", "conformer", ".a.blk", "asr_")
 MTP = ("mtp", "nextn", "eh_proj")
@@ -51,6 +60,12 @@ def parent_of(name: str) -> str:
 def names_router(name: str) -> bool:
     named = f".{name.lower()}".endswith(_ROUTERS + INPUT_FIRST_ROUTERS)
     return named and not mentions(name, ATTENTION)
+
+
+def is_ffn_place(parent: str, up: str) -> bool:
+    """Two matrices called fc1 and fc2 can as well be a squeeze-and-excitation block."""
+    inner = unnested(parent)[1]
+    return not inner or mentions(f".{inner}{up}", FFN_PLACE)
 
 
 def unnested(name: str) -> tuple[tuple[int, ...], str]:

@@ -17,6 +17,8 @@ from glucli.identify.stored import Packing
 
 Shape = tuple[int | None, ...]
 UNKNOWN_SHAPE: Shape = (None, None)
+GPTQ = ("gptq", "marlin")
+"""The schemes of files that may hold placeholder biases."""
 _MAX_RECORD_BYTES = 4096
 
 

@@ -5,21 +5,22 @@ from collections.abc import Sequence
 from glucli.errors import InputError
 from glucli.ffn.model import Model, StackKind
 from glucli.formats.tensors import TensorIndex
-from glucli.identify.reading import Doubt, Reading
-from glucli.identify.tensors import names, storage
+from glucli.identify.reading import Reading
+from glucli.identify.tensors import mtp, names, storage
 from glucli.identify.tensors.adapters import is_adapter, read_adapter
 from glucli.identify.tensors.banks import Clues
 from glucli.identify.tensors.blocks import Fallback, Placed, place, stack_of
 from glucli.identify.tensors.contents import Contents, contents_of, with_ffns
-from glucli.identify.tensors.doubts import doubts_about
+from glucli.identify.tensors.doubts import BROKEN, FROM_CONFIG, doubts_about, slice_doubts
 from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.layers import layer_kinds
 from glucli.identify.tensors.mismatches import mismatches
 from glucli.identify.tensors.modules import ModuleReader
 from glucli.identify.tensors.names import mentions
-from glucli.identify.tensors.totals import sliced_params, total_params
-from glucli.identify.tensors.towers import is_mtp, is_tower, towers_of
+from glucli.identify.tensors.totals import Declared, sliced_params, total_params
+from glucli.identify.tensors.towers import is_tower, towers_of
 from glucli.identify.tensors.weights import Weights
+from glucli.limits import MAX_EXPERTS
 from glucli.sources.source import Source
 
 _NO_CONFIG = Reading(None, "tensors")
@@ -34,42 +35,41 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         return read_adapter(kinds, source.adapter_config)
     config = declared or _NO_CONFIG
     metadata = Metadata(index.metadata if index.format == "gguf" else {})
-    family = config.family or metadata.family
     stacks = config.model.stacks if config.model else ()
-    blocks = [block for stack in stacks for block in stack.blocks]
-    slices = len(index.shards) if index.sliced else 1
+    sizes = frozenset((b.unit.d_model, b.unit.d_ff) for stack in stacks for b in stack.blocks)
+    clues = Clues(config.family or metadata.family, sizes, len(index.shards) if index.sliced else 1)
 
     reader = ModuleReader(index, storage.quantizer_settings(source))
-    clues = Clues(family, frozenset((b.unit.d_model, b.unit.d_ff) for b in blocks), slices)
+    predicting = mtp.announced(stacks, metadata)
     layers = _with_ffns([contents_of(kind, reader) for kind in kinds], clues)
+    layers = [part for contents in layers for part in mtp.set_apart(contents, predicting)]
     towers = towers_of(layers, stacks, _usual_kind(layers))
-    fallback = Fallback(stacks, metadata)
-    placed = {tower.name: list(place(tower, fallback)) for tower in towers}
+    placed = {tower.name: list(place(tower, Fallback(stacks, metadata))) for tower in towers}
     banks = [bank for tower in placed.values() for bank in tower]
+    if any(placed.bank.count > MAX_EXPERTS for placed in banks):
+        raise InputError(index.name, f"has more experts than glu's limit of {MAX_EXPERTS:,}")
 
-    model = Model(tuple(stack_of(tower, placed[tower.name], slices) for tower in towers))
+    model = Model(tuple(stack_of(tower, placed[tower.name], clues.slices) for tower in towers))
+    remarks = mismatches(layers, towers, config, metadata, clues.slices)
     doubts = doubts_about(layers, towers, banks, declared)
-    if blocks and config.model and not towers:
-        what = "no FFN was found among the tensors, so the figures are the config's"
-        model, doubts = config.model, (Doubt(what, "check that the weights are this model's"),)
-    layout = storage.usual_layout(
-        (module.layout, bank.bank.count * len(bank.run.heads))
-        for bank in banks
-        for module in bank.bank.modules.values()
-    )
+    if config.model and stacks and not towers:
+        model, doubts = config.model, [FROM_CONFIG]
+    doubts += (BROKEN for remark in remarks if remark.rule == "missing-tensor")
+    doubts += slice_doubts(index) if index.sliced else ()
+    layout = storage.usual_layout(banks)
     return Reading(
         model,
         "tensors",
-        family or None,
+        clues.family or None,
         config.document,
         total_params=_total(index, layers, banks, source, config),
         dtype=storage.dtype_of(layout) or config.dtype,
         quantized=config.quantized or bool(layout and layout.packing),
         target=config.target.over(storage.target_of(layout)),
         settings=config.settings,
-        doubts=doubts,
-        remarks=mismatches(layers, towers, config, metadata, slices),
-        weights=Weights(index, placed, family),
+        doubts=tuple(dict.fromkeys(doubts)),
+        remarks=remarks,
+        weights=Weights(index, placed, clues.family),
     )
 
 
@@ -95,14 +95,13 @@ def _total(
     source: Source,
     config: Reading,
 ) -> int | None:
-    counted = [contents for contents in layers if not is_mtp(contents)]
+    counted = [contents for contents in layers if not contents.mtp]
     if any(placed.bank.flaw == "misshapen" for placed in banks):
         return None
     if index.sliced:
         return sliced_params(counted, len(index.shards))
+    tied = source.config.data.get("tie_word_embeddings") if source.config else None
+    placeholders = any(placed.unit.biases != placed.bank.unit.biases for placed in banks)
     return total_params(
-        counted,
-        config.total_params,
-        tied=source.config is not None and source.config.data.get("tie_word_embeddings") is True,
-        placeholders=any(placed.unit.biases != placed.bank.unit.biases for placed in banks),
+        counted, Declared(config.total_params, config.family or "", tied, placeholders)
     )

@@ -183,19 +183,9 @@ COMPLICATIONS = {
 }
 FAMILY_COMPLICATIONS = {"falcon_h1": "the gate and the output are multiplied by constants"}
 
-_VAGUE = frozenset(
-    [
-        "c_proj",
-        "output.dense",
-        "dense.dense",
-        "linear_1",
-        "linear_2",
-        "proj_1",
-        "proj_2",
-        "proj_in",
-        "proj_out",
-    ]
-)
+_VAGUE_NAMES = """c_proj output.dense dense.dense linear_1 linear_2 proj_1 proj_2 proj_in
+    proj_out"""
+_VAGUE = frozenset(_VAGUE_NAMES.split())
 
 
 def is_distinctive(name: str) -> bool:
@@ -211,5 +201,6 @@ def _by_leaf() -> dict[str, list[tuple[Scheme, Matrix, str]]]:
     return dict(found)
 
 
+RANKS = {scheme: rank for rank, scheme in enumerate(SCHEMES)}
 BY_LEAF = _by_leaf()
 """From the last part of a module's name, to each scheme's name that ends in it."""

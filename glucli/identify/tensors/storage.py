@@ -6,6 +6,7 @@ from typing import Any
 
 from glucli.ffn.dtypes import dtype_spelt
 from glucli.ffn.targets import Target
+from glucli.identify.tensors.blocks import Placed
 from glucli.identify.tensors.packing import Layout
 from glucli.sources.source import Source
 
@@ -28,13 +29,14 @@ def quantizer_settings(source: Source) -> Mapping[str, Any]:
     return next((settings for settings in found if isinstance(settings, Mapping)), {})
 
 
-def usual_layout(layouts: Iterable[tuple[Layout, int]]) -> Layout | None:
-    """Return the commonest of these layouts, each given with its count; a packed one if any is."""
+def usual_layout(banks: Iterable[Placed]) -> Layout | None:
+    """Return the layout that most FFN matrices have; a packed one if any is."""
     counts: Counter[str] = Counter()
     examples = {}
-    for layout, count in layouts:
-        counts[layout.label] += count
-        examples[layout.label] = layout
+    for placed in banks:
+        for module in placed.bank.modules.values():
+            counts[module.layout.label] += placed.bank.count * len(placed.run.heads)
+            examples[module.layout.label] = module.layout
     return max(examples.values(), key=lambda x: (bool(x.packing), counts[x.label]), default=None)
 
 

@@ -34,7 +34,7 @@ class Tower(Struct, dict=True):
     name: str = ""
     declared: Stack | None = None
 
-    @property
+    @cached_property
     def layers(self) -> set[int]:
         return {layer for run in self.runs for layer in run.heads}
 
@@ -43,10 +43,11 @@ class Tower(Struct, dict=True):
         return {layer for run in self.runs if run.banks for layer in run.heads}
 
     @cached_property
-    def whole(self) -> dict[frozenset[str], Bank]:
-        """A sound bank for each set of module names."""
-        sound = (bank for run in self.runs for bank in run.banks if not bank.flaw)
-        return {frozenset(module.name for module in bank.modules.values()): bank for bank in sound}
+    def fullest(self) -> dict[str, Bank]:
+        """For each module's name, the sound bank with most modules that has it."""
+        sound = [bank for run in self.runs for bank in run.banks if not bank.flaw]
+        sound.sort(key=lambda bank: len(bank.modules))
+        return {module.name: bank for bank in sound for module in bank.modules.values()}
 
     @property
     def side(self) -> str | None:
@@ -74,9 +75,15 @@ def is_tower(prefix: str) -> bool:
     return bool(prefix) and not mentions(f"{prefix}.", names.NOT_TOWER)
 
 
-def is_mtp(contents: Contents) -> bool:
-    text = " ".join((contents.kind.prefix, *(module.name for module in contents.modules)))
-    return bool(contents.kind.prefix) and mentions(text, names.MTP)
+def layers_of(stack: Stack) -> set[int]:
+    return {layer for block in stack.blocks for layer in block.layers or ()}
+
+
+def total_census(towers: Iterable[Tower]) -> Census:
+    census: Census = Counter()
+    for tower in towers:
+        census.update(tower.census)
+    return census
 
 
 def towers_of(
@@ -88,7 +95,7 @@ def towers_of(
     """
     lists: dict[tuple[str, bool], list[Contents]] = defaultdict(list)
     for contents in layers:
-        lists[contents.kind.prefix, is_mtp(contents)].append(contents)
+        lists[contents.kind.prefix, contents.mtp].append(contents)
     towers = [
         _tower(prefix, "mtp" if mtp else kind_of(prefix) or usual, members)
         for (prefix, mtp), members in lists.items()
@@ -145,7 +152,7 @@ def _pair(towers: Sequence[Tower], stacks: Sequence[Stack]) -> None:
         if likeness >= 0 and tower.declared is None and stack.name not in taken:
             taken.add(stack.name)
             tower.declared, tower.name, tower.kind = stack, stack.name, stack.kind
-            tower.runs = [part for run in tower.runs for part in _split(run, stack)]
+            tower.runs = list(_split(tower.runs, stack))
 
 
 def _likeness(tower: Tower, stack: Stack) -> int:
@@ -165,14 +172,18 @@ def _likeness(tower: Tower, stack: Stack) -> int:
     return score
 
 
-def _split(run: Run, stack: Stack) -> Iterator[Run]:
-    members = [None if block.layers is None else set(block.layers) for block in stack.blocks]
-    parts: dict[tuple[int, ...], dict[int, str]] = defaultdict(dict)
-    for layer, head in run.heads.items():
-        present = tuple(n for n, layers in enumerate(members) if layers is None or layer in layers)
-        parts[present][layer] = head
-    for present, heads in parts.items():
-        yield Run(heads, run.contents, run.banks, tuple(stack.blocks[n] for n in present))
+def _split(runs: Iterable[Run], stack: Stack) -> Iterator[Run]:
+    """Cut runs where the declared blocks change."""
+    declared: dict[int, tuple[int, ...]] = {}
+    for place, block in enumerate(stack.blocks):
+        for layer in block.layers or ():
+            declared[layer] = (*declared.get(layer, ()), place)
+    for run in runs:
+        parts: dict[tuple[int, ...], dict[int, str]] = defaultdict(dict)
+        for layer, head in run.heads.items():
+            parts[declared.get(layer, ())][layer] = head
+        for places, heads in parts.items():
+            yield Run(heads, run.contents, run.banks, tuple(stack.blocks[n] for n in places))
 
 
 def _place(tower: Tower, declared: Mapping[str, int]) -> tuple[object, ...]:

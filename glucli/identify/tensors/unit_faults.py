@@ -47,11 +47,11 @@ def _is_surely_ffn(bank: Bank) -> bool:
 
 
 def _fuller_peer(bank: Bank, tower: Tower, declared: Block | None) -> Bank | None:
-    """Find a unit in the same place of the tower with all of this one's modules, and more."""
+    """Find a unit in the same place of the tower that has more modules than this one."""
     if not bank.flaw and (bank.unit.gated or (declared and declared.unit.gated is False)):
         return None
-    own = {module.name for module in bank.modules.values()}
-    return next((peer for modules, peer in tower.whole.items() if own < modules), None)
+    peer = tower.fullest.get(bank.first.name)
+    return peer if peer and len(peer.modules) > len(bank.modules) else None
 
 
 def _lacking(bank: Bank, scheme: schemes.Scheme | None) -> Fault:

@@ -113,7 +113,7 @@ class Weights(Struct, frozen=True):
         if bank.fused and self._order(bank) is None:
             return "the names don't tell in which order gate and up are fused"
         if "up_bias" in bank.first.names:
-            return "gate and up are fused, but their biases are stored apart"
+            return "gate and up share a matrix, but their biases are stored apart"
         siblings = " ".join(
             name for name in bank.first.group.tensors if name.startswith(bank.parent)
         )

@@ -1,0 +1,197 @@
+"""Names, orientations and slices of unquantized weights, and what stays uncertain."""
+
+# The tables read best with one case a line.
+# ruff: noqa: E501
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from glucli.api.subjects import open_subject
+from glucli.errors import InputError
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
+from tests.support.headers import D, F, config, gated, in_layers, read, routed, units, without
+
+UP, DOWN, FUSED = (F, D), (D, F), (2 * F, D)
+FIRST, SECOND = "first-half", "second-half"
+
+
+def weights(shapes):
+    return {f"{name}.weight": shape for name, shape in shapes.items()}
+
+
+def first_unit(reading):
+    return next(reading.weights.units())
+
+
+def assumed(reading):
+    return " ".join(doubt.what for doubt in reading.doubts if doubt.assumed)
+
+
+@pytest.mark.parametrize("prefix", ["layers", "module.layers", "_orig_mod.transformer.h"])
+@pytest.mark.parametrize(
+    ("shapes", "gate", "part"),
+    [
+        pytest.param({"feed_forward.w1": UP, "feed_forward.w3": UP, "feed_forward.w2": DOWN}, "w1", "whole", id="meta"),
+        pytest.param({"mlp.w1": UP, "mlp.w2": UP, "mlp.w3": DOWN}, "w1", "whole", id="xformers"),
+        pytest.param({"mlp.w1": UP, "mlp.w2": UP, "mlp.c_proj": DOWN}, "w2", "whole", id="qwen-1"),
+        pytest.param({"mlp.fc_1": UP, "mlp.fc_2": UP, "mlp.proj": DOWN}, "fc_1", "whole", id="litgpt"),
+        pytest.param({"mlp.fc1_g": UP, "mlp.fc1_x": UP, "mlp.fc2": DOWN}, "fc1_g", "whole", id="timm"),
+        pytest.param({"mlp.gate": UP, "mlp.up": UP, "mlp.down": DOWN}, "gate", "whole", id="no-router"),
+        pytest.param({"ffn.value_in": UP, "ffn.the_gate": UP, "ffn.back": DOWN}, "the_gate", "whole", id="never-seen"),
+        pytest.param({"mlp.linear_fc1": FUSED, "mlp.linear_fc2": DOWN}, "linear_fc1", FIRST, id="megatron"),
+        pytest.param({"ff_proj": FUSED, "ff_out": DOWN}, "ff_proj", SECOND, id="olmo"),
+        pytest.param({"ff.net.0.proj": FUSED, "ff.net.2": DOWN}, "proj", SECOND, id="diffusers"),
+        pytest.param({"mlp.c_fc": UP, "mlp.c_proj": DOWN}, None, None, id="nanogpt"),
+        pytest.param({"mlp.fc1": (*UP, 1, 1), "mlp.fc2": (*DOWN, 1, 1)}, None, None, id="convolutions"),
+    ],
+)  # fmt: skip
+def test_native_names_give_the_structure_and_the_gate(tmp_path, prefix, shapes, gate, part):
+    reading = read(tmp_path, in_layers(weights(shapes), prefix=prefix))
+    assert reading.certain
+    assert units(reading) == [(gate is not None, D, F, 2)]
+    unit = first_unit(reading)
+    assert unit.caveat is None
+    assert (unit.up.shape, unit.down.shape, unit.up.transposed) == (UP, DOWN, False)
+    if gate:
+        assert (unit.gate.weight.split(".")[-2], unit.gate.part) == (gate, part)
+
+
+def test_without_a_config_the_activation_and_top_k_are_unknown(tmp_path):
+    reading = read(tmp_path, in_layers(routed(range(4))))
+    assert reading.certain
+    assert (first_unit(reading).unit.activation, reading.model.active_params) == (None, None)
+    assert [doubt.assumed for doubt in reading.doubts] == [False, False]
+    assert "config.json" in reading.doubts[0].how_to_know
+
+
+def test_an_unknown_model_type_has_its_tensors_structure_and_is_inferred(tmp_path):
+    settings = config("never_seen", hidden_act="gelu", intermediate_size=2 * F)
+    reading = read(tmp_path, in_layers(gated()), settings)
+    assert units(reading) == [(True, D, F, 2)]
+    assert reading.remarks == ()
+
+
+@pytest.mark.parametrize(
+    ("shapes", "transposed"),
+    [
+        pytest.param({"mlp.c_fc.weight": DOWN, "mlp.c_proj.weight": UP}, True, id="gpt-2"),
+        pytest.param({"mlp.experts.gate_up_proj": (4, D, 2 * F), "mlp.experts.down_proj": (4, F, D)}, True, id="llama-4"),
+        pytest.param({"mlp.experts.gate_up_proj": (4, 2 * F, D), "mlp.experts.down_proj": (4, D, F)}, False, id="in-memory"),
+    ],
+)  # fmt: skip
+def test_orientation_follows_from_the_shapes(tmp_path, shapes, transposed):
+    unit = first_unit(read(tmp_path, in_layers(shapes)))
+    assert (unit.up.shape, unit.up.transposed, unit.down.transposed) == (UP, *[transposed] * 2)
+
+
+def test_flattened_experts_are_counted_by_their_router(tmp_path):
+    ffn = {f"ffn.experts.mlp.{name}": (3 * F, D) for name in ("w1", "v1", "w2")}
+    reading = read(tmp_path, in_layers(ffn | {"ffn.router.layer.weight": (3, D)}))
+    assert units(reading) == [(True, D, F, 6)]
+    last = list(reading.weights.units(layer=1))[-1]
+    assert (last.up.expert, last.up.transposed, last.down.transposed) == ((2, 3), False, True)
+    assert last.router == "model.layers.1.ffn.router.layer.weight"
+
+
+def test_transformer_engine_numbers_its_experts_in_the_suffix(tmp_path):
+    shapes = {"linear_fc1": FUSED, "linear_fc2": DOWN}
+    ffn = {f"mlp.experts.{n}.weight{e}": shape for n, shape in shapes.items() for e in range(12)}
+    found = list(read(tmp_path, in_layers(ffn)).weights.units(layer=0))
+    assert [unit.number for unit in found] == list(range(12))
+    assert found[10].down.weight == "model.layers.0.mlp.experts.linear_fc2.weight10"
+
+
+def test_tensor_parallel_slices_add_up(tmp_path):
+    ffn = gated(F // 2, names=("w1", "w3", "w2"), under="feed_forward")
+    shapes = {f"layers.0.{name}": shape for name, shape in ffn.items()} | {"norm.weight": (D,)}
+    for rank in range(2):
+        tensors = {name: torch.zeros(shape) for name, shape in shapes.items()}
+        torch.save(tensors, tmp_path / f"consolidated.0{rank}.pth")
+    reading = open_subject(tmp_path).stored
+    assert units(reading) == [(True, D, F, 1)]
+    assert (reading.total_params, reading.model.stored_bytes) == (3 * D * F + D, 12 * D * F)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        in_layers(gated() | {"eh_proj.weight": (D, 2 * D)}, [2]),
+        in_layers(gated(), [0], "mtp.layers") | {"mtp.fc.weight": (D, 2 * D)},
+    ],
+)
+def test_prediction_layers_stand_apart(tmp_path, extra):
+    plain = read(tmp_path / "plain", in_layers(gated()), config())
+    reading = read(tmp_path / "mtp", in_layers(gated()) | extra, config())
+    assert [stack.kind for stack in reading.model.stacks] == ["text", "mtp"]
+    assert (units(reading), reading.total_params) == (units(plain), plain.total_params)
+    assert (reading.certain, reading.remarks) == (True, ())
+
+
+def test_towers_are_named_with_the_language_model_first(tmp_path):
+    vision = weights({"mlp.fc1": UP, "mlp.fc2": DOWN})
+    tensors = in_layers(vision, range(3), "model.vision_tower.layers") | in_layers(gated())
+    tensors |= in_layers(vision, [0], "model.connector.layers")
+    stacks = read(tmp_path, tensors).model.stacks
+    assert [(stack.name, stack.blocks[0].count) for stack in stacks] == [("text", 2), ("vision", 3)]
+
+
+@pytest.mark.parametrize(
+    ("tensors", "doubt"),
+    [
+        (in_layers(without(gated(), "gate") | {"mlp.other.weight": UP}), "mlp.other [160, 64]"),
+        (in_layers(gated()) | in_layers({"mystery.weight": UP}, prefix="eye"), "0-1 of eye"),
+        (in_layers(gated(), [0, 1, 3]), "only layers 0-1, 3"),
+        (in_layers(gated(D, F)), "may be stored transposed"),
+        (in_layers(routed(range(2), router=4)), "has 2 experts"),
+        (without(in_layers(gated()), "1.mlp.gate"), "missing"),
+        (gated(), "no numbered layer"),
+        ({"embedding.weight": UP}, "no FFN"),
+    ],
+)
+def test_what_the_tensors_leave_open_is_not_certain(tmp_path, tensors, doubt):
+    assert doubt in assumed(read(tmp_path, tensors))
+
+
+@pytest.mark.parametrize(
+    ("ffn", "caveat"),
+    [
+        (gated() | {"mlp.ffn_sub_norm.weight": (F,)}, "a norm sits"),
+        (weights({"mlp.fc1": FUSED, "mlp.fc2": DOWN}), "in which order"),
+        (weights({"mlp.a": UP, "mlp.b": UP, "mlp.c": DOWN}), "don't tell the gate"),
+    ],
+)
+def test_a_unit_says_when_its_matrices_are_not_the_whole_story(tmp_path, ffn, caveat):
+    assert caveat in first_unit(read(tmp_path, in_layers(ffn))).caveat
+
+
+@pytest.mark.parametrize(("tied", "tables"), [(True, 1), (False, 2)])
+def test_a_stored_head_counts_unless_it_is_tied(tmp_path, tied, tables):
+    attention = weights({f"self_attn.{name}_proj": (D, D) for name in "qkv"})
+    buffers = {"self_attn.rotary_emb.inv_freq": (8,), "post_attention_layernorm.weight": (D,)}
+    tensors = in_layers(gated() | attention | buffers) | {"model.norm.weight": (D,)}
+    tensors |= weights({"model.embed_tokens": (100, D), "lm_head": (100, D)})
+    settings = config(architectures=["LlamaForCausalLM"], vocab_size=100, tie_word_embeddings=tied)
+    layer = 3 * D * F + 4 * D * D + 2 * D
+    assert read(tmp_path, tensors, settings).total_params == 2 * layer + D + tables * 100 * D
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        {f"layers.{n}.norm.weight": (1,) for n in range(MAX_LAYERS + 1)},
+        {f"h.0.moe.{name}": ("F16", (MAX_EXPERTS + 1, 2, 2)) for name in ("fc1", "fc2")},
+    ],
+    ids=["layers", "experts"],
+)
+def test_more_than_the_limit_is_refused(tmp_path, tensors):
+    with pytest.raises(InputError, match="glu's limit"):
+        read(tmp_path, tensors)
+
+
+@given(st.permutations(list(in_layers(routed(range(3)) | gated(), range(3)).items())))
+def test_the_order_of_tensors_makes_no_difference(tmp_path_factory, tensors):
+    reading = read(tmp_path_factory.mktemp("order"), dict(tensors))
+    assert sorted(units(reading)) == [(True, D, F, 3), (True, D, F, 9)]
+    assert len(reading.model.stacks[0].blocks[0].layers) == 3
