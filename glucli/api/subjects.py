@@ -31,7 +31,9 @@ def identified(source: Source, settings: Settings) -> Subject:
         target = target.over(reading.target)
     quantized = declared is not None and declared.quantized  # Only trained weights are.
     trained = source.has_weights or source.remote or quantized or stored is not None
-    return Subject(source.name, declared, stored, target, trained, budget=settings.budget)
+    return Subject(
+        source.name, declared, stored, target, trained, budget=settings.budget, notes=source.notes
+    )
 
 
 def open_subject(name: str | PathLike[str], *, progress: Progress = silent) -> Subject:

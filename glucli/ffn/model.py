@@ -111,8 +111,6 @@ class Block(Struct, frozen=True):
     """Routed units that run for each token."""
     uses: int = 1
     """How many times a forward pass runs each stored unit."""
-    shared_bias: int = 0
-    """Parameters of a bias that all units of one layer have in common."""
     storage: str | None = None
     """How the weights are stored, such as BF16 or GPTQ 4-bit."""
     layer_bytes: tuple[int, ...] | None = None
@@ -129,7 +127,7 @@ class Block(Struct, frozen=True):
 
     @property
     def layer_params(self) -> int | None:
-        return known_sum((known_product(self.unit.params, self.per_layer), self.shared_bias))
+        return known_product(self.unit.params, self.per_layer)
 
     @property
     def layer_active_params(self) -> int | None:
@@ -137,8 +135,7 @@ class Block(Struct, frozen=True):
             return self.layer_params
         if self.top_k is None or self.per_layer is None:
             return None
-        running = min(self.top_k, self.per_layer)
-        return known_sum((known_product(self.unit.params, running), self.shared_bias))
+        return known_product(self.unit.params, min(self.top_k, self.per_layer))
 
     @property
     def params(self) -> int | None:

@@ -24,6 +24,8 @@ class Subject(Struct, frozen=True):
     """The same config at a base revision."""
     budget: int | None = None
     """The most FFN parameters that the settings allow."""
+    notes: tuple[str, ...] = ()
+    """Choices made in opening the source, such as which of two copies of the weights was read."""
 
     @property
     def reading(self) -> Reading | None:
