@@ -5,6 +5,7 @@ _EXPERTS = {"moe_intermediate_size": 704, "num_experts": 16, "top_k_experts": 2}
 _INDEXER = {"indexer_budget": 2048, "indexer_compress_ratio": 4, "indexer_head_dim": 256}
 _INDEXER |= {"indexer_kv_heads": 1, "indexer_n_heads": 16}
 _RESNET = {"backbone_config": {"model_type": "resnet"}}  # Instead of timm's.
+_TALKER = {"text_config": {"shared_expert_intermediate_size": 768}, "spatial_merge_size": 2}
 _FORECAST = {"prediction_length": 24}
 
 # Keys without which transformers does not build the model.
@@ -33,7 +34,7 @@ NEEDS = {
     **dict.fromkeys(["conditional_detr", "dab-detr", "detr", "table-transformer"], _RESNET),
     "deformable_detr": _RESNET | {"num_feature_levels": 1},
     "moonshine_streaming": {"num_key_value_heads": 8},
-    "qwen3_omni_moe": {"talker_config": {"text_config": {"shared_expert_intermediate_size": 768}}},
+    "qwen3_omni_moe": {"talker_config": _TALKER},
     "t5gemma2_encoder": {"text_config": {"dropout_rate": 0.0}},
     "granite4_vision": {"deepstack_layer_map": [[-1, 0]], "downsample_rate": "1/2"},
     "deepseek_ocr2": {
@@ -44,6 +45,11 @@ NEEDS = {
         }
     },
     "time_series_transformer": _FORECAST,
+    "videomae": {"image_size": 32, "num_frames": 2},  # Not needed, but far quicker.
+    "vitmatte": {
+        "fusion_hidden_sizes": [256, 128, 64, 32],
+        "convstream_hidden_sizes": [48, 96, 192],
+    },
     "wav2vec2-bert": {"vocab_size": 32},
     "wav2vec2-conformer": {"vocab_size": 32},
 }

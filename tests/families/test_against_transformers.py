@@ -11,18 +11,14 @@ from collections import Counter
 import pytest
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 
-from glucli.formats.document import Document
-from glucli.identify.families.read import read_transformers
 from tests.families.gaps import NEEDS, NOT_CERTAIN, NOT_KNOWN
 from tests.families.variations import attempt, classes_of, variations
-from tests.support.referee import CURVES, Shape, load_config
+from tests.support.activation_probe import CURVES
+from tests.support.family_configs import read
+from tests.support.referee import Shape, load_config, referee
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SEEDS = int(os.environ.get("GLU_FAMILY_SEEDS", "2"))
-
-
-def read(config):
-    return read_transformers(Document("config.json", "json", "", config, lambda _: None))
 
 
 def units_of(reading, truth):
@@ -40,11 +36,12 @@ def units_of(reading, truth):
 
 
 def assert_agrees(config, truth):
-    """A reading may admit doubt, but one that is certain must be exact."""
+    """A family may admit that a switch is not modelled. Otherwise it must be exact."""
     reading = read(config)
+    context = f"{json.dumps(config)}\n{truth.paths}"
+    assert reading.model.params is not None, context
     if not reading.certain:
         return
-    context = f"{json.dumps(config)}\n{truth.paths}"
     assert units_of(reading, truth) == truth.units, context
     assert reading.model.params == truth.params, context
     assert truth.active_params in (None, reading.model.active_params), context
@@ -79,3 +76,9 @@ def test_family_is_read_as_transformers_builds_it(model_type):
         if truth:
             assert_agrees(config, truth)
             assert_agrees(as_saved(config), truth)
+
+
+def test_the_referee_finds_the_published_ffn_of_mixtral():
+    truth = referee({"model_type": "mixtral", "architectures": ["MixtralForCausalLM"]})
+    assert truth.units == {Shape(gated=True, d_model=4096, d_ff=14336, activation="silu"): 256}
+    assert (truth.total_params, truth.params // truth.active_params) == (46_702_792_704, 4)

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.families.test_against_transformers import assert_agrees, read
+from tests.families.test_against_transformers import assert_agrees
+from tests.support.family_configs import read
 from tests.support.referee import referee
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -13,8 +13,10 @@ from tests.support.referee import load_config, referee
 ACTIVATIONS = ["relu", "relu2", "gelu", "gelu_new", "quick_gelu", "silu", "sigmoid", "mish"]
 DEPTH = re.compile(r"(layers?|depths?|blocks|block_sizes|groups|group_num|networks)$")
 EXPERTS = re.compile(r"experts|top_?k|first_k|sparse_step|_(step|freq|period|offset|interval)$")
-INNER_WIDTH = re.compile(r"intermediate|ffn|ff_|_ff$|inner|mlp_(dim|size|hidden)|feed_?forward")
-RATIO = re.compile(r"(mlp|ffn?|hidden|feedforward|expansion)\w*_(ratios?|mult\w*|factor)$")
+INNER_WIDTH = re.compile(
+    r"intermediate|ffn|ff_|_ff$|inner|mlp_(dim|size|hidden)|^feed_?forward|_feedforward"
+)
+RATIO = re.compile(r"(mlp|ffn?|hidden|feedforward|expansion)\w*_(ratios?|mult(iplier)?|factor)$")
 MODEL_WIDTH = re.compile(r"(hidden_(size|dim)|d_model|n_embd|embed_dim|emb_dim|^dim|latent_size)$")
 NOT_A_SWITCH = re.compile(r"output_|return_dict|use_cache|is_encoder_decoder|timm|pretrained")
 SHARES = (0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
@@ -58,7 +60,9 @@ def _merged(base, changes):
 
 
 def _changes(config, rng, share):
-    aliases = {name: alias for alias, name in config.attribute_map.items()}
+    # DBRX sizes its experts before it applies its aliases, and then builds a model that can't run.
+    usable = {} if config.model_type == "dbrx" else config.attribute_map
+    aliases = {name: alias for alias, name in usable.items()}
     changes = {}
     for key, value in config.to_dict().items():
         if isinstance(section := vars(config).get(key), PreTrainedConfig):

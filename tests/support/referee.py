@@ -8,7 +8,6 @@ import copy
 import math
 import re
 from collections import Counter
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 from unittest import mock
@@ -18,6 +17,8 @@ import transformers
 from torch import nn
 from transformers.initialization import no_init_weights
 from transformers.pytorch_utils import Conv1D
+
+from tests.support.activation_probe import activation_of
 
 # The matrices that enter the hidden layer, then the one that leaves it. First match wins.
 NAMINGS = [
@@ -66,29 +67,29 @@ NAMINGS = [
         "w_in.w_0 w_in.w_1 w_out",
     )
 ]
-# These also name what is no FFN, so they count only in a module called mlp, ffn or output.
+# These also name what is no FFN, so they count only in a module whose own name suggests one.
 VAGUE_NAMINGS = [
-    ["in_proj", "out_proj"],
-    ["proj_in", "proj_out"],
-    ["layers.0", "layers.1"],
-    ["conv1", "conv2"],
+    names.split()
+    for names in (
+        "in_proj out_proj",
+        "proj_in proj_out",
+        "layers.0 layers.1",
+        "conv1 conv2",
+        "key value",
+    )
 ]
-# Heads, projectors, adapters and the like have an FFN's shape, but are not a layer's FFN.
+FFN_MODULES = ("mlp", "ffn", "feed_forward", "output")
+# What has an FFN's shape, but is not a layer's FFN.
 NOT_AN_FFN = re.compile(
-    r"head\b(?!.*svtr)|project|merger|connector|adapt[eo]r|aligner|resampler|pool(?!former)|router|(?<!prelayer)norm\b"
-    r"|self_attention\.experts|self_conditioning|qformer|classifier|\.conv(_module)?$|fuser|local_representation|downsample\.|query_features|spatial_perceiver|prompts_generator|node_update"
+    r"""
+    head\b(?!.*svtr) | classifier | pool(?!former) | query_features                # Task heads.
+    | project | merger | connector | aligner | resampler | qformer | spatial_perceiver  # Bridges.
+    | adapt[eo]r | prompts_generator | self_conditioning | downsample\. | node_update  # Add-ons.
+    | router | (?<!prelayer)norm\b | self_attention\.experts                  # Within other parts.
+    | \.conv(_module)?$ | fuser | local_representation                       # Convolution modules.
+    """,
+    re.VERBOSE,
 )
-PROBE = torch.tensor([-900, -30, -8, -2.7, -1, -0.3, 0.4, 1.3, 2.7, 8, 30, 900], dtype=torch.double)
-CURVES = {
-    "relu": torch.relu,
-    "relu2": lambda x: torch.relu(x) ** 2,
-    "gelu": nn.functional.gelu,
-    "gelu_tanh": lambda x: nn.functional.gelu(x, approximate="tanh"),
-    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
-    "silu": nn.functional.silu,
-    "sigmoid": torch.sigmoid,
-    "identity": lambda x: x,
-}
 
 
 class Shape(NamedTuple):
@@ -98,7 +99,6 @@ class Shape(NamedTuple):
     d_model: int
     d_ff: int
     activation: str | None
-    """A name in CURVES, "other", or None where the module's code can't be run on its own."""
 
 
 @dataclass
@@ -144,7 +144,8 @@ def referee(config):
     model = build(config)
     truth = Truth(Counter(), 0, 0, sum(p.numel() for p in model.parameters()), {})
     for path, owner, matrices, (count, gated, d_model, d_ff) in find_ffns(model):
-        shape = Shape(gated, d_model, d_ff, _activation(owner, matrices, gated, d_model, d_ff))
+        projections = [matrix.module for matrix in matrices]
+        shape = Shape(gated, d_model, d_ff, activation_of(owner, projections, gated, d_model))
         params = sum(matrix.params for matrix in matrices)
         truth.units[shape] += count
         truth.paths.setdefault(shape, path)
@@ -169,7 +170,7 @@ def find_ffns(model):
 
 def _matrices(path, owner):
     members = owner._modules.keys() | owner._parameters.keys()
-    for names in NAMINGS + (VAGUE_NAMINGS if path.endswith(("mlp", "ffn", "output")) else []):
+    for names in NAMINGS + (VAGUE_NAMINGS if path.endswith(FFN_MODULES) else []):
         if all(name.partition(".")[0] in members for name in names):
             matrices = [_matrix(owner, name) for name in names]
             if all(matrices):
@@ -229,69 +230,3 @@ def _running(model, path, count):
             if isinstance(top_k := getattr(module, name, None), int):
                 return int(int(numbered[2]) < top_k) if numbered else min(top_k, count)
     return None
-
-
-class _HiddenLayerReachedError(Exception):
-    """Carries what the down projection was about to receive."""
-
-
-def _activation(owner, matrices, gated, d_model, d_ff):
-    """Give gate and up the same probe values, so that their order and interleaving don't matter."""
-    if any(re.match(r"(\w+\.)?\w*act\w*\.", name) for name, _ in owner.named_parameters()):
-        return "other"  # It is learnt.
-    for attempt in (_run_forward, _run_gate, _run_attribute):
-        with suppress(Exception), torch.no_grad():
-            hidden = attempt(owner, matrices, gated, d_model)
-            values = hidden.double().reshape(len(PROBE), -1)[:, 0] / (PROBE if gated else 1)
-            fits = (n for n, f in CURVES.items() if torch.allclose(values, f(PROBE), 1e-5, 1e-5))
-            return next(fits, "other")
-    return None
-
-
-def _probe(width):
-    return PROBE[None, :, None].expand(1, -1, width).clone()
-
-
-def _run_forward(owner, matrices, gated, d_model):
-    *ups, down = (matrix.module for matrix in matrices)
-
-    def stop(hidden, *_):
-        raise _HiddenLayerReachedError(hidden)
-
-    def refuse(*_, **__):
-        raise NotImplementedError
-
-    stand_ins = {up: lambda *_: _probe(4) for up in ups} | {down: stop}
-    for name, child in owner.named_modules():
-        if re.search(r"Norm(\dd)?$", type(child).__name__):
-            stand_ins[child] = lambda hidden, *_: hidden
-        elif re.fullmatch(r"\w*(attn|attention)", name):
-            stand_ins[child] = refuse
-    # In BERT's layout the activation sits with the up projection, in a module of their own.
-    inner = next((child for child in owner.children() if ups[0] in child.children()), owner)
-    with ExitStack() as patches:
-        for module, forward in stand_ins.items():
-            patches.enter_context(mock.patch.object(module, "forward", forward))
-        try:
-            return inner.eval()(_probe(d_model))
-        except _HiddenLayerReachedError as reached:
-            return reached.args[0]
-
-
-def _run_gate(owner, matrices, gated, d_model):
-    assert gated
-    return owner._apply_gate(_probe(4)[0])
-
-
-def _run_attribute(owner, matrices, gated, d_model):
-    names = (
-        "act_fn",
-        "activation_fn",
-        "activation",
-        "act",
-        "activation_function",
-        "gelu_impl",
-        "gelu",
-    )
-    function = next(getattr(owner, name) for name in names if callable(getattr(owner, name, None)))
-    return function(_probe(1)) * (_probe(1) if gated else 1)

@@ -1,9 +1,25 @@
 """Language models that hear, or that take more than images, through nested configs."""
 
 from glucli.identify.families.composites import auto, composed, own, sizes
-from glucli.identify.families.formulas import fixed
+from glucli.identify.families.formulas import fixed, times
 from glucli.identify.families.patterns import GATED, LLAMA, PLAIN
 
+_TALKER = composed(
+    text_config=own("qwen3_omni_moe_talker_text", stack="talker"),
+    code_predictor_config=own("qwen3_omni_moe_talker_code_predictor", stack="code_predictor"),
+)
+_CODE2WAV = (
+    GATED.sized(1024, 3072, 8)
+    .plus(
+        stack="upsampler",
+        gated=False,
+        activation=fixed("gelu"),
+        biases=True,
+        d_ff=times(4),
+        layers=lambda c: c.length("upsampling_ratios"),
+    )
+    .given(upsampling_ratios=(2, 2))
+)
 _SAPROT = PLAIN.but(activation=fixed("gelu"), kind="other", stack="protein").sized(1280, 5120, 33)
 _EVOLLA = LLAMA.sized(4096, 14336, 32).nesting("protein_encoder_config", _SAPROT)
 
@@ -99,19 +115,8 @@ FAMILIES = {
     ),
     "qwen3_omni_moe": composed(
         thinker_config="qwen3_omni_moe_thinker",
-        talker_config=own(
-            composed(
-                text_config=own("qwen3_omni_moe_talker_text", stack="talker"),
-                code_predictor_config=own(
-                    "qwen3_omni_moe_talker_code_predictor", stack="code_predictor"
-                ),
-            ),
-            kind="audio",
-            where="enable_audio_output",
-        ),
-        code2wav_config=own(
-            GATED.sized(1024, 3072, 8), stack="code2wav", kind="audio", where="enable_audio_output"
-        ),
+        talker_config=own(_TALKER, kind="audio", where="enable_audio_output"),
+        code2wav_config=own(_CODE2WAV, stack="code2wav", kind="audio", where="enable_audio_output"),
     ).given(enable_audio_output=True),
     "qwen3_omni_moe_thinker": composed(
         text_config="qwen3_omni_moe_text",

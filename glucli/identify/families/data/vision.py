@@ -84,15 +84,15 @@ FAMILIES = {
     )
     .sized(768, None, 12)
     .given(num_experts=1),
-    "pp_ocrv5_mobile_rec": RATIO_VIT.but(layers="depth")
+    "pp_ocrv5_mobile_rec": RATIO_VIT.but(layers="depth", where=unless_in("RecModel"))
     .sized(120, None, 2)
     .given(hidden_act="silu", mlp_ratio=2)
     .aliased(num_hidden_layers="depth"),
-    "pp_ocrv5_server_rec": RATIO_VIT.but(layers="depth")
+    "pp_ocrv5_server_rec": RATIO_VIT.but(layers="depth", where=unless_in("RecModel"))
     .sized(120, None, 2)
     .given(hidden_act="silu", mlp_ratio=2)
     .aliased(num_hidden_layers="depth"),
-    "pp_ocrv6_small_rec": RATIO_VIT.but(layers="depth")
+    "pp_ocrv6_small_rec": RATIO_VIT.but(layers="depth", where=unless_in("RecModel"))
     .sized(120, None, 2)
     .given(hidden_act="silu", mlp_ratio=2)
     .aliased(num_hidden_layers="depth"),
