@@ -42,26 +42,33 @@ def flags_in(value: Value) -> dict[str, Flag]:
     them. An unknown word that belongs to no flag may hold flags, and is kept under MORE_FLAGS.
     """
     flags: dict[str, Flag] = {}
-    waiting: Text | None = None
+    last: Flag | None = None
     for word in _words(value):
         first = word[0]
         if isinstance(first, Text) and (match := _FLAG.match(first.text)):
-            waiting = Text(match[1], first.start + match.start(1))
             attached = (Text(first.text[match.end() :]), *word[1:]) if match[2] else ()
-            flags[waiting.text] = Flag(waiting, attached)
-            waiting = None if attached else waiting
-        elif _may_hold_flags(first, after_value=bool(flags) and not waiting):
-            flags[MORE_FLAGS], waiting = Flag(Text(""), word), None
-        elif waiting:
-            flags[waiting.text], waiting = Flag(waiting, word), None
+            last = Flag(Text(match[1], first.start + match.start(1)), attached)
+        elif _may_hold_flags(word, after_value=bool(last and last.value)):
+            flags[MORE_FLAGS], last = Flag(Text(""), word), None
+        elif last and not last.value:
+            last = Flag(last.name, word)
+        elif last and _is_number(last.value) and _is_number(word):  # A list: two items show it.
+            last = Flag(last.name, (*last.value, Text(","), *word))
+        if last:
+            flags[last.name.text] = last
     return flags
 
 
-def _may_hold_flags(piece: Piece, after_value: bool) -> bool:
+def _is_number(word: Value) -> bool:
+    return (text_of(word) or "").isdecimal()
+
+
+def _may_hold_flags(word: Value, after_value: bool) -> bool:
     """Straight after a flag, an unknown word is that flag's value unless its name says not."""
-    if isinstance(piece, Text) or piece.likely is not None or piece.reason in (_DIFFERS, _SOME):
-        return False
-    return after_value or piece.text.upper().endswith(("ARGS", "OPTS", "OPTIONS", "FLAGS", "@"))
+    match word:
+        case [Unresolved(text, reason, None)] if reason not in (_DIFFERS, _SOME):
+            return after_value or text.upper().endswith(("ARGS", "OPTS", "OPTIONS", "FLAGS", "@"))
+    return False
 
 
 def _words(value: Value) -> Iterator[Value]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
 from glucli.formats.document import Document, Span, span_at
 from glucli.formats.shell_flags import Flag, Value, agreed_flags, flags_in, likely_text
@@ -11,10 +12,12 @@ from glucli.formats.shell_steps import Parser
 from glucli.formats.shell_trace import Trace
 from glucli.formats.shell_words import Lexer, Text
 from glucli.formats.unresolved import Unresolved
+from glucli.wording import byte_size
 
 _LAUNCH_FLAG = "--hidden-size"
 """What tells the trainer's command from the others in a script."""
 
+_LONGEST_SCRIPT = 256 * 2**10
 _WRITTEN_VALUE = re.compile(r"(?:=|[ \t]+)(?!--|#)(\$\(\(.*\)\)|[^\s\\]*[^\s\\\"')]|\S*\))")
 _CUT_OFF = "which follows a line that ends the command, so the shell does not pass it"
 
@@ -28,6 +31,10 @@ def parse_shell(file: str, text: str) -> Document:
 
 
 def _launches(file: str, text: str) -> list[dict[str, Flag]]:
+    if len(text) > _LONGEST_SCRIPT:
+        raise InputError(
+            file, f"larger than any launch script (limit {byte_size(_LONGEST_SCRIPT)})"
+        )
     lexer, trace = Lexer(file, text), Trace(file)
     trace.follow(Parser(file, lexer.tokens()).steps())
     if launches := [flags for flags in _commands(trace.commands) if _LAUNCH_FLAG in flags]:
@@ -37,7 +44,7 @@ def _launches(file: str, text: str) -> list[dict[str, Flag]]:
     found = list(map(flags_in, texts))
     others = [flags for flags in found if _LAUNCH_FLAG not in flags]
     common = {name: flag for flags in others for name, flag in flags.items()}
-    return [common | flags for flags in found if _LAUNCH_FLAG in flags][:100]
+    return [common | agreed_flags([f for f in found if _LAUNCH_FLAG in f], "what the script sets")]
 
 
 def _commands(commands: list[Value]) -> Iterator[dict[str, Flag]]:

@@ -40,7 +40,7 @@ _HERE_DOCUMENT = re.compile(r"<<-?[ \t]*\\?(['\"]?)([\w.-]+)\1")
 _OPERATOR = re.compile(r"\d?(?:<<<|[<>]&|>>|[<>](?!\())|&>>?|;;&?|;&|&&|\|\||\|&|[\n;&|()]")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?!$]")
 _BRACED = re.compile(r"\{(\w+|[@*])(?:\[[@*]\])?(:?[-=+?]|(?=\}))")
-_CONTINUATION = re.compile(r"\\\n")
+_LINE = re.compile(r".+")
 
 # Runs of ordinary characters, by what ends the construct that they are in.
 _PLAIN = {
@@ -108,7 +108,8 @@ class Lexer:
         return tuple(parts)
 
     def _here_document(self, delimiter: str) -> Word:
-        closing = re.compile(rf"^\t*{re.escape(delimiter)}$", re.M).search(self.text, self.at)
+        lines = _LINE.finditer(self.text, self.at)
+        closing = next((line for line in lines if line[0].lstrip("\t") == delimiter), None)
         inner = Lexer(self.file, self.text)
         inner.at, inner.end = self.at, closing.start() if closing else self.end
         self.at = closing.end() if closing else self.end
@@ -149,7 +150,7 @@ class Lexer:
             case "'":
                 self._skip_past("'", escapes=self.text[start - 1] == "$")
                 quoted = self.text[start + 1 : self.at - 1]
-                return (Text(_CONTINUATION.sub(" \n", quoted), start + 1),)
+                return (Text(quoted.replace("\\\n", " \n"), start + 1),)
             case "`":
                 self._skip_past("`", escapes=True)
                 raw = self.text[start : self.at]

@@ -13,7 +13,7 @@ _NONE: Mapping[str, str] = MappingProxyType({})
 # Configs that list their data reach half a megabyte. Vocabularies and data sets go far beyond.
 _LARGEST_FOUND = 2 * 2**20
 _MOST_QUOTED_KEYS = 10_000
-_SURE_MARKS = (b'"model_type"', b'"architectures"', b"--hidden-size", b"base_config", b"_mlp_dim")
+_SURE_MARKS = (b"--hidden-size", b"base_config", b"_mlp_dim")
 # Every mark and every name for d_model holds one of these, and most other files hold none.
 _STEMS = (b"model", b"dim", b"emb", b"hidden", b"width:", b"baseconfig", b"architectures")
 _AS_KEYS = bytes.maketrans(b"=ABCDEFGHIJKLMNOPQRSTUVWXYZ", b":abcdefghijklmnopqrstuvwxyz")
@@ -58,10 +58,21 @@ def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
     own = any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys)
     if not (own or any(map(text.__contains__, _STEMS))) or raw.count(b'":') > _MOST_QUOTED_KEYS:
         return False
-    if own or any(mark in raw for mark in _SURE_MARKS):
+    if own or any(mark in raw for mark in _SURE_MARKS) or _names_a_class(raw):
         return True
     widths, companions = _key_endings()
     return any(key in text for key in widths) and any(key in text for key in companions)
+
+
+def _names_a_class(raw: bytes) -> bool:
+    """Look for transformers' own keys at the top of a JSON object: deeper, anyone uses them."""
+    for key in (b'"model_type"', b'"architectures"'):
+        depth = 0
+        for before in raw.split(key)[:-1]:
+            depth += before.count(b"{") - before.count(b"}")
+            if depth == 1:
+                return True
+    return False
 
 
 def _squeezed(raw: bytes) -> bytes:

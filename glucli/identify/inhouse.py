@@ -41,14 +41,14 @@ def read_inhouse(document: Document, key_names: Mapping[str, str]) -> Reading | 
         return None
     keys = Options(document)
     model_type = document.data.get("model_type")
-    subject = "an in-house config" if model_type is None else f"model_type {shown(model_type)}"
+    subject = "this file" if model_type is None else f"model_type {shown(model_type)}"
     keys.doubt(
-        f"glu has not seen the code for {subject}, so it went by the usual meaning of the keys",
+        f"glu has not seen the code behind {subject}, so it went by the usual meaning of the keys",
         "audit a checkpoint, whose tensors show the structure",
     )
     readers = [_TowerReader(keys, tower) for tower in towers]
     stacks = _stacks(readers)
-    if len(stacks) > 1:
+    if sum(s.kind == "text" and not s.name.startswith(("enc", "dec")) for s in stacks) > 1:
         keys.doubt(
             f"{len(stacks)} sections hold sizes, and are added up as towers of one model",
             "if they are alternatives, read each one's own figures",
@@ -77,7 +77,7 @@ def _stacks(readers: "list[_TowerReader]") -> list[Stack]:
         words = bare("".join(path))
         kinds = (kind for kind, marks in _TOWER_WORDS.items() if any(m in words for m in marks))
         kind: StackKind = next(kinds, "text")
-        name = ".".join(path[start:]).removesuffix("_config") or kind
+        name = ".".join(path[start:]).removesuffix("_config").removesuffix("_cfg") or kind
         stacks.append(Stack(name, kind, reader.blocks()))
     return sorted(stacks, key=lambda stack: stack.kind != "text")
 
@@ -102,7 +102,8 @@ class _TowerReader:
             return Found(None, Evidence("the file does not say"))
         keys, name = self.key(fact)
         value = keys.peek(name)
-        if isinstance(value, str) and as_number(value) is None and not value.isalnum():
+        is_formula = isinstance(value, str) and as_number(value) is None and not value.isalnum()
+        if is_formula or isinstance(value, list | Mapping):
             keys.doubt(f"{name} is {shown(value)}, which is left to the code", "write the number")
             return Found(None, keys.evidence(name))
         return keys.sized(name, least=least, most=most)
@@ -116,7 +117,7 @@ class _TowerReader:
         least = 0 if self.tower.path[-1:] in (("encoder",), ("decoder",)) else 1
         d_model, depth = self.size("d_model"), self.size("layers", least, MAX_LAYERS)
         keys, name = self.key("d_ff")
-        if not isinstance(widths := keys.peek(name), list):
+        if not isinstance(widths := keys.values.get(name), list):
             ffn = self._ffn(d_model, self._width(d_model.value))
             return blocks_of(ffn, depth, self._experts(ffn))
         blocks: list[Block] = []
@@ -215,7 +216,7 @@ class _TowerReader:
         if ratio is None or keys.number(name) is None:
             return Found(None, source)
         width = keys.whole(round_up(int(d_model * ratio), multiple or 1), (name,))
-        formula = f"{source.text} times {d_model}"
+        formula = f"{source.text} × {d_model}"
         formula += f", rounded up to {multiple}" if multiple else ""
         return derived(width, formula, source, lambda d_ff: {name: ratio_for(d_model, d_ff)})
 

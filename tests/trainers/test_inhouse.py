@@ -50,6 +50,8 @@ def test_the_quick_test_stops_other_files():
     vocabulary = {f"word{n}": n for n in range(20_000)} | {"dim": 1, "layers": 2}
     assert not may_be_config(json.dumps(vocabulary).encode())
     assert not may_be_config(b'{"name": "site", "width": 640}')
+    assert not may_be_config(b'{"batch": SIZE, "routing": {"model_type": "encoder"}}')
+    assert may_be_config(b'{"text_config": {"model_type": "llama"}, "model_type": "llava"}')
     assert not may_be_config(b"breadth: 512\ninner: 2048")
     assert may_be_config(b"breadth: 512\ninner: 2048", ["net.inner"])
 
@@ -108,11 +110,12 @@ def test_a_senseless_width_is_invalid(width):
 
 
 @pytest.mark.parametrize(
-    "width", ["null", "auto", "-1", "???", "${oc.env:F}", "4*d_model", "!ref <f>", '"{{ f }}"']
+    "width",
+    ["null", "auto", "-1", "???", "${oc.env:F}", "4*d_model", "${all}", "!ref <f>", '"{{ f }}"'],
 )
 def test_a_width_left_to_the_code_is_unknown(width, monkeypatch):
     monkeypatch.setenv("F", "2048")
-    reading = read(f"d_model: 512\nd_ff: {width}\nactivation: gelu")
+    reading = read(f"d_model: 512\nd_ff: {width}\nactivation: gelu\nall: [8, 16]")
     assert (units(reading), remarks(reading)) == ([("gelu", 512, None, None)], [])
 
 

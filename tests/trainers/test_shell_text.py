@@ -119,11 +119,12 @@ def test_a_truncated_script_is_an_error():
         'x="' + "$(" * 1000,
         "while a; do " * 40 + "b;" + " done;" * 40,
         "".join(f"f{n}() {{ f{n + 1}; f{n + 1}; }}\n" for n in range(60)) + "f0",
+        "echo\n" * 100_000,
     ],
-    ids=["doubling", "branches", "brackets", "loops", "calls"],
+    ids=["doubling", "branches", "brackets", "loops", "calls", "length"],
 )
 def test_a_script_that_explodes_is_refused(script):
-    with pytest.raises(InputError, match="more than"):
+    with pytest.raises(InputError, match=r"more than|larger than"):
         flags(f"# --hidden-size\n{script}")
 
 

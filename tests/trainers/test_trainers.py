@@ -145,6 +145,17 @@ def test_megatron_refuses_a_pattern_of_the_wrong_length():
     assert remarks(megatron("--num-layers 4 --num-experts 8 --moe-layer-freq [0,1]")) == INVALID
 
 
+def test_a_stand_in_for_a_size_is_no_model():
+    assert megatron("--hidden-size -1 --num-layers -1").model is None
+
+
+def test_deepspeeds_experts_are_in_every_second_layer():
+    moe = "--num-layers 4 --topk 1 --num-experts "
+    assert [unit[3] for unit in units(megatron(moe + "8"))] == [2, 16]
+    pyramid = megatron(moe + "32 64")
+    assert ([unit[3] for unit in units(pyramid)], remarks(pyramid)) == ([2, None], [])
+
+
 def test_megatron_as_yaml():
     flags = "MODEL_ARGS: {--num-layers: 2, --hidden-size: 512, --swiglu: true, --bf16: false}"
     own = "language_model: {num_layers: 2, hidden_size: 512, activation_func: swiglu}"

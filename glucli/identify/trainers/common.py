@@ -9,7 +9,7 @@ from glucli.ffn.sizing import gated_width
 from glucli.identify.layering import Setting, reading_of
 from glucli.identify.options import Found, Options, Rewrite, derived
 from glucli.identify.reading import Reading, Severity
-from glucli.wording import ratio
+from glucli.wording import listed, ratio
 
 _IMPLAUSIBLE_RATIO = 1.5
 
@@ -84,7 +84,9 @@ def remark_narrowed(
     if implausible:
         # A written number in the usual range was meant as the width. Otherwise aim for parity.
         meant = written if written and 2 * d_model <= written else gated_width(d_model)
-        advice, instead = f"for a width of {meant}, write it in the framework's way", rewrite(meant)
+        instead = rewrite(meant)
+        lines = listed(keys.document.spell(*item) for item in instead.items())
+        advice = f"for a width of {meant}, write {lines}"
     key = stated[len(keys.path) :] if stated else ()
     severity: Severity = "warning" if implausible else "note"
     keys.remark("width-not-as-written", key, message, advice, instead, severity)

@@ -39,7 +39,7 @@ from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 
 # Other programs take --hidden-size too.
 _MARKS = ("--tensor-model-parallel-size", "--disable-bias-linear", "--micro-batch-size")
-_OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", *MEGATRON_KINDS)
+_OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", "--mlp-type", *MEGATRON_KINDS)
 _FORK_KINDS: dict[str, Kind] = {
     "swiglu": SWIGLU,
     "geglu": (True, "gelu"),
@@ -60,7 +60,7 @@ _OVERRIDES = (
     "--yaml-cfg",
 )
 _DTYPES = {"--bf16": "bfloat16", "--fp16": "float16"}
-_DEEPSPEED_MOE = ("--expert-interval", "--topk", "--moe-expert-parallel-size")
+_DEEPSPEED_MOE = ("--expert-interval", "--topk", "--moe-expert-parallel-size", "--moe-loss-coeff")
 
 
 def read(document: Document) -> Reading | None:
@@ -94,6 +94,9 @@ def _switch(keys: Options, flag: str) -> bool | None:
 
 
 def _read_flags(keys: Options) -> Reading:
+    if keys.peek("--hidden-size") in (-1, 1):  # Evaluation and data scripts must pass something.
+        keys.doubt("its --hidden-size only stands in for a size", "audit the checkpoint")
+        return trainer_reading(keys, "megatron")
     if name := keys.written(*_OVERRIDES):
         keys.doubt(f"{name} can override the sizes written here", "audit the checkpoint")
     if "--patch-dim" in keys:
@@ -110,7 +113,7 @@ def _read_flags(keys: Options) -> Reading:
         "megatron",
         *_stacks(keys, ffn),
         tp=count_setting(keys, "--tensor-model-parallel-size"),
-        ep=count_setting(keys, "--expert-model-parallel-size", "--moe-expert-parallel-size"),
+        ep=count_setting(keys, "--expert-model-parallel-size"),
         expert_groups=count_setting(keys, "--moe-router-num-groups"),
         groups_chosen=count_setting(keys, "--moe-router-group-topk"),
         dtype=next(dtypes, None),
@@ -148,10 +151,8 @@ def _width(keys: Options, name: str, d_model: int | None, swiglu: bool | None) -
 
 
 def _stacks(keys: Options, ffn: Ffn) -> list[Stack]:
-    experts = core_experts(keys, ffn, _as_flag)
-    if experts and keys.written(*_DEEPSPEED_MOE):
-        in_layer = every_nth(keys.size("--expert-interval"), counted_from=1)
-        experts = structs.replace(experts, top_k=keys.sized("--topk"), in_layer=in_layer)
+    is_deepspeed = keys.written(*_DEEPSPEED_MOE)
+    experts = _deepspeed_experts(keys, ffn) if is_deepspeed else core_experts(keys, ffn, _as_flag)
     if name := keys.written("--hybrid-layer-pattern", "--hybrid-override-pattern"):
         return [hybrid_stack(keys, name, ffn, experts)]
     depth = keys.sized("--num-layers", "--encoder-num-layers", most=MAX_LAYERS)
@@ -197,6 +198,20 @@ def core_experts(keys: Options, dense: Ffn, spelt: Callable[[str], str] = str) -
         shared = structs.replace(dense, d_ff=keys.sized(name))
     in_layer = _sparse_layers(keys, spelt("moe_layer_freq"), spelt("num_layers"))
     return Experts(ffn, count, keys.sized(spelt("moe_router_topk")), in_layer, shared)
+
+
+def _deepspeed_experts(keys: Options, ffn: Ffn) -> Experts | None:
+    written = keys.peek("--num-experts")
+    if written in (None, 1):
+        return None
+    count: Found[int] = Found(None, keys.evidence("--num-experts"))
+    if "," in str(written):
+        keys.doubt("--num-experts gives each layer its own count", "audit the checkpoint")
+    else:
+        count = keys.sized("--num-experts", most=MAX_EXPERTS)
+    in_layer = every_nth(keys.size("--expert-interval"), counted_from=1)
+    shared = ffn if keys.peek("--mlp-type") == "residual" else None
+    return Experts(ffn, count, keys.sized("--topk"), in_layer, shared)
 
 
 def _sparse_layers(keys: Options, name: str, depth_name: str) -> Chooser | None:

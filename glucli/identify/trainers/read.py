@@ -55,7 +55,7 @@ def read_preset(document: Document) -> Reading | None:
         name = _at(document.data, key)
         if isinstance(name, str) and _at(document.data, mark) is not None:
             doubt = Doubt(
-                f"this {origin} file holds no sizes: it only names {shown(name)}",
+                f"this {origin} file holds no sizes, and only names {shown(name)}",
                 "audit that model's own config or checkpoint",
                 assumed=False,
             )
