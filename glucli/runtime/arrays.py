@@ -3,17 +3,17 @@
 NumPy and not torch, whose import alone takes longer than scanning a few gigabytes.
 """
 
+import mmap
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 
-from glucli.errors import InputError, reading
+from glucli.errors import reading
 from glucli.formats.tensors import Shard, Tensor
 
 Floats = NDArray[np.float32]
@@ -87,28 +87,29 @@ class Stored(Struct, frozen=True):
         return FLOAT_TYPES[self.dtype][1](self.raw)
 
 
-def require_local(shard: Shard, name: str) -> Path:
-    path = Path(shard.source.name)
-    if not path.is_file():
-        cause = "weight values are read from disk: fetch them with `hf download`, then retry"
-        raise InputError(name, cause)
-    return path
-
-
-def map_tensor(path: Path, shard: Shard, name: str) -> Stored:
-    """Map one tensor alone, so that its pages are let go with it."""
+def map_tensor(shard: Shard, name: str) -> Stored:
+    """Map one tensor of a local file alone, so that its pages are let go with it."""
     tensor = shard.tensors[name]
     held = np.dtype(_HELD_AS.get(tensor.dtype, "u1"))
     if not prod(tensor.shape):
         return Stored(tensor.dtype, np.empty(tensor.shape, held))
     strides = shard.strides.get(name)
     length = _extent(tensor, strides) * held.itemsize if strides else tensor.stored_bytes
-    with reading(path):
-        data = np.memmap(path, "u1", "r", shard.data_start + tensor.data_offsets[0], length)
+    data = _mapped(shard.source.name, shard.data_start + tensor.data_offsets[0], length)
     if tensor.dtype not in _HELD_AS:
-        return Stored(tensor.dtype, np.asarray(data).reshape(*tensor.shape[:-1], -1))
+        return Stored(tensor.dtype, data.reshape(*tensor.shape[:-1], -1))
     steps = tuple(step * held.itemsize for step in strides) if strides else None
     return Stored(tensor.dtype, np.ndarray(tensor.shape, held, data, strides=steps))
+
+
+def _mapped(path: str, start: int, length: int) -> Raw:
+    """numpy.memmap does the same, but resolves the path each time, and there can be 100,000."""
+    skipped = start % mmap.ALLOCATIONGRANULARITY
+    with reading(path), open(path, "rb", buffering=0) as file:
+        pages = mmap.mmap(
+            file.fileno(), skipped + length, access=mmap.ACCESS_READ, offset=start - skipped
+        )
+    return np.frombuffer(pages, np.uint8, offset=skipped)
 
 
 def _extent(tensor: Tensor, strides: tuple[int, ...]) -> int:

@@ -12,9 +12,10 @@ from glucli.errors import InputError
 from glucli.ffn.model import Matrix
 from glucli.formats.tensors import TensorIndex
 from glucli.identify.stored import Packing, Part, Projection, StoredUnit
-from glucli.runtime.arrays import FLOAT_TYPES, Floats, Stored, map_tensor, require_local
+from glucli.runtime.arrays import FLOAT_TYPES, Floats, Stored, map_tensor
 from glucli.runtime.dequantize import UnsupportedError, decode
 from glucli.runtime.grids import Grid, stacked
+from glucli.sources.local import LocalFile
 
 if TYPE_CHECKING:
     import torch
@@ -97,6 +98,8 @@ def read_bias(index: TensorIndex, projection: Projection) -> Floats | None:
 
 def read_scales(index: TensorIndex, projection: Projection) -> Iterator[tuple[str, Floats]]:
     """Yield the quantizer's floating-point tensors. Packed integers are never read as floats."""
+    if not projection.companions:
+        return
     microscaled = projection.packing and projection.packing.scheme == "mxfp4"
     with _explained(index, projection):
         for rank in _tensors(index, projection):
@@ -112,7 +115,10 @@ def stored_slices(index: TensorIndex, name: str) -> list[Stored]:
     found = []
     for shard in index.shards:
         if (real := shard.aliases.get(name, name)) in shard.tensors:
-            found.append(map_tensor(require_local(shard, index.name), shard, real))
+            if not isinstance(shard.source, LocalFile):
+                cause = "weight values are read from disk: fetch them with `hf download` first"
+                raise InputError(index.name, cause)
+            found.append(map_tensor(shard, real))
     if not found:
         raise InputError(index.name, f"has no tensor {name}")
     return found

@@ -171,3 +171,19 @@ def quantized(tensors, quantizer, **settings):
         parts, _ = quantizer(tensors[key].float(), **settings)
         result |= {key.removesuffix("weight") + suffix: part for suffix, part in parts.items()}
     return result
+
+
+def trained(tensors, amount):
+    generator = torch.Generator().manual_seed(9)
+    return {
+        k: t + amount * t.std() * torch.randn(t.shape, generator=generator)
+        for k, t in tensors.items()
+    }
+
+
+def assert_broken(result, *words):
+    """Check what the `diff` fixture returns for one finding that has all these words."""
+    verdict, finding = result
+    assert verdict == "broken"
+    for word in words:
+        assert word in finding

@@ -1,7 +1,5 @@
 """What `glu diff` calls the same, and what it calls broken."""
 
-import json
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -11,7 +9,7 @@ from safetensors.torch import load_file
 import glucli
 from tests.support import weights
 from tests.support.runnable import tiny_model
-from tests.support.weights import MATRICES, expert_name, name, router_name
+from tests.support.weights import MATRICES, assert_broken, name, trained
 
 
 def alternate(gate, up, run):
@@ -47,14 +45,6 @@ def mixed(tensors, gate, up, mix_up):
     return tensors | dict(zip((gate, up), mix_up(tensors[gate], tensors[up]), strict=True))
 
 
-def trained(tensors, amount):
-    generator = torch.Generator().manual_seed(9)
-    return {
-        k: t + amount * t.std() * torch.randn(t.shape, generator=generator)
-        for k, t in tensors.items()
-    }
-
-
 def permuted(tensors, layer, matrices, order):
     tensors = dict(tensors)
     for matrix in matrices:
@@ -67,32 +57,6 @@ def permuted(tensors, layer, matrices, order):
 
 def shuffle(count):
     return torch.randperm(count, generator=torch.Generator().manual_seed(1))
-
-
-@pytest.fixture
-def diff(glu, tmp_path):
-    """Compare tensors or paths. Return the verdict, and each finding as `rule: message; help`."""
-
-    def call(reference, candidate):
-        paths = [
-            weights.save(tmp_path / label, side) if isinstance(side, dict) else side
-            for label, side in (("reference", reference), ("candidate", candidate))
-        ]
-        outcome = glu("diff", *paths, "--format", "json")
-        report = json.loads(outcome.out, parse_constant=pytest.fail)
-        assert outcome.status == bool(report["findings"])
-        return report["verdict"], *(
-            "{rule}: {message}; {help}".format(**f) for f in report["findings"]
-        )
-
-    return call
-
-
-def assert_broken(result, *words):
-    verdict, finding = result
-    assert verdict == "broken"
-    for word in words:
-        assert word in finding
 
 
 @pytest.fixture(scope="module")
@@ -364,90 +328,6 @@ def test_a_stack_that_one_side_lacks_is_a_note(glu, tmp_path):
     )
     assert outcome.status == 0
     assert "only the reference has the decoder stack" in outcome.out
-
-
-AS_TEXT = sorted(range(12), key=str)
-
-
-def experts_moved(tensors, order, matrices=MATRICES, *, router):
-    moved = {
-        expert_name(1, number, matrix): tensors[expert_name(1, source, matrix)]
-        for number, source in enumerate(order)
-        for matrix in matrices
-    }
-    return tensors | moved | ({router_name(1): tensors[router_name(1)][order]} if router else {})
-
-
-def upcycled():
-    """Experts that began as copies of one FFN, and are still much alike."""
-    tensors = weights.sparse()
-    alike = {
-        expert_name(layer, number, matrix): tensors[expert_name(layer, 0, matrix)]
-        for layer in range(2)
-        for number in range(12)
-        for matrix in MATRICES
-    }
-    return tensors | trained(alike, 0.1)
-
-
-@pytest.mark.parametrize("build", [weights.sparse, upcycled])
-def test_experts_are_harmless_to_reorder_only_with_their_router(diff, build):
-    tensors = build()
-    assert diff(tensors, weights.quantized(tensors, weights.fp8)) == ("equal",)
-    assert diff(tensors, experts_moved(tensors, AS_TEXT, router=True)) == ("equal",)
-    candidate = weights.quantized(experts_moved(tensors, AS_TEXT, router=False), weights.fp8)
-    assert_broken(diff(tensors, candidate), "experts-reordered: in layer 1", "4 to 2, 5 to 3")
-    assert_broken(
-        diff(tensors, experts_moved(tensors, AS_TEXT, [], router=True)), "the router is reordered"
-    )
-    candidate = experts_moved(tensors, AS_TEXT, ["down"], router=False)
-    assert_broken(diff(tensors, candidate), "reordered in down only")
-
-
-def test_a_router_bias_must_follow_too(diff):
-    tensors = weights.sparse() | {"model.layers.1.mlp.gate.e_score_correction_bias": torch.rand(12)}
-    assert_broken(
-        diff(tensors, experts_moved(tensors, AS_TEXT, router=True)), "e_score_correction_bias"
-    )
-
-
-def test_a_router_that_was_not_loaded(diff):
-    tensors = weights.sparse()
-    candidate = tensors | {router_name(0): weights.sparse(seed=1)[router_name(0)]}
-    assert_broken(diff(tensors, candidate), "in layer 0, the router is unrelated")
-
-
-def test_an_expert_overwritten_by_another(diff):
-    tensors = weights.sparse()
-    candidate = experts_moved(tensors, [0, 1, 2, 5], router=False)
-    assert_broken(diff(tensors, candidate), "weights-damaged: in expert 3 of layer 1")
-
-
-@pytest.mark.parametrize("family", ["mixtral", "qwen2_moe", "gpt_oss", "llama4_text"])
-def test_stacked_experts_as_transformers_holds_and_saves_them(diff, tmp_path, family):
-    model = tiny_model(family)
-    model.save_pretrained(tmp_path / "saved")
-    held, config = model.state_dict(), model.config.to_dict()
-    assert diff(tmp_path / "saved", weights.save(tmp_path / "held", held, config)) == ("identical",)
-
-    def changed(change, word):
-        tensors = {
-            k: change(t) if "0.mlp.experts." + word in k.replace("feed_forward", "mlp") else t
-            for k, t in held.items()
-        }
-        return diff(tmp_path / "saved", weights.save(tmp_path / "held", tensors, config))
-
-    assert_broken(changed(lambda t: t[[1, 0, 2, 3]], ""), "in layer 0", "exchange experts 0 and 1")
-    axis = -1 if family in ("gpt_oss", "llama4_text") else 1
-    result = changed(
-        lambda t: (
-            t.roll(t.shape[axis] // 2, axis)
-            if family != "gpt_oss"
-            else torch.cat([t[..., ::2], t[..., 1::2]], -1)
-        ),
-        "gate_up",
-    )
-    assert_broken(result, "gate-up-swapped: in layer 0, gate and up are")
 
 
 def test_a_changed_activation(diff, tmp_path):

@@ -58,8 +58,10 @@ class Measure(Struct, frozen=True):
 
         Faint ones are let off, since quantization can drown them in their neighbours' noise.
         """
-        if not (astray := self.cosines < 0.5).any():
+        astray: Raw = self.change > 0.7 * self.before  # Any cosine under 0.5 takes that much.
+        if not astray.any():
             return astray
+        astray &= self.cosines < 0.5
         lost: Raw = astray & (self.before > np.median(self.before) * min(0.8, 2 * tolerance) ** 2)
         return lost
 
