@@ -29,7 +29,7 @@ def _features(ffn: Design) -> Settings:
 
 
 def torchtitan(ffn: Design) -> Call:
-    return "TransformerModelArgs", llama(ffn)
+    return "compute_ffn_hidden_dim", llama(ffn) | {"n_layers": None}
 
 
 def torchtune(ffn: Design) -> Call:
