@@ -126,6 +126,11 @@ def test_one_cause_gives_one_finding(tmp_path, tensors, declared, rule, key, wor
         pytest.param(MOE, MIXTRAL, id="experts one by one"),
         pytest.param(stacked(4), MIXTRAL, id="stacked experts"),
         pytest.param(deepseek(), DEEPSEEK, id="dense, sparse and prediction layers"),
+        pytest.param(
+            deepseek() | in_layers(gated(0, under="mlp.shared_experts"), [1, 2]),
+            DEEPSEEK | {"n_shared_experts": 0},
+            id="a shared expert 0 wide",
+        ),
         pytest.param(t5("plain", ["encoder"]), t5_config("relu"), id="encoder only"),
         pytest.param(LLAMA | in_layers(gated(96), prefix="visual.blocks"), config(), id="vision"),
         pytest.param(LLAMA, config("never_seen", intermediate_size=96), id="a guessed config"),

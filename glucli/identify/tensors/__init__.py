@@ -2,5 +2,5 @@
 
 Tensors fold into kinds of layer (`layers`) and group into modules (`modules`, `packing`).
 Modules form banks of units (`schemes`, `banks`), in towers (`towers`) that become the model
-(`blocks`) and are held against the config (`mismatches`).
+(`blocks`, `totals`, `weights`) and are held against the config (`mismatches`, `doubts`).
 """

@@ -11,7 +11,7 @@ from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.modules import Module
 from glucli.identify.tensors.packing import GPTQ
 from glucli.identify.tensors.towers import Run, Tower, kind_of
-from glucli.wording import numbered, plural
+from glucli.wording import plural
 
 
 class Fallback(Struct, frozen=True):
@@ -166,9 +166,7 @@ def _agrees(fact: Fact, placed: Placed, count: int, declared: Block) -> bool:
 
 def _seen(tower: Tower, placed: Placed, count: int) -> dict[Fact, str]:
     bank, modules = placed.bank, placed.bank.modules
-    seen: dict[Fact, str] = {"layers": f"{numbered('layer', tower.layers)} of {tower.prefix}"}
-    if not tower.prefix:
-        seen["layers"] = "no numbered layers"
+    seen: dict[Fact, str] = {"layers": tower.extent}
     if placed.role == "routed":
         how = f"in {described(bank.first)}" if bank.stacked else "stored one by one"
         seen["experts"] = f"{plural(count, 'expert')} {how}"

@@ -48,11 +48,18 @@ def with_ffns(contents: Contents, clues: Clues, only: tuple[str, ...] | None = N
         if module.weight and module.name not in routers and (only or _may_be_ffn(module)):
             groups[id(module.group)][module.name] = module
     banks = [bank for free in groups.values() for bank in _claim(free, clues)]
+    banks = [bank for bank in banks if not _is_unused(bank)]
     if not any(bank.role == "routed" for bank in banks):
         banks = [structs.replace(bank, role="dense") for bank in banks]
     unclaimed = [module for free in groups.values() for module in free.values()]
     strays = _strays(unclaimed, banks, clues)
     return structs.replace(contents, banks=banks, router=router, strays=strays, width=clues.width)
+
+
+def _is_unused(bank: Bank) -> bool:
+    """With no shared experts, transformers still saves one that is 0 wide."""
+    shapes = (module.shape for module in bank.modules.values())
+    return bank.role == "shared" and all(len(shape) > 1 and 0 in shape for shape in shapes)
 
 
 def _may_be_ffn(module: Module) -> bool:
@@ -151,10 +158,13 @@ def _remains(candidates: Candidates, free: Mapping[str, Module], clues: Clues) -
         if len(modules) == len(scheme.names) or not all(m.is_matrix for m in modules.values()):
             continue
         found = [scheme.names[matrix] for matrix in modules]
-        if mentions(parent + scheme.up, names.FFN) and parent:
-            alone = len(siblings.get(parent, ())) <= len(modules)
-        else:
-            alone = not unnested(parent)[1] and all(map(schemes.is_distinctive, found))
+        if unnested(parent)[1]:
+            placed = mentions(f".{parent}", names.FFN_PLACE)
+            alone = placed and len(siblings.get(parent, ())) <= len(modules)
+        else:  # Among the layer's other matrices, a name or a declared size must vouch for it.
+            shapes = (module.shape for module in modules.values())
+            sized = all(s[0] != s[1] and {s, s[::-1]} & clues.declared for s in shapes)
+            alone = sized or all(map(schemes.is_distinctive, found))
         if alone:
             yield bank_of(parent, scheme, modules, clues)
 

@@ -12,8 +12,25 @@ from glucli.identify.tensors.names import mentions
 from glucli.identify.tensors.towers import kind_of, layers_of
 
 
-def announced(stacks: Sequence[Stack], metadata: Metadata) -> range:
-    """Return the layers that are declared to follow the language model's own, in its list."""
+def set_apart(
+    layers: Sequence[Contents], stacks: Sequence[Stack], metadata: Metadata
+) -> Iterator[Contents]:
+    """Mark the layers that their names, or their place after the model's own, show to predict."""
+    numbers = _announced(stacks, metadata)
+    widths = {block.unit.d_model for stack in stacks[:1] for block in stack.blocks}
+    for contents in layers:
+        kind = contents.kind
+        text = " ".join((kind.prefix, *(module.name for module in contents.modules)))
+        main = any(not widths or bank.unit.d_model in widths for bank in contents.banks)
+        if kind.prefix and mentions(text, names.MTP):
+            yield structs.replace(contents, mtp=True)
+        elif numbers and main and kind.prefix and not kind_of(kind.prefix):
+            yield from _split(contents, numbers)
+        else:
+            yield contents
+
+
+def _announced(stacks: Sequence[Stack], metadata: Metadata) -> range:
     blocks, predicting = metadata.count("block_count"), metadata.count("nextn_predict_layers")
     if blocks and predicting:
         return range(max(blocks[0] - predicting[0], 1), blocks[0])
@@ -24,15 +41,8 @@ def announced(stacks: Sequence[Stack], metadata: Metadata) -> range:
     return range(first, first + len(extra))
 
 
-def set_apart(contents: Contents, numbers: range) -> Iterator[Contents]:
-    """Mark the layers that their names or their `numbers` show to be for prediction."""
-    kind = contents.kind
-    text = " ".join((kind.prefix, *(module.name for module in contents.modules)))
-    if kind.prefix and mentions(text, names.MTP):
-        yield structs.replace(contents, mtp=True)
-    elif not numbers or not kind.prefix or kind_of(kind.prefix):
-        yield contents
-    else:
-        for mtp in (False, True):
-            if heads := {n: head for n, head in kind.heads.items() if (n in numbers) == mtp}:
-                yield structs.replace(contents, kind=structs.replace(kind, heads=heads), mtp=mtp)
+def _split(contents: Contents, numbers: range) -> Iterator[Contents]:
+    for mtp in (False, True):
+        if heads := {n: head for n, head in contents.kind.heads.items() if (n in numbers) == mtp}:
+            kind = structs.replace(contents.kind, heads=heads)
+            yield structs.replace(contents, kind=kind, mtp=mtp)

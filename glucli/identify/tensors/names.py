@@ -5,7 +5,8 @@ import re
 FFN = ("mlp", "ffn", "feed_forward", "feedforward", "moe", "expert", "densereludense")
 FFN_PLACE = (*FFN, ".ff", "mixer", "sub_layer", "gating", "channel_mix", "intermediate", "_layer.")
 ATTENTION = ("attn", "attention")
-NOT_FFN = (*ATTENTION, "norm", "rout", "gate.", "adapter", "laurel", "mamba", "hc_", "lora_")
+_SIDE_PATHS = ("adapter", "lora_", "laurel", "bottleneck", "hc_", "hyper_connection")
+NOT_FFN = (*ATTENTION, *_SIDE_PATHS, "norm", "rout", "gate.", "mamba")
 SHARED = ("shared_expert", "share_expert", "shared_mlp", "shexp", "shared_up", "shared_w")
 MOE = ("expert", "moe", "_exps", "_chexps", "switch")
 BYSTANDER = ("latent_proj", "expert_proj", "expert_gate", "gate_inp", "conv", "time_mix", "recept")
@@ -40,7 +41,7 @@ _ROUTERS = (*_GATES, ".router", ".router.layer", ".router.proj", ".router.classi
 # Swin's blocks.3, Funnel's 3, MobileViT's transformer.layer.3; not T5's layer.1 or mlp.layers.0.
 _NESTED = re.compile(
     r"(?:(?:(?!mlp|ffn)[a-z_]+\.){0,3}"
-    r"(?:[a-z_]{0,20}(?:blocks?|layers)|attentions|stage|(?<=\.)layer)\.)?([0-9]{1,9})\."
+    r"(?:[a-z_]{0,20}blocks?|layers|attentions|stage|(?<=\.)layer)\.)?([0-9]{1,9})\."
 )
 
 

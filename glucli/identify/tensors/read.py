@@ -40,9 +40,8 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
     clues = Clues(config.family or metadata.family, sizes, len(index.shards) if index.sliced else 1)
 
     reader = ModuleReader(index, storage.quantizer_settings(source))
-    predicting = mtp.announced(stacks, metadata)
     layers = _with_ffns([contents_of(kind, reader) for kind in kinds], clues)
-    layers = [part for contents in layers for part in mtp.set_apart(contents, predicting)]
+    layers = list(mtp.set_apart(layers, stacks, metadata))
     towers = towers_of(layers, stacks, _usual_kind(layers))
     placed = {tower.name: list(place(tower, Fallback(stacks, metadata))) for tower in towers}
     banks = [bank for tower in placed.values() for bank in tower]

@@ -71,7 +71,10 @@ def _against_config(
     if lone or not have or have == want:
         advice = f"its unit's matrices don't fit one another: {_CONVERT_AGAIN}"
         return Fault(RULE, "misfit", what, advice, key)
-    what = f"the config gives {fact} {want}{said(block, fact)}, but the weights have {have}: {what}"
+    claim = f"the config gives {fact} {want}{said(block, fact)}"
+    if key and claim.endswith(f"{key[-1]} = {want})"):
+        claim = f"{key[-1]} is {want}"
+    what = f"{claim}, but the weights have {have} ({described(module)})"
     instead = rewritten(block, fact, have)
     return Fault(RULE, key or fact, what, _likely_cause(block, fact, have, want), key, instead)
 

@@ -11,6 +11,7 @@ from glucli.identify.tensors import names
 from glucli.identify.tensors.banks import Bank
 from glucli.identify.tensors.contents import Contents
 from glucli.identify.tensors.names import mentions, unnested
+from glucli.wording import numbered
 
 Census = Counter[tuple[object, ...]]
 _KIND_ORDER: tuple[StackKind, ...] = ("text", "vision", "audio", "other", "mtp")
@@ -37,6 +38,11 @@ class Tower(Struct, dict=True):
     @cached_property
     def layers(self) -> set[int]:
         return {layer for run in self.runs for layer in run.heads}
+
+    @cached_property
+    def extent(self) -> str:
+        found = f"{numbered('layer', self.layers)} of {self.prefix}"
+        return found if self.prefix else "no numbered layers"
 
     @property
     def ffn_layers(self) -> set[int]:
@@ -159,10 +165,11 @@ def _likeness(tower: Tower, stack: Stack) -> int:
     if (tower.kind == "mtp") != (stack.kind == "mtp"):
         return -1
     stored, declared = tower.census, census_of(stack.blocks)
-    score = 8 * (stored == declared) + 2 * any(unit in declared for unit in stored)
+    score = 10 * (stored == declared) + 2 * any(unit in declared for unit in stored)
+    score += stored.total() == declared.total()
     # A name can be cut short: enc for encoder, and H_module for the stack called high.
     starts = tuple(filter(None, _words(tower.prefix)))
-    score += any(word.startswith(starts) or word in tower.prefix for word in _words(stack.name))
+    score += 2 * any(word.startswith(starts) or word in tower.prefix for word in _words(stack.name))
     if kind := kind_of(tower.prefix):
         score += 2 if kind == stack.kind else -2 if stack.kind == "text" else 0
     elif stack.kind == "text":

@@ -37,8 +37,8 @@ def differences(run: Run, slices: int, family: str) -> Iterator[Fault]:
     if not faults:
         yield from _extra_matrices(run)
         yield from _router(run, family)
-    elif not run.contents.strays:  # Else the fault may be glu's, which has said so in a doubt.
-        yield from faults
+    # What seems absent may be among the matrices that glu could not place.
+    yield from (f for f in faults if f.rule == "shape-mismatch" or not run.contents.strays)
 
 
 def _is_surely_ffn(bank: Bank) -> bool:
@@ -108,16 +108,25 @@ def _matched(
     for block in blocks:
         declared[_size(block.role, block.unit)].append(block)
     resized = [group for size, group in stored.items() if size not in declared]
-    # Experts of the wrong size are there all the same: they are not reported as missing too.
-    odd_experts = any(group[0].role == "routed" for group in resized)
+    odd_roles = {group[0].role for group in resized}
     for size, group in stored.items():
-        if size in declared and not (odd_experts and group[0].role == "routed"):
+        # Units of the wrong size are there all the same: they are not reported as missing too.
+        short = _stored(group) < _declared(declared.get(size, ()))
+        if size in declared and not (short and group[0].role in odd_roles):
             yield group, declared.pop(size)
     for group in resized:
         free = blocks if group[0].role == "routed" else [b[0] for b in declared.values()]
         match = closest(group[0], free)
         yield group, declared.pop(_size(match.role, match.unit), [match]) if match else ()
     yield from (((), left) for left in declared.values())
+
+
+def _stored(banks: Sequence[Bank]) -> int:
+    return sum(bank.count for bank in banks)
+
+
+def _declared(blocks: Sequence[Block]) -> int:
+    return sum(block.per_layer or 0 for block in blocks)
 
 
 def _size(role: str, unit: Unit) -> object:
@@ -127,9 +136,9 @@ def _size(role: str, unit: Unit) -> object:
 def _compared(banks: Sequence[Bank], blocks: Sequence[Block], slices: int) -> Iterator[Fault]:
     bank, block = banks[0], blocks[0]
     stored, declared = bank.unit, block.unit
-    have, want = sum(b.count for b in banks), sum(b.per_layer or 0 for b in blocks)
+    have, want = _stored(banks), _declared(blocks)
     same_model = stored.d_model in (None, declared.d_model) and stored.d_out == declared.d_out
-    if stored.gated not in (None, declared.gated):
+    if stored.gated not in (None, declared.gated) and stored.d_out == declared.d_out:
         yield _other_variant(bank, block)
     elif same_model and stored.d_ff in (None, declared.d_ff):
         yield from _counted(banks, block, have, want)

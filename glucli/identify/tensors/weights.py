@@ -39,6 +39,7 @@ class Weights(Struct, frozen=True):
     index: TensorIndex
     stacks: Mapping[str, Sequence[Placed]]
     family: str
+    telltales: dict[int, list[tuple[str, str]]] = {}
 
     def units(self, stack: str | None = None, layer: int | None = None) -> Iterator[StoredUnit]:
         for name, banks in self.stacks.items():
@@ -114,11 +115,17 @@ class Weights(Struct, frozen=True):
             return "the names don't tell in which order gate and up are fused"
         if "up_bias" in bank.first.names:
             return "gate and up share a matrix, but their biases are stored apart"
-        siblings = " ".join(
-            name for name in bank.first.group.tensors if name.startswith(bank.parent)
-        )
-        found = (why for word, why in schemes.COMPLICATIONS.items() if word in siblings)
+        found = (why for name, why in self._complications(bank) if name.startswith(bank.parent))
         return bank.caveat or next(found, schemes.FAMILY_COMPLICATIONS.get(self.family))
+
+    def _complications(self, bank: Bank) -> list[tuple[str, str]]:
+        """Return the telltale tensors near a bank, each with what it means."""
+        group = bank.first.group
+        if id(group) not in self.telltales:
+            table = schemes.COMPLICATIONS.items()
+            found = [(name, why) for name in group.tensors for word, why in table if word in name]
+            self.telltales[id(group)] = found
+        return self.telltales[id(group)]
 
 
 def _slots(placed: Placed) -> Iterator[_Slot]:
