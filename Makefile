@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench generated
 
 demo: .venv/.base
 	$(BIN)/glu size --d 4096
@@ -20,6 +20,10 @@ lint: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m compileall -q glucli
 	$(BIN)/python -m benchmarks
+
+generated: .venv/.dev
+	$(BIN)/python docs/generate.py
+	$(BIN)/python schemas/generate.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
