@@ -84,6 +84,7 @@ NOT_AN_FFN = re.compile(
     r"""
     head\b(?!.*svtr) | classifier | pool(?!former) | query_features                # Task heads.
     | project | merger | connector | aligner | resampler | qformer | spatial_perceiver  # Bridges.
+    | patch_embeddings                                                       # Input stems.
     | adapt[eo]r | prompts_generator | self_conditioning | downsample\. | node_update  # Add-ons.
     | router | (?<!prelayer)norm\b | self_attention\.experts                  # Within other parts.
     | \.conv(_module)?$ | fuser | local_representation                       # Convolution modules.

@@ -44,7 +44,7 @@ BART = _ENCODER.but(stack="encoder", where=unless_in("ForCausalLM", "Decoder")).
 def bart(d_model: int, d_ff: int, layers: int) -> Family:
     """BART, with the same default sizes in its encoder and its decoder."""
     family = BART.sized(d_model, d_ff, layers).given(decoder_ffn_dim=d_ff, decoder_layers=layers)
-    return family.aliased(hidden_size="d_model")
+    return family.aliased(hidden_size="d_model", num_hidden_layers="encoder_layers")
 
 
 def stage(c: Config, depths: str = "depths") -> int:

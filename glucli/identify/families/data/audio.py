@@ -2,19 +2,9 @@
 
 from collections.abc import Callable
 
-from glucli.identify.families.composites import (
-    auto,
-    composed,
-    own,
-    sizes,
-)
+from glucli.identify.families.composites import auto, composed, own, sizes
 from glucli.identify.families.config import Config
-from glucli.identify.families.formulas import (
-    either,
-    fixed,
-    times,
-    unless_in,
-)
+from glucli.identify.families.formulas import either, fixed, times, unless_in
 from glucli.identify.families.patterns import GATED, LLAMA, PLAIN
 from glucli.identify.families.tower_patterns import (
     AUDIO,
@@ -26,19 +16,34 @@ from glucli.identify.families.tower_patterns import (
     staged,
 )
 
-_PARAKEET = CONFORMER.but(biases="attention_bias")
+_PARAKEET = CONFORMER.but(biases="attention_bias").given(hidden_act="silu", attention_bias=True)
 _GRANITE = CONFORMER.but(
     activation=fixed("silu"),
     d_model="hidden_dim",
     d_ff=times("feedforward_mult", "hidden_dim"),
     layers="num_layers",
-)
-_WHISPER_RENAMED = FAIRSEQ.but(kind="audio")
+).aliased(hidden_size="hidden_dim", num_hidden_layers="num_layers")
+_WHISPER_KEYS = {
+    "d_model": "hidden_size",
+    "encoder_ffn_dim": "intermediate_size",
+    "encoder_layers": "num_hidden_layers",
+}
+_WHISPER = WHISPER_ENCODER.aliased(**{usual: key for key, usual in _WHISPER_KEYS.items()})
+_WHISPER_RENAMED = FAIRSEQ.but(kind="audio").aliased(**_WHISPER_KEYS)
 _BARE = AUDIO.but(biases=False)
 _BARK = AUDIO.but(activation=fixed("gelu"), biases="bias", d_ff=times(4), layers="num_layers")
 _BARK = _BARK.sized(768, None, 12).given(bias=True).aliased(num_hidden_layers="num_layers")
 _MUSICGEN = _BARE.but(activation="activation_function", d_ff="ffn_dim")
 _VIBEVOICE = staged(doubling("num_filters"), "ffn_expansion").but(kind="audio")
+_VIBEVOICE = _VIBEVOICE.given(depths=(3, 3, 3, 3, 3, 3, 8), num_filters=32, ffn_expansion=4)
+_XCODEC2 = (
+    _BARE.but(stack="decoder")
+    .sized(1024, 4096, 12)
+    .given(hidden_act="silu")
+    .nesting(
+        "semantic_model_config", "wav2vec2-bert", absent={"num_hidden_layers": 16}, stack="semantic"
+    )
+)
 
 
 def _not_dropped(key: str) -> Callable[[Config], bool]:
@@ -72,22 +77,12 @@ FAMILIES = {
     )
     .sized(1024, 4096, 24)
     .given(hidden_act="swish", use_intermediate_ffn_before_adapter=False),
-    "parakeet_encoder": _PARAKEET.sized(1024, 4096, 24).given(
-        hidden_act="silu", attention_bias=True
-    ),
-    "lasr_encoder": _PARAKEET.sized(512, 2048, 17).given(hidden_act="silu", attention_bias=False),
-    "granite_speech5_encoder": _PARAKEET.sized(1024, 4096, 16).given(
-        hidden_act="silu", attention_bias=True
-    ),
-    "nemotron_asr_streaming_encoder": _PARAKEET.sized(1024, 4096, 24).given(
-        hidden_act="silu", attention_bias=True
-    ),
-    "granite_speech_encoder": _GRANITE.sized(1024, None, 10)
-    .given(feedforward_mult=4)
-    .aliased(hidden_size="hidden_dim", num_hidden_layers="num_layers"),
-    "granite_speech_plus_encoder": _GRANITE.sized(1024, None, 10)
-    .given(feedforward_mult=4)
-    .aliased(hidden_size="hidden_dim", num_hidden_layers="num_layers"),
+    "parakeet_encoder": _PARAKEET.sized(1024, 4096, 24),
+    "lasr_encoder": _PARAKEET.sized(512, 2048, 17).given(attention_bias=False),
+    "granite_speech5_encoder": _PARAKEET.sized(1024, 4096, 16),
+    "nemotron_asr_streaming_encoder": _PARAKEET.sized(1024, 4096, 24),
+    "granite_speech_encoder": _GRANITE.sized(1024, None, 10).given(feedforward_mult=4),
+    "granite_speech_plus_encoder": _GRANITE.sized(1024, None, 10).given(feedforward_mult=4),
     "cohere_asr_v2_encoder": CONFORMER.but(gated=True, biases="mlp_bias")
     .sized(1280, 3840, 48)
     .given(hidden_act="silu", mlp_bias=True),
@@ -100,49 +95,17 @@ FAMILIES = {
     "phi4_multimodal_audio": CONFORMER.but(gated=True, activation="activation", layers="num_blocks")
     .sized(1024, 1536, 24)
     .given(activation="swish"),
-    "qwen2_audio_encoder": WHISPER_ENCODER.sized(1280, 5120, 32).aliased(
-        num_hidden_layers="encoder_layers",
-        hidden_size="d_model",
-        intermediate_size="encoder_ffn_dim",
-    ),
-    "qwen2_5_omni_audio_encoder": WHISPER_ENCODER.sized(1280, 5120, 32).aliased(
-        num_hidden_layers="encoder_layers",
-        hidden_size="d_model",
-        intermediate_size="encoder_ffn_dim",
-    ),
-    "qwen3_asr_encoder": WHISPER_ENCODER.sized(1024, 4096, 24).aliased(
-        num_hidden_layers="encoder_layers",
-        hidden_size="d_model",
-        intermediate_size="encoder_ffn_dim",
-    ),
-    "qwen3_omni_moe_audio_encoder": WHISPER_ENCODER.sized(1280, 5120, 32).aliased(
-        num_hidden_layers="encoder_layers",
-        hidden_size="d_model",
-        intermediate_size="encoder_ffn_dim",
-    ),
-    "audioflamingo3_encoder": _WHISPER_RENAMED.sized(1280, 5120, 32).aliased(
-        d_model="hidden_size",
-        encoder_layers="num_hidden_layers",
-        encoder_ffn_dim="intermediate_size",
-    ),
-    "moss_transcribe_diarize_audio": _WHISPER_RENAMED.sized(1024, 4096, 24).aliased(
-        d_model="hidden_size",
-        encoder_layers="num_hidden_layers",
-        encoder_ffn_dim="intermediate_size",
-    ),
-    "voxtral_encoder": _WHISPER_RENAMED.sized(1280, 5120, 32).aliased(
-        d_model="hidden_size",
-        encoder_layers="num_hidden_layers",
-        encoder_ffn_dim="intermediate_size",
-    ),
+    "qwen2_audio_encoder": _WHISPER.sized(1280, 5120, 32),
+    "qwen2_5_omni_audio_encoder": _WHISPER.sized(1280, 5120, 32),
+    "qwen3_asr_encoder": _WHISPER.sized(1024, 4096, 24),
+    "qwen3_omni_moe_audio_encoder": _WHISPER.sized(1280, 5120, 32),
+    "audioflamingo3_encoder": _WHISPER_RENAMED.sized(1280, 5120, 32),
+    "moss_transcribe_diarize_audio": _WHISPER_RENAMED.sized(1024, 4096, 24),
+    "voxtral_encoder": _WHISPER_RENAMED.sized(1280, 5120, 32),
     "voxtral_realtime_encoder": AUDIO.but(gated=True, biases=frozenset({"down"}))
+    .aliased(**_WHISPER_KEYS)
     .sized(1280, 5120, 32)
-    .given(hidden_act="silu", activation_function=None)
-    .aliased(
-        d_model="hidden_size",
-        encoder_layers="num_hidden_layers",
-        encoder_ffn_dim="intermediate_size",
-    ),
+    .given(hidden_act="silu", activation_function=None),
     "dots3_note_audio_encoder": AUDIO.but(
         gated=True,
         d_model=either("whisper_config.d_model", "hidden_size"),
@@ -178,12 +141,7 @@ FAMILIES = {
     "cohere_asr": PLAIN.but(stack="decoder")
     .sized(1024, 4096, 8)
     .given(hidden_act="relu")
-    .nesting(
-        "encoder_config",
-        "parakeet_encoder",
-        defaults=sizes(1280, 5120, 48, activation_dropout=0),
-        stack="encoder",
-    ),
+    .nesting("encoder_config", "parakeet_encoder", defaults=sizes(1280, 5120, 48), stack="encoder"),
     "moonshine": AUDIO.but(
         stack="encoder", activation="encoder_hidden_act", layers="encoder_num_hidden_layers"
     )
@@ -219,26 +177,12 @@ FAMILIES = {
             "liquid_codec_decoder", stack="decoder", where=_not_dropped("decoder_config")
         ),
     ),
-    "neucodec": _BARE.but(stack="decoder")
-    .sized(1024, 4096, 12)
-    .given(hidden_act="silu")
-    .nesting(
-        "semantic_model_config", "wav2vec2-bert", absent={"num_hidden_layers": 16}, stack="semantic"
-    ),
-    "xcodec2": _BARE.but(stack="decoder")
-    .sized(1024, 4096, 12)
-    .given(hidden_act="silu")
-    .nesting(
-        "semantic_model_config", "wav2vec2-bert", absent={"num_hidden_layers": 16}, stack="semantic"
-    ),
+    "neucodec": _XCODEC2,
+    "xcodec2": _XCODEC2,
     "xcodec": composed(semantic_model_config=auto("hubert")),
     "higgs_audio_v2_tokenizer": composed(semantic_model_config=auto("hubert")),
-    "vibevoice_acoustic_tokenizer_encoder": _VIBEVOICE.given(
-        depths=(3, 3, 3, 3, 3, 3, 8), num_filters=32, ffn_expansion=4
-    ),
-    "vibevoice_acoustic_tokenizer": _VIBEVOICE.but(stack="encoder")
-    .plus(stack="decoder")
-    .given(depths=(3, 3, 3, 3, 3, 3, 8), num_filters=32, ffn_expansion=4),
+    "vibevoice_acoustic_tokenizer_encoder": _VIBEVOICE,
+    "vibevoice_acoustic_tokenizer": _VIBEVOICE.but(stack="encoder").plus(stack="decoder"),
     "dia_encoder": GATED.sized(1024, 4096, 12),
     "dia_decoder": GATED.sized(2048, 8192, 18),
     "dia": composed(

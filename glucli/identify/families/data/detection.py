@@ -42,16 +42,25 @@ _SAM2_MEMORY = VIT.but(
     d_ff="memory_attention_feed_forward_hidden_size",
     layers="memory_attention_num_layers",
 )
-_SAM3_PART = VIT.but(layers="num_layers")
+_SAM3_PART = VIT.but(layers="num_layers").given(hidden_act="relu")
+_SAM3_DETR = _SAM3_PART.sized(256, 2048, 6).aliased(num_hidden_layers="num_layers")
 
 
 def _timm_has_ffns(c: Config) -> bool:
-    return c.has("backbone") and not any(
-        net in c.text("backbone") for net in ("resne", "mobilenet")
-    )
+    convolutional = ("resne", "mobilenet")
+    return c.has("backbone") and not any(net in c.text("backbone") for net in convolutional)
 
 
-_TIMM_DETR = _DETR.doubting(_TIMM, when=_timm_has_ffns)
+_TIMM_DETR = _DETR.doubting(_TIMM, when=_timm_has_ffns).nesting("backbone_config", "resnet")
+_FIRST_DETR = _TIMM_DETR.aliased(hidden_size="d_model", num_hidden_layers="encoder_layers")
+_MASK2FORMER = (
+    VIT.but(stack="decoder", d_model="hidden_dim", d_ff="dim_feedforward")
+    .but(activation=fixed("relu"), layers=lambda c: c["decoder_layers"] - 1)
+    .plus(stack="encoder", d_ff="encoder_feedforward_dim", layers="encoder_layers")
+    .sized(256, 2048, None)
+    .given(decoder_layers=10, encoder_feedforward_dim=1024, encoder_layers=6)
+    .aliased(hidden_size="hidden_dim", num_hidden_layers="decoder_layers")
+)
 
 
 def _d_fine_layers(c: Config) -> int:
@@ -64,22 +73,15 @@ def _d_fine_layers(c: Config) -> int:
 
 FAMILIES = {
     "timm_backbone": COMPOSITE.doubting(_TIMM, when=_timm_has_ffns),
-    "detr": _TIMM_DETR.aliased(hidden_size="d_model", num_hidden_layers="encoder_layers").nesting(
-        "backbone_config", "resnet"
+    "detr": _FIRST_DETR,
+    "conditional_detr": _FIRST_DETR,
+    "table-transformer": _FIRST_DETR,
+    "deformable_detr": _TIMM_DETR.given(encoder_ffn_dim=1024, decoder_ffn_dim=1024).aliased(
+        hidden_size="d_model"
     ),
-    "conditional_detr": _TIMM_DETR.aliased(
-        hidden_size="d_model", num_hidden_layers="encoder_layers"
-    ).nesting("backbone_config", "resnet"),
-    "deformable_detr": _TIMM_DETR.given(encoder_ffn_dim=1024, decoder_ffn_dim=1024)
-    .aliased(hidden_size="d_model")
-    .nesting("backbone_config", "resnet"),
-    "table-transformer": _TIMM_DETR.aliased(
-        hidden_size="d_model", num_hidden_layers="encoder_layers"
-    ).nesting("backbone_config", "resnet"),
     "dab-detr": _TIMM_DETR.but(d_model="hidden_size")
     .given(activation_function="prelu", hidden_size=256)
-    .aliased(num_hidden_layers="encoder_layers")
-    .nesting("backbone_config", "resnet"),
+    .aliased(num_hidden_layers="encoder_layers"),
     "rt_detr": _RT_DETR.aliased(hidden_size="d_model").nesting("backbone_config", "rt_detr_resnet"),
     "rt_detr_v2": _RT_DETR.aliased(hidden_size="d_model").nesting(
         "backbone_config", "rt_detr_resnet"
@@ -127,52 +129,14 @@ FAMILIES = {
         backbone_config=auto("swin", {"depths": (2, 2, 18, 2), "embed_dim": 128}),
         decoder_config=auto("detr", architecture="Decoder"),
     ),
-    "mask2former": VIT.but(
-        stack="decoder",
-        activation="activation_function",
-        d_model="hidden_dim",
-        d_ff="dim_feedforward",
-        layers=lambda c: c["decoder_layers"] - 1,
-    )
-    .plus(
-        stack="encoder",
-        activation=fixed("relu"),
-        d_model="feature_size",
-        d_ff="encoder_feedforward_dim",
-        layers="encoder_layers",
-    )
-    .sized(256, 2048, None)
-    .given(
-        activation_function="relu",
-        decoder_layers=10,
-        feature_size=256,
-        encoder_feedforward_dim=1024,
-        encoder_layers=6,
-    )
-    .aliased(hidden_size="hidden_dim", num_hidden_layers="decoder_layers")
+    "mask2former": _MASK2FORMER.but("decoder", activation="activation_function")
+    .but("encoder", d_model="feature_size")
+    .given(activation_function="relu", feature_size=256)
     .nesting("backbone_config", "swin", absent={"depths": (2, 2, 18, 2)}),
-    "oneformer": VIT.but(
-        stack="decoder",
-        activation=fixed("relu"),
-        d_model="hidden_dim",
-        d_ff="dim_feedforward",
-        layers=lambda c: c["decoder_layers"] - 1,
-    )
+    "oneformer": _MASK2FORMER.but("encoder", d_model="conv_dim")
     .plus(stack="queries", layers="query_dec_layers")
-    .plus(
-        stack="encoder", d_model="conv_dim", d_ff="encoder_feedforward_dim", layers="encoder_layers"
-    )
     .doubting("the text encoder that training uses is not counted", "is_training")
-    .sized(256, 2048, None)
-    .given(
-        decoder_layers=10,
-        query_dec_layers=2,
-        conv_dim=256,
-        encoder_feedforward_dim=1024,
-        encoder_layers=6,
-        is_training=False,
-    )
-    .aliased(hidden_size="hidden_dim", num_hidden_layers="decoder_layers")
+    .given(conv_dim=256, query_dec_layers=2, is_training=False)
     .nesting("backbone_config", "swin"),
     "sam_vision_model": SAM_VIT.sized(768, None, 12),
     "sam_hq_vision_model": SAM_VIT.sized(768, None, 12),
@@ -218,20 +182,12 @@ FAMILIES = {
     .nesting("vision_config", "sam3_vision_model", where=unless_in("Sam3VideoModel"))
     .nesting("mask_decoder_config", "sam3_tracker_video_mask_decoder", pinned=True),
     "sam3_vit_model": VIT.sized(1024, 4736, 32),
-    "sam3_detr_encoder": _SAM3_PART.sized(256, 2048, 6)
-    .given(hidden_act="relu")
-    .aliased(num_hidden_layers="num_layers"),
-    "sam3_detr_decoder": _SAM3_PART.sized(256, 2048, 6)
-    .given(hidden_act="relu")
-    .aliased(num_hidden_layers="num_layers"),
-    "sam3_geometry_encoder": _SAM3_PART.sized(256, 2048, 3).given(hidden_act="relu"),
-    "sam3_lite_text_detr_encoder": _SAM3_PART.sized(256, 2048, 6)
-    .given(hidden_act="relu")
-    .aliased(num_hidden_layers="num_layers"),
-    "sam3_lite_text_detr_decoder": _SAM3_PART.sized(256, 2048, 6)
-    .given(hidden_act="relu")
-    .aliased(num_hidden_layers="num_layers"),
-    "sam3_lite_text_geometry_encoder": _SAM3_PART.sized(256, 2048, 3).given(hidden_act="relu"),
+    "sam3_detr_encoder": _SAM3_DETR,
+    "sam3_detr_decoder": _SAM3_DETR,
+    "sam3_lite_text_detr_encoder": _SAM3_DETR,
+    "sam3_lite_text_detr_decoder": _SAM3_DETR,
+    "sam3_geometry_encoder": _SAM3_PART.sized(256, 2048, 3),
+    "sam3_lite_text_geometry_encoder": _SAM3_PART.sized(256, 2048, 3),
     "sam3_lite_text_text_model": PLAIN.sized(512, 2048, 12),
     "sam3": composed(
         vision_config="sam3_vision_model",

@@ -4,27 +4,14 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from glucli.identify.families.composites import (
-    auto,
-    composed,
-    encoder_decoder,
-    own,
-)
+from glucli.identify.families.composites import auto, composed, encoder_decoder, own
 from glucli.identify.families.config import Config
 from glucli.identify.families.family import Family, Ffn, Size, is_on
-from glucli.identify.families.formulas import (
-    fixed,
-    only_in,
-    unless_in,
-)
+from glucli.identify.families.formulas import fixed, only_in, unless_in
 from glucli.identify.families.patterns import GATED, T5
-from glucli.identify.families.tower_patterns import (
-    BART,
-    GATED_VIT,
-    bart,
-)
+from glucli.identify.families.tower_patterns import BART, GATED_VIT, bart
 
-_T5GEMMA = GATED.but(activation="hidden_activation")
+_T5GEMMA = GATED.but(activation="hidden_activation").given(hidden_activation="gelu_pytorch_tanh")
 
 
 def _sparse(family: Family, where: Callable[[Config, str], bool], top_k: Size) -> Family:
@@ -113,9 +100,9 @@ FAMILIES = {
     .given(num_sparse_encoder_layers=3, num_sparse_decoder_layers=3)
     .sized(768, 2048, 12)
     .given(dense_act_fn="relu", num_decoder_layers=12, num_experts=8),
-    "t5_gemma_module": _T5GEMMA.sized(2304, 9216, 26).given(hidden_activation="gelu_pytorch_tanh"),
-    "t5gemma2_text": _T5GEMMA.sized(2304, 9216, 26).given(hidden_activation="gelu_pytorch_tanh"),
-    "t5gemma2_decoder": _T5GEMMA.sized(2304, 9216, 26).given(hidden_activation="gelu_pytorch_tanh"),
+    "t5_gemma_module": _T5GEMMA.sized(2304, 9216, 26),
+    "t5gemma2_text": _T5GEMMA.sized(2304, 9216, 26),
+    "t5gemma2_decoder": _T5GEMMA.sized(2304, 9216, 26),
     "t5gemma": composed(
         encoder=own("t5_gemma_module", stack="encoder"),
         decoder=own("t5_gemma_module", stack="decoder", where="is_encoder_decoder"),
@@ -126,43 +113,29 @@ FAMILIES = {
     "t5gemma2": composed(
         encoder="t5gemma2_encoder", decoder=own("t5gemma2_decoder", stack="decoder")
     ),
-    "bart": bart(1024, 4096, 12).aliased(num_hidden_layers="encoder_layers"),
-    "bigbird_pegasus": bart(1024, 4096, 16)
-    .given(activation_function="gelu_new")
-    .aliased(num_hidden_layers="encoder_layers"),
-    "blenderbot": bart(2560, 10240, 2)
-    .given(decoder_layers=24)
-    .aliased(num_hidden_layers="encoder_layers"),
-    "blenderbot-small": bart(512, 2048, 8).aliased(num_hidden_layers="encoder_layers"),
-    "fsmt": bart(1024, 4096, 12)
-    .given(activation_function="relu")
-    .aliased(num_hidden_layers="encoder_layers"),
-    "led": bart(1024, 4096, 12).aliased(num_hidden_layers="encoder_layers"),
-    "m2m_100": bart(1024, 4096, 12)
-    .given(activation_function="relu")
-    .aliased(num_hidden_layers="encoder_layers"),
-    "marian": bart(1024, 4096, 12).aliased(num_hidden_layers="encoder_layers"),
-    "mbart": bart(1024, 4096, 12).aliased(num_hidden_layers="encoder_layers"),
-    "mvp": bart(1024, 4096, 12).aliased(num_hidden_layers="encoder_layers"),
-    "pegasus": bart(1024, 4096, 12).aliased(num_hidden_layers="encoder_layers"),
-    "pegasus_x": bart(1024, 4096, 16).aliased(num_hidden_layers="encoder_layers"),
-    "plbart": bart(768, 3072, 6).aliased(num_hidden_layers="encoder_layers"),
-    "whisper": bart(384, 1536, 4)
-    .but("encoder", kind="audio")
-    .aliased(num_hidden_layers="encoder_layers"),
+    "bart": bart(1024, 4096, 12),
+    "bigbird_pegasus": bart(1024, 4096, 16).given(activation_function="gelu_new"),
+    "blenderbot": bart(2560, 10240, 2).given(decoder_layers=24),
+    "blenderbot-small": bart(512, 2048, 8),
+    "fsmt": bart(1024, 4096, 12).given(activation_function="relu"),
+    "led": bart(1024, 4096, 12),
+    "m2m_100": bart(1024, 4096, 12).given(activation_function="relu"),
+    "marian": bart(1024, 4096, 12),
+    "mbart": bart(1024, 4096, 12),
+    "mvp": bart(1024, 4096, 12),
+    "pegasus": bart(1024, 4096, 12),
+    "pegasus_x": bart(1024, 4096, 16),
+    "plbart": bart(768, 3072, 6),
+    "whisper": bart(384, 1536, 4).but("encoder", kind="audio"),
     "speech_to_text": bart(256, 2048, 12)
     .but("encoder", kind="audio")
-    .given(activation_function="relu", decoder_layers=6)
-    .aliased(num_hidden_layers="encoder_layers"),
-    "autoformer": bart(64, 32, 2).but(kind="other").aliased(num_hidden_layers="encoder_layers"),
-    "informer": bart(64, 32, 2).but(kind="other").aliased(num_hidden_layers="encoder_layers"),
-    "time_series_transformer": bart(64, 32, 2)
-    .but(kind="other")
-    .aliased(num_hidden_layers="encoder_layers"),
+    .given(activation_function="relu", decoder_layers=6),
+    "autoformer": bart(64, 32, 2).but(kind="other"),
+    "informer": bart(64, 32, 2).but(kind="other"),
+    "time_series_transformer": bart(64, 32, 2).but(kind="other"),
     "nllb-moe": _sparse(bart(1024, 4096, 12), _nllb_is_sparse, top_k=2)
     .given(encoder_sparse_step=4, decoder_sparse_step=4)
-    .given(activation_function="relu", num_experts=128)
-    .aliased(num_hidden_layers="encoder_layers"),
+    .given(activation_function="relu", num_experts=128),
     "prophetnet": BART.but(d_model="hidden_size")
     .but("encoder", layers="num_encoder_layers")
     .but("decoder", layers="num_decoder_layers")

@@ -4,18 +4,9 @@ from collections.abc import Callable
 
 from glucli.ffn.model import Matrix
 from glucli.identify.families.config import Config
-from glucli.identify.families.formulas import (
-    count,
-    either,
-    fixed,
-    only_in,
-    times,
-    unless_in,
-)
+from glucli.identify.families.formulas import count, either, fixed, only_in, times, unless_in
 from glucli.identify.families.patterns import GATED, LLAMA, PLAIN
-from glucli.identify.families.tower_patterns import (
-    all_stages,
-)
+from glucli.identify.families.tower_patterns import all_stages
 
 _NOMIC_GATES = {"swiglu": "silu", "geglu": "gelu", "glu": "sigmoid"}
 
@@ -49,7 +40,7 @@ def _bottleneck(c: Config) -> int:
 
 
 def _shrunk(key: str) -> Callable[[Config], int]:
-    return lambda c: c[key] // c["channel_shrink_ratio"]
+    return lambda c: max(1, c[key] // c["channel_shrink_ratio"])
 
 
 _GROUPED = "its FFN matrices are split into groups, and so hold fewer weights than shown"

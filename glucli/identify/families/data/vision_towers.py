@@ -13,7 +13,8 @@ from glucli.identify.families.tower_patterns import (
 )
 
 _QWEN = VIT.but(layers="depth")
-_QWEN_GATED = _QWEN.but(gated=True)
+_QWEN3 = _QWEN.sized(1152, 4304, 27).given(hidden_act="gelu_pytorch_tanh")
+_QWEN_GATED = _QWEN.but(gated=True).given(hidden_act="silu")
 _QWEN2 = _QWEN.but(d_model="embed_dim", d_ff=times("mlp_ratio", "embed_dim"))
 _GLM = GATED_VIT.but(layers="depth")
 _DOTS3_PYRAMID = (-1,) * 25 + (*range(4, 65, 4), 64)
@@ -69,44 +70,22 @@ FAMILIES = {
     "video_llama_3_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "pixtral": GATED_VIT.sized(1024, 4096, 24).given(hidden_act="gelu"),
     "deepseek_ocr2_encoder": GATED_VIT.sized(4096, 22016, 32),
-    "cohere_compass_vision": _QWEN.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
-    .aliased(num_hidden_layers="depth"),
     "glm_image_vision": _QWEN.sized(1536, 6144, 40).aliased(num_hidden_layers="depth"),
     "llava_onevision1_5_vision": _QWEN.sized(1024, 4096, 24).aliased(num_hidden_layers="depth"),
-    "qwen3_5_vision": _QWEN.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
-    .aliased(num_hidden_layers="depth"),
-    "qwen3_5_moe_vision": _QWEN.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
-    .aliased(num_hidden_layers="depth"),
-    "qwen3_omni_moe_vision_encoder": _QWEN.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
-    .aliased(num_hidden_layers="depth"),
-    "qwen3_vl_vision": _QWEN.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
-    .aliased(num_hidden_layers="depth"),
-    "qwen3_vl_moe_vision": _QWEN.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
-    .aliased(num_hidden_layers="depth"),
-    "qwen4_vision": _QWEN.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
-    .aliased(num_hidden_layers="depth"),
-    "qwen4_exp_vision": _QWEN.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
-    .aliased(num_hidden_layers="depth"),
-    "qwen4_moe_vision": _QWEN.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
-    .aliased(num_hidden_layers="depth"),
-    "exaone4_5_vision": _QWEN_GATED.sized(3584, 3420, 32)
-    .given(hidden_act="silu")
-    .aliased(num_hidden_layers="depth"),
-    "qwen2_5_vl_vision": _QWEN_GATED.sized(3584, 3420, 32)
-    .given(hidden_act="silu")
-    .aliased(num_hidden_layers="depth"),
-    "qwen2_5_omni_vision_encoder": _QWEN_GATED.sized(3584, 3420, 32)
-    .given(hidden_act="silu")
-    .aliased(num_hidden_layers="depth"),
+    "cohere_compass_vision": _QWEN3.aliased(num_hidden_layers="depth"),
+    "qwen3_5_vision": _QWEN3.aliased(num_hidden_layers="depth"),
+    "qwen3_5_moe_vision": _QWEN3.aliased(num_hidden_layers="depth"),
+    "qwen3_omni_moe_vision_encoder": _QWEN3.aliased(num_hidden_layers="depth"),
+    "qwen3_vl_vision": _QWEN3.aliased(num_hidden_layers="depth"),
+    "qwen3_vl_moe_vision": _QWEN3.aliased(num_hidden_layers="depth"),
+    "qwen4_vision": _QWEN3.aliased(num_hidden_layers="depth"),
+    "qwen4_exp_vision": _QWEN3.aliased(num_hidden_layers="depth"),
+    "qwen4_moe_vision": _QWEN3.aliased(num_hidden_layers="depth"),
+    "exaone4_5_vision": _QWEN_GATED.sized(3584, 3420, 32).aliased(num_hidden_layers="depth"),
+    "qwen2_5_vl_vision": _QWEN_GATED.sized(3584, 3420, 32).aliased(num_hidden_layers="depth"),
+    "qwen2_5_omni_vision_encoder": _QWEN_GATED.sized(3584, 3420, 32).aliased(
+        num_hidden_layers="depth"
+    ),
     "qwen2_vl_vision": _QWEN2.sized(1280, None, 32)
     .given(hidden_act="quick_gelu", mlp_ratio=4)
     .aliased(num_hidden_layers="depth"),
