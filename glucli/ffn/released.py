@@ -1,117 +1,135 @@
-"""Widths of released models, to recognise a size that somebody chose on purpose."""
+"""Sizes of released models, to recognise a width that somebody chose on purpose."""
 
-# family: (gated, {(d_model, d_ff): models}). For a mixture of experts, d_ff is the expert's.
-_RELEASED: dict[str, tuple[bool, dict[tuple[int, int], str]]] = {
-    "llama": (
-        True,
-        {
-            (576, 1536): "SmolLM2 135M",
-            (2048, 5632): "TinyLlama 1.1B",
-            (2048, 8192): "Llama 3.2 1B, SmolLM2 1.7B, Falcon3 1B",
-            (2560, 10240): "Granite Code 3B",
-            (3072, 8192): "Llama 3.2 3B",
-            (4096, 11008): "Llama 7B, Llama 2 7B, Yi 6B",
-            (4096, 14336): "Llama 3 8B",
-            (5120, 13824): "Llama 2 13B",
-            (8192, 28672): "Llama 2 70B, Llama 3 70B",
-            (16384, 53248): "Llama 3.1 405B",
-        },
-    ),
-    "llama4": (True, {(5120, 8192): "Llama 4 Scout, Llama 4 Maverick"}),
-    "mistral": (True, {(4096, 14336): "Mistral 7B"}),
-    "mixtral": (True, {(4096, 14336): "Mixtral 8x7B", (6144, 16384): "Mixtral 8x22B"}),
-    "qwen": (
-        True,
-        {
-            (2048, 5504): "Qwen 1.8B",
-            (4096, 11008): "Qwen 7B",
-            (5120, 13696): "Qwen 14B",
-            (8192, 24576): "Qwen 72B",
-        },
-    ),
-    "qwen2": (
-        True,
-        {
-            (896, 4864): "Qwen2.5 0.5B",
-            (1024, 2816): "Qwen1.5 0.5B",
-            (1536, 8960): "Qwen2-VL 2B",
-            (2048, 11008): "Qwen2.5 3B",
-            (2560, 6912): "Qwen1.5 4B",
-            (3584, 18944): "Qwen2 7B, Qwen2.5-VL 7B",
-            (5120, 13824): "Qwen2.5 14B",
-            (5120, 27648): "Qwen2.5 32B",
-            (8192, 29568): "Qwen2.5 72B",
-        },
-    ),
-    "qwen3": (
-        True,
-        {(1024, 3072): "Qwen3 0.6B", (4096, 12288): "Qwen3 8B", (5120, 25600): "Qwen3 32B"},
-    ),
-    "qwen3_moe": (
-        True,
-        {
-            (2048, 768): "Qwen3 30B-A3B",
-            (4096, 1536): "Qwen3 235B-A22B",
-            (6144, 2560): "Qwen3-Coder 480B-A35B",
-        },
-    ),
-    "qwen3_5_moe": (True, {(2048, 512): "Qwen3.5 35B-A3B"}),
-    "gemma": (True, {(2048, 16384): "Gemma 2B", (3072, 24576): "Gemma 7B"}),
-    "gemma2": (
-        True,
-        {(2304, 9216): "Gemma 2 2B", (3584, 14336): "Gemma 2 9B", (4608, 36864): "Gemma 2 27B"},
-    ),
-    "gemma3": (
-        True,
-        {
-            (1152, 6912): "Gemma 3 1B",
-            (2560, 10240): "Gemma 3 4B",
-            (3840, 15360): "Gemma 3 12B",
-            (5376, 21504): "Gemma 3 27B",
-        },
-    ),
-    "gemma3n": (True, {(2048, 8192): "Gemma 3n E2B"}),
-    "gemma4": (
-        True,
-        {(1536, 6144): "Gemma 4 E2B", (2560, 10240): "Gemma 4 E4B", (5376, 21504): "Gemma 4 31B"},
-    ),
-    "phi3": (True, {(3072, 8192): "Phi-3 mini"}),
-    "phi3small": (True, {(4096, 14336): "Phi-3 small"}),
-    "phimoe": (True, {(4096, 6400): "Phi-3.5 MoE"}),
-    "deepseek_v3": (True, {(7168, 2048): "DeepSeek-V3, Kimi K2"}),
-    "gpt_oss": (True, {(2880, 2880): "gpt-oss 20B, gpt-oss 120B"}),
-    "glm_moe_dsa": (True, {(6144, 2048): "GLM-5"}),
-    "minimax_m2": (True, {(3072, 1536): "MiniMax-M2.5"}),
-    "chatglm": (True, {(4096, 13696): "ChatGLM3 6B, GLM-4 9B"}),
-    "baichuan": (True, {(4096, 11008): "Baichuan 2 7B"}),
-    "internlm2": (True, {(4096, 14336): "InternLM2 7B"}),
-    "exaone": (True, {(4096, 14336): "EXAONE 7.8B"}),
-    "cohere": (True, {(8192, 22528): "Command R 35B"}),
-    "stablelm": (True, {(2560, 6912): "StableLM 3B"}),
-    "minicpm": (True, {(4096, 16384): "MiniCPM4 8B"}),
-    "minicpm3": (True, {(2560, 6400): "MiniCPM3 4B"}),
-    "olmo": (True, {(2048, 8192): "OLMo 1B"}),
-    "olmo2": (True, {(2048, 8192): "OLMo 2 1B"}),
-    "granite": (True, {(2048, 8192): "Granite 3 2B"}),
-    "lfm2": (True, {(2048, 8192): "LFM2 1.2B"}),
-    "t5": (True, {(512, 1024): "Flan-T5 small", (768, 2048): "Flan-T5 base", (4096, 16384): "UL2"}),
-    "bert": (False, {(768, 3072): "BERT base", (1024, 4096): "BGE large"}),
-    "gpt2": (False, {(768, 3072): "GPT-2"}),
-    "gpt_bigcode": (False, {(6144, 24576): "WizardCoder 15B"}),
-    "bloom": (False, {(2560, 10240): "BLOOM 3B"}),
-    "falcon": (False, {(8192, 32768): "Falcon 40B"}),
-    "mpt": (False, {(4096, 16384): "MPT 7B"}),
-    "phi": (False, {(2560, 10240): "Phi-2"}),
-    "nemotron_h": (False, {(8192, 32768): "Nemotron-H 56B", (2688, 1856): "Nemotron 3 Nano"}),
-}
+import re
+
+from msgspec import Struct
+
+from glucli.ffn.variants import VARIANTS
+
+
+class Released(Struct, frozen=True):
+    name: str
+    family: str
+    variant: str
+    """The nearest named one."""
+    d_model: int
+    d_ff: int
+    """The expert's, in a mixture of experts."""
+    layers: int | None = None
+    """Given only where that many equal FFNs, without biases, are all that the model has."""
+
+
+RELEASED = (
+    Released("SmolLM2 135M", "llama", "swiglu", 576, 1536, 30),
+    Released("TinyLlama 1.1B", "llama", "swiglu", 2048, 5632, 22),
+    Released("Llama 3.2 1B", "llama", "swiglu", 2048, 8192, 16),
+    Released("SmolLM2 1.7B", "llama", "swiglu", 2048, 8192, 24),
+    Released("Falcon3 1B", "llama", "swiglu", 2048, 8192),
+    Released("Granite Code 3B", "llama", "swiglu", 2560, 10240),
+    Released("Llama 3.2 3B", "llama", "swiglu", 3072, 8192, 28),
+    Released("Llama 7B", "llama", "swiglu", 4096, 11008, 32),
+    Released("Llama 2 7B", "llama", "swiglu", 4096, 11008, 32),
+    Released("Yi 6B", "llama", "swiglu", 4096, 11008, 32),
+    Released("Llama 3 8B", "llama", "swiglu", 4096, 14336, 32),
+    Released("Llama 2 13B", "llama", "swiglu", 5120, 13824, 40),
+    Released("Llama 2 70B", "llama", "swiglu", 8192, 28672, 80),
+    Released("Llama 3 70B", "llama", "swiglu", 8192, 28672, 80),
+    Released("Llama 3.1 405B", "llama", "swiglu", 16384, 53248, 126),
+    Released("Llama 4 Scout", "llama4", "swiglu", 5120, 8192),
+    Released("Llama 4 Maverick", "llama4", "swiglu", 5120, 8192),
+    Released("Mistral 7B", "mistral", "swiglu", 4096, 14336, 32),
+    Released("Mixtral 8x7B", "mixtral", "swiglu", 4096, 14336),
+    Released("Mixtral 8x22B", "mixtral", "swiglu", 6144, 16384),
+    Released("Qwen 1.8B", "qwen", "swiglu", 2048, 5504, 24),
+    Released("Qwen 7B", "qwen", "swiglu", 4096, 11008, 32),
+    Released("Qwen 14B", "qwen", "swiglu", 5120, 13696, 40),
+    Released("Qwen 72B", "qwen", "swiglu", 8192, 24576, 80),
+    Released("Qwen2.5 0.5B", "qwen2", "swiglu", 896, 4864, 24),
+    Released("Qwen1.5 0.5B", "qwen2", "swiglu", 1024, 2816, 24),
+    Released("Qwen2-VL 2B", "qwen2", "swiglu", 1536, 8960),
+    Released("Qwen2.5 3B", "qwen2", "swiglu", 2048, 11008, 36),
+    Released("Qwen1.5 4B", "qwen2", "swiglu", 2560, 6912, 40),
+    Released("Qwen2 7B", "qwen2", "swiglu", 3584, 18944, 28),
+    Released("Qwen2.5-VL 7B", "qwen2", "swiglu", 3584, 18944),
+    Released("Qwen2.5 14B", "qwen2", "swiglu", 5120, 13824, 48),
+    Released("Qwen2.5 32B", "qwen2", "swiglu", 5120, 27648, 64),
+    Released("Qwen2.5 72B", "qwen2", "swiglu", 8192, 29568, 80),
+    Released("Qwen3 0.6B", "qwen3", "swiglu", 1024, 3072, 28),
+    Released("Qwen3 8B", "qwen3", "swiglu", 4096, 12288, 36),
+    Released("Qwen3 32B", "qwen3", "swiglu", 5120, 25600, 64),
+    Released("Qwen3 30B-A3B", "qwen3_moe", "swiglu", 2048, 768),
+    Released("Qwen3 235B-A22B", "qwen3_moe", "swiglu", 4096, 1536),
+    Released("Qwen3-Coder 480B-A35B", "qwen3_moe", "swiglu", 6144, 2560),
+    Released("Qwen3.5 35B-A3B", "qwen3_5_moe", "swiglu", 2048, 512),
+    Released("Gemma 2B", "gemma", "geglu_tanh", 2048, 16384),
+    Released("Gemma 7B", "gemma", "geglu_tanh", 3072, 24576, 28),
+    Released("Gemma 2 2B", "gemma2", "geglu_tanh", 2304, 9216, 26),
+    Released("Gemma 2 9B", "gemma2", "geglu_tanh", 3584, 14336, 42),
+    Released("Gemma 2 27B", "gemma2", "geglu_tanh", 4608, 36864),
+    Released("Gemma 3 1B", "gemma3", "geglu_tanh", 1152, 6912, 26),
+    Released("Gemma 3 4B", "gemma3", "geglu_tanh", 2560, 10240),
+    Released("Gemma 3 12B", "gemma3", "geglu_tanh", 3840, 15360),
+    Released("Gemma 3 27B", "gemma3", "geglu_tanh", 5376, 21504),
+    Released("Gemma 3n E2B", "gemma3n", "geglu_tanh", 2048, 8192),
+    Released("Gemma 4 E2B", "gemma4", "geglu_tanh", 1536, 6144),
+    Released("Gemma 4 E4B", "gemma4", "geglu_tanh", 2560, 10240),
+    Released("Gemma 4 31B", "gemma4", "geglu_tanh", 5376, 21504),
+    Released("Phi-3 mini", "phi3", "swiglu", 3072, 8192, 32),
+    Released("Phi-3 small", "phi3small", "swiglu", 4096, 14336),
+    Released("Phi-3.5 MoE", "phimoe", "swiglu", 4096, 6400),
+    Released("DeepSeek-V3", "deepseek_v3", "swiglu", 7168, 2048),
+    Released("Kimi K2", "deepseek_v3", "swiglu", 7168, 2048),
+    Released("gpt-oss 20B", "gpt_oss", "swiglu", 2880, 2880),
+    Released("gpt-oss 120B", "gpt_oss", "swiglu", 2880, 2880),
+    Released("GLM-5", "glm_moe_dsa", "swiglu", 6144, 2048),
+    Released("MiniMax-M2.5", "minimax_m2", "swiglu", 3072, 1536),
+    Released("ChatGLM3 6B", "chatglm", "swiglu", 4096, 13696, 28),
+    Released("GLM-4 9B", "chatglm", "swiglu", 4096, 13696, 40),
+    Released("Baichuan 2 7B", "baichuan", "swiglu", 4096, 11008, 32),
+    Released("InternLM2 7B", "internlm2", "swiglu", 4096, 14336, 32),
+    Released("EXAONE 7.8B", "exaone", "swiglu", 4096, 14336, 32),
+    Released("Command R 35B", "cohere", "swiglu", 8192, 22528, 40),
+    Released("StableLM 3B", "stablelm", "swiglu", 2560, 6912, 32),
+    Released("MiniCPM4 8B", "minicpm", "swiglu", 4096, 16384, 32),
+    Released("MiniCPM3 4B", "minicpm3", "swiglu", 2560, 6400, 62),
+    Released("OLMo 1B", "olmo", "swiglu", 2048, 8192),
+    Released("OLMo 2 1B", "olmo2", "swiglu", 2048, 8192),
+    Released("Granite 3 2B", "granite", "swiglu", 2048, 8192),
+    Released("LFM2 1.2B", "lfm2", "swiglu", 2048, 8192),
+    Released("Flan-T5 small", "t5", "geglu_tanh", 512, 1024),
+    Released("Flan-T5 base", "t5", "geglu_tanh", 768, 2048),
+    Released("UL2", "t5", "swiglu", 4096, 16384),
+    Released("BERT base", "bert", "gelu", 768, 3072),
+    Released("BGE large", "bert", "gelu", 1024, 4096),
+    Released("GPT-2", "gpt2", "gelu_tanh", 768, 3072),
+    Released("WizardCoder 15B", "gpt_bigcode", "gelu_tanh", 6144, 24576),
+    Released("BLOOM 3B", "bloom", "gelu_tanh", 2560, 10240),
+    Released("Falcon 40B", "falcon", "gelu", 8192, 32768, 60),
+    Released("MPT 7B", "mpt", "gelu", 4096, 16384, 32),
+    Released("Phi-2", "phi", "gelu_tanh", 2560, 10240),
+    Released("Nemotron-H 56B", "nemotron_h", "relu2", 8192, 32768),
+    Released("Nemotron 3 Nano", "nemotron_h", "relu2", 2688, 1856),
+)
 
 
 def released_with(d_model: int, d_ff: int, gated: bool, family: str | None = None) -> list[str]:
     """Name the released models that have these sizes, in one family or in any."""
     wanted = family and family.removesuffix("_text")
     return [
-        model
-        for name, (is_gated, sizes) in _RELEASED.items()
-        if is_gated == gated and wanted in (None, name) and (d_model, d_ff) in sizes
-        for model in sizes[d_model, d_ff].split(", ")
+        model.name
+        for model in RELEASED
+        if (model.d_model, model.d_ff) == (d_model, d_ff)
+        and VARIANTS[model.variant].gated == gated
+        and wanted in (None, model.family)
     ]
+
+
+def released_named(name: str) -> Released | None:
+    """Find a model by its whole name, in any spelling: tiny-llama-1.1b, org/Llama-2-7b-hf."""
+    base = re.sub(r"(-(hf|chat|instruct|it|v0\.\d))+$", "", name.lower().rpartition("/")[2])
+    return next((model for model in RELEASED if _bare(model.name) == _bare(base)), None)
+
+
+def _bare(name: str) -> str:
+    """Drop separators, but not between digits: Llama 2 7B is not a Llama 27B."""
+    return re.sub(r"(?<!\d)-|-(?!\d)", "", re.sub(r"[ _]", "-", name.lower()))

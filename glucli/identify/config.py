@@ -36,13 +36,17 @@ def read_config(
 
         if reading := read_transformers(document, aliases):
             return reading
-    from glucli.identify.trainers.read import read_preset, read_trainer
+    from glucli.identify.trainers.read import read_trainer
 
     if reading := read_trainer(document, open_relative):
         return reading
     from glucli.identify.inhouse import read_inhouse
 
-    return read_inhouse(document, key_names) or read_preset(document)
+    if reading := read_inhouse(document, key_names):
+        return reading
+    from glucli.identify.trainers.presets import read_preset
+
+    return read_preset(document)
 
 
 def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:

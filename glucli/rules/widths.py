@@ -65,12 +65,22 @@ def widths(subject: Subject, target: Target | None = None) -> Iterator[Width]:
     found: dict[tuple[int, Fit], Width] = {}
     for stack, block in subject.blocks():
         d_model, d_ff = block.unit.d_model, block.unit.d_ff
-        if d_model and d_ff:
+        if d_model and d_ff and not _is_built_by_mistake(subject, block):
             skipped = is_quantized_as(subject, target) and _left_unquantized(subject, stack, block)
             own = structs.replace(target, quant=None) if skipped else target
             fit = Fit(d_model, block.role == "routed", own)
             found.setdefault((d_ff, fit), Width(d_ff, fit, stack, [])).blocks.append(block)
     return iter(found.values())
+
+
+def _is_built_by_mistake(subject: Subject, block: Block) -> bool:
+    """A width that the author never meant has its own warning, and any other would mislead."""
+    remarks = subject.declared.remarks if subject.declared else ()
+    key = block.evidence["d_ff"].key if "d_ff" in block.evidence else None
+    return any(
+        (remark.rule, remark.severity, remark.key) == ("width-not-as-written", "warning", key)
+        for remark in remarks
+    )
 
 
 def is_quantized_as(subject: Subject, target: Target) -> bool:

@@ -311,3 +311,17 @@ def test_a_preset_holds_no_sizes(name, text, preset):
     reading = read(text, name)
     assert (reading.model, reading.certain) == (None, False)
     assert preset in doubts(reading)
+
+
+@pytest.mark.parametrize(
+    ("preset", "params"),
+    [
+        ("tiny-llama-1.1b", 761_266_176),
+        ("meta-llama/Llama-2-7b-chat-hf", 4_328_521_728),
+        ("Llama-27b", None),
+        ("Mixtral-8x7B-v0.1", None),
+    ],
+)
+def test_a_preset_named_after_a_dense_release_is_inferred(preset, params):
+    reading = read(f"model_name: {preset}\nout_dir: out\n", "pretrain.yaml")
+    assert (reading.model and reading.model.params, reading.certain) == (params, False)

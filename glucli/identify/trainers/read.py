@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
-from typing import Any
 
-from glucli.ffn.model import KeyPath
 from glucli.formats.document import Document
-from glucli.identify.keys import shown
-from glucli.identify.reading import Doubt, Reading
+from glucli.identify.reading import Reading
 
 OpenRelative = Callable[[Document, str], Document | None]
 
@@ -24,15 +21,6 @@ _TRAINERS: Mapping[str, tuple[str, ...]] = {
 }
 _MAXTEXT_KEYS = ("base_config", "base_emb_dim", "base_mlp_dim", "base_num_decoder_layers")
 
-# A trainer, the key that names a preset, and another key that marks the file as that trainer's.
-_PRESETS: tuple[tuple[str, KeyPath, KeyPath], ...] = (
-    ("torchtitan", ("model", "flavor"), ("model", "name")),
-    ("torchtune", ("model", "_component_"), ("model",)),
-    ("litgpt", ("model_name",), ("out_dir",)),
-    ("litgpt", ("checkpoint_dir",), ("train", "micro_batch_size")),
-    ("llm-foundry", ("model", "pretrained_model_name_or_path"), ("model", "name")),
-)
-
 
 def read_trainer(document: Document, open_relative: OpenRelative | None) -> Reading | None:
     return next(filter(None, _attempts(document, open_relative)), None)
@@ -47,23 +35,3 @@ def _attempts(document: Document, open_relative: OpenRelative | None) -> Iterato
     for name, keys in _TRAINERS.items():
         if not top.isdisjoint(keys):
             yield import_module(f"glucli.identify.trainers.{name}").read(document)
-
-
-def read_preset(document: Document) -> Reading | None:
-    """Recognise a file that only names a model, whose sizes live in the trainer's code."""
-    for origin, key, mark in _PRESETS:
-        name = _at(document.data, key)
-        if isinstance(name, str) and _at(document.data, mark) is not None:
-            doubt = Doubt(
-                f"this {origin} file holds no sizes, and only names {shown(name)}",
-                "audit that model's own config or checkpoint",
-                assumed=False,
-            )
-            return Reading(None, origin, document=document, doubts=(doubt,))
-    return None
-
-
-def _at(value: Any, path: KeyPath) -> object:
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
