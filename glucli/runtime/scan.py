@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from glucli.errors import UsageError
 from glucli.ffn.model import Matrix
 from glucli.formats.tensors import TensorIndex
+from glucli.identify.projections import projections_of
 from glucli.identify.reading import Reading
 from glucli.identify.stored import Projection, StoredUnit
 from glucli.progress import Progress, silent
@@ -73,7 +74,7 @@ def scan_weights(reading: Reading, *, device: str = "auto", progress: Progress =
 
 def _scan_unit(engine: Engine, index: TensorIndex, unit: StoredUnit) -> _UnitScan:
     scan = _UnitScan(Place.of(unit), unit.up.shape[0])
-    projections = values.projections_of(unit)
+    projections = projections_of(unit)
     surveys = {
         matrix: found
         for matrix, projection in projections.items()

@@ -11,7 +11,7 @@ from msgspec import Struct
 from glucli.errors import InputError
 from glucli.ffn.model import Matrix
 from glucli.formats.tensors import TensorIndex
-from glucli.identify.stored import Packing, Part, Projection, StoredUnit
+from glucli.identify.stored import Packing, Part, Projection
 from glucli.runtime.arrays import FLOAT_TYPES, Floats, Stored, map_tensor
 from glucli.runtime.dequantize import UnsupportedError, decode
 from glucli.runtime.grids import Grid, stacked
@@ -59,11 +59,6 @@ def open_matrix(index: TensorIndex, projection: Projection) -> Grid:
             return whole.read(rows, columns)
 
     return Grid(whole.shape, read, whole.by_columns)
-
-
-def projections_of(unit: StoredUnit) -> dict[Matrix, Projection]:
-    named: dict[Matrix, Projection | None] = {"gate": unit.gate, "up": unit.up, "down": unit.down}
-    return {name: projection for name, projection in named.items() if projection}
 
 
 def open_channels(index: TensorIndex, matrix: Matrix, projection: Projection) -> Grid:

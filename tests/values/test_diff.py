@@ -210,6 +210,30 @@ def test_matrices_transposed_in_every_layer(diff, base, matrices):
     )
 
 
+@pytest.mark.parametrize("layers", [[1], range(4)])
+@pytest.mark.parametrize("matrices", [["gate"], ["down"], MATRICES])
+def test_a_transposed_shape_under_other_names(diff, base, tmp_path, layers, matrices):
+    keys = [name(layer, matrix) for layer in layers for matrix in matrices]
+    candidate = base | {key: base[key].T for key in keys}
+    for converted in (
+        weights.save_gguf(tmp_path / "a.gguf", candidate),
+        weights.meta_names(candidate),
+        weights.quantized(candidate, weights.fp8),
+    ):
+        assert_broken(diff(base, converted), "matrix-transposed", matrices[0])
+
+
+def test_a_transposed_shape_beside_a_config(diff, tmp_path):
+    model = tiny_model("llama")
+    tensors, config = model.state_dict(), model.config.to_dict()
+    turned = {key: tensor.T if "down_proj" in key else tensor for key, tensor in tensors.items()}
+    paths = (
+        weights.save(tmp_path / "a", tensors, config),
+        weights.save(tmp_path / "b", turned, config),
+    )
+    assert_broken(diff(*paths), "in layers 0-1, the shape of down is transposed")
+
+
 def test_a_square_fused_matrix_transposed(diff):
     tensors, key = weights.fused(weights.dense(d_ff=64)), name(0, "gate_up")
     assert_broken(

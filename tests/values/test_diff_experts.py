@@ -62,6 +62,13 @@ def test_a_router_that_was_not_loaded(diff):
     assert_broken(diff(tensors, candidate), "in layer 0, the router is unrelated")
 
 
+def test_one_transposed_expert(diff):
+    tensors, key = weights.sparse(), expert_name(1, 7, "down")
+    assert_broken(
+        diff(tensors, tensors | {key: tensors[key].T}), "transposed: in expert 7 of layer 1"
+    )
+
+
 def test_an_expert_overwritten_by_another(diff):
     tensors = weights.sparse()
     candidate = experts_moved(tensors, [0, 1, 2, 5], router=False)

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec import structs
 
 from glucli.errors import InputError
+from glucli.identify.projections import projections_of
 from glucli.identify.stored import StoredUnit, StoredWeights
 from glucli.progress import Progress, silent
 from glucli.results.diff import Comparison, Fault, LayerComparison, Likeness
@@ -16,7 +17,7 @@ from glucli.runtime.compare.outcome import Outcome, Usual, damage
 from glucli.runtime.compare.pairing import Bank, pair_banks
 from glucli.runtime.compare.unit import UnitComparison, compare_unit, share_channels
 from glucli.runtime.engine import Engine, engine_for
-from glucli.runtime.values import projections_of, storage_of
+from glucli.runtime.values import storage_of
 
 _CLOSEST_FIRST: tuple[Likeness, ...] = ("identical", "equal", "fine-tuned")
 

@@ -5,13 +5,14 @@ from msgspec import structs
 
 from glucli.ffn.model import Matrix
 from glucli.formats.tensors import TensorIndex
+from glucli.identify.projections import projections_of, with_projections
 from glucli.identify.stored import StoredUnit
 from glucli.results.diff import Fault
 from glucli.runtime.arrays import Floats, Raw
 from glucli.runtime.compare.matching import ALIKE, likeness, match, moved, unit_rows
-from glucli.runtime.compare.pairing import Bank, with_projections
+from glucli.runtime.compare.pairing import Bank
 from glucli.runtime.engine import Engine, tamed
-from glucli.runtime.values import open_channels, projections_of, read_router
+from glucli.runtime.values import open_channels, read_router
 from glucli.wording import listed
 
 Indexes = tuple[TensorIndex, TensorIndex]

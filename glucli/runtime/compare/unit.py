@@ -5,7 +5,9 @@ from msgspec import Struct
 
 from glucli.ffn.model import Matrix
 from glucli.formats.tensors import TensorIndex
+from glucli.identify.projections import projections_of
 from glucli.identify.stored import StoredUnit
+from glucli.identify.tensors.turned import Counterpart
 from glucli.results.diff import Fault, FaultKind
 from glucli.results.places import Place
 from glucli.runtime import values
@@ -15,7 +17,6 @@ from glucli.runtime.compare.matching import recur, sketch
 from glucli.runtime.compare.measure import tolerance
 from glucli.runtime.compare.outcome import Outcome, outcomes_of
 from glucli.runtime.compare.pair import Pair, Side
-from glucli.runtime.compare.pairing import Counterpart
 from glucli.runtime.compare.repairs import Repair, rearrange, rearrange_biases
 from glucli.runtime.compare.rescaling import undo_rescaling
 from glucli.runtime.engine import Engine
@@ -70,7 +71,7 @@ def compare_unit(
 
 def _open(index: TensorIndex, unit: StoredUnit) -> Side:
     side = Side({}, {})
-    for name, projection in values.projections_of(unit).items():
+    for name, projection in projections_of(unit).items():
         side.matrices[name] = values.open_channels(index, name, projection)
         bias = values.read_bias(index, projection)
         side.biases[name] = np.zeros(projection.shape[0], np.float32) if bias is None else bias
@@ -80,7 +81,7 @@ def _open(index: TensorIndex, unit: StoredUnit) -> Side:
 def _tolerances(
     reference: StoredUnit, before: Side, candidate: StoredUnit, after: Side
 ) -> dict[Matrix, float]:
-    sides = [(values.projections_of(reference), before), (values.projections_of(candidate), after)]
+    sides = [(projections_of(reference), before), (projections_of(candidate), after)]
     return {
         name: tolerance([(side.matrices[name], stored[name].packing) for stored, side in sides])
         for name in before.matrices
