@@ -10,7 +10,7 @@ from glucli.ffn.choosing import choose_width, examine_width
 from glucli.ffn.deployment import Fit
 from glucli.ffn.devices import BANDWIDTHS
 from glucli.ffn.dtypes import SPELLINGS, bytes_of
-from glucli.ffn.frameworks import FRAMEWORKS
+from glucli.ffn.frameworks.catalogue import FRAMEWORKS
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
 from glucli.ffn.quantization import make_target
 from glucli.ffn.released import released_with

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from glucli.errors import UsageError
 from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, NEAR, Fit
-from glucli.ffn.frameworks import FRAMEWORKS, Framework
+from glucli.ffn.frameworks.catalogue import FRAMEWORKS, Framework
 from glucli.ffn.sizing import drift, gated_width, neighbours, parity_width, round_up
 from glucli.wording import change, listed, ratio
 

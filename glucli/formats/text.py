@@ -42,6 +42,7 @@ def _parser(file: str) -> Callable[[str, str], Document]:
     syntax = syntax_of(file)
     if syntax is None:
         raise InputError(file, f"not a config: its name should end in {', '.join(SYNTAXES)}")
-    module = import_module(f"glucli.formats.{syntax}_text")
+    name = "shell.script" if syntax == "shell" else f"{syntax}_text"
+    module = import_module(f"glucli.formats.{name}")
     parser: Callable[[str, str], Document] = getattr(module, f"parse_{syntax}")
     return parser

@@ -40,7 +40,7 @@ def read_config(
 
     if reading := read_trainer(document, open_relative):
         return reading
-    from glucli.identify.inhouse import read_inhouse
+    from glucli.identify.inhouse.read import read_inhouse
 
     if reading := read_inhouse(document, key_names):
         return reading
@@ -87,7 +87,7 @@ def _squeezed(raw: bytes) -> bytes:
 @cache
 def _key_endings() -> tuple[list[bytes], list[bytes]]:
     """Return how the keys for d_model end, and how those end that make it a transformer's."""
-    from glucli.identify.vocabulary import NAMES
+    from glucli.identify.inhouse.vocabulary import NAMES
 
     def shortest(names: list[str]) -> list[bytes]:
         return [f"{n}:".encode() for n in names if not any(n != m and n.endswith(m) for m in names)]

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glucli.errors import UsageError
-from glucli.ffn.framework_rules import meta_keys, ratio_for
-from glucli.ffn.frameworks import FRAMEWORKS
+from glucli.ffn.frameworks.catalogue import FRAMEWORKS
+from glucli.ffn.frameworks.rules import meta_keys, ratio_for
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
 from glucli.ffn.variants import VARIANTS
 from tests.support.trainer_configs import read

@@ -6,7 +6,7 @@ import pytest
 
 from glucli.errors import InputError
 from glucli.identify.config import may_be_config
-from glucli.identify.vocabulary import NAMES
+from glucli.identify.inhouse.vocabulary import NAMES
 from tests.support.trainer_configs import doubts, first_block, read, remarks, units
 
 SWIGLU = [("swiglu", 512, 1408, 6)]

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from glucli.ffn.framework_rules import SWIGLU
+from glucli.ffn.frameworks.rules import SWIGLU
 from glucli.ffn.model import Stack, known_product
 from glucli.ffn.released import released_with
 from glucli.ffn.sizing import gated_width
-from glucli.identify.layering import Setting, reading_of
-from glucli.identify.options import Found, Options, Rewrite, derived
+from glucli.identify.facts.layering import Setting, reading_of
+from glucli.identify.facts.options import Found, Options, Rewrite, derived
 from glucli.identify.reading import Reading, Severity
 from glucli.wording import listed, ratio
 
@@ -43,7 +43,7 @@ def has_all(keys: Options, *names: str) -> bool:
 
 def is_foreign(keys: Options, own: Iterable[str]) -> bool:
     """Say whether a mapping sets its FFN by a key that the trainer lacks, so is somebody else's."""
-    from glucli.identify.sections import states_ffn
+    from glucli.identify.inhouse.sections import states_ffn
 
     return states_ffn(keys.values, besides=own)
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from glucli.ffn.framework_rules import Kind, tanh_form
+from glucli.ffn.frameworks.rules import Kind, tanh_form
 from glucli.ffn.model import KeyPath, Stack
 from glucli.formats.document import Document
-from glucli.identify.layering import Experts, Ffn, blocks_of, count_setting, dtype_setting
-from glucli.identify.options import Found, Options, derived, fixed
+from glucli.identify.facts.layering import Experts, Ffn, blocks_of, count_setting, dtype_setting
+from glucli.identify.facts.options import Found, Options, derived, fixed
 from glucli.identify.reading import Reading
 from glucli.identify.trainers.common import trainer_reading
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS

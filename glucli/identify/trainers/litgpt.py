@@ -2,9 +2,9 @@
 
 from msgspec import structs
 
-from glucli.ffn.framework_rules import LITGPT_KINDS, tanh_form
+from glucli.ffn.frameworks.rules import LITGPT_KINDS, tanh_form
 from glucli.formats.document import Document
-from glucli.identify.layering import (
+from glucli.identify.facts.layering import (
     Experts,
     Ffn,
     count_setting,
@@ -12,7 +12,7 @@ from glucli.identify.layering import (
     from_layer,
     text_stack,
 )
-from glucli.identify.options import Found, Options
+from glucli.identify.facts.options import Found, Options
 from glucli.identify.reading import Reading
 from glucli.identify.trainers.common import has_all, is_foreign, times, trainer_reading, width_or_4d
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS

@@ -2,12 +2,19 @@
 
 from msgspec import structs
 
-from glucli.ffn.framework_rules import MAXTEXT_ACTIVATIONS, Kind, maxtext_scales
+from glucli.ffn.frameworks.rules import MAXTEXT_ACTIVATIONS, Kind, maxtext_scales
 from glucli.ffn.model import Block, Stack, known_product
 from glucli.formats.document import Document
+from glucli.identify.facts.layering import (
+    Experts,
+    Ffn,
+    Setting,
+    blocks_of,
+    count_setting,
+    dtype_setting,
+)
+from glucli.identify.facts.options import Found, Options, derived, fixed
 from glucli.identify.keys import shown
-from glucli.identify.layering import Experts, Ffn, Setting, blocks_of, count_setting, dtype_setting
-from glucli.identify.options import Found, Options, derived, fixed
 from glucli.identify.reading import Reading
 from glucli.identify.trainers.common import times, trainer_reading
 from glucli.identify.trainers.maxtext_files import AS_WRITTEN, Inherited, inherit

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from glucli.ffn.framework_rules import (
+from glucli.ffn.frameworks.rules import (
     MEGATRON_KINDS,
     SWIGLU,
     Kind,
@@ -15,8 +15,7 @@ from glucli.ffn.model import Evidence, Stack
 from glucli.formats.arithmetic import calculate
 from glucli.formats.document import Document
 from glucli.formats.unresolved import MORE_FLAGS, Unresolved
-from glucli.identify.keys import shown
-from glucli.identify.layering import (
+from glucli.identify.facts.layering import (
     Chooser,
     Experts,
     Ffn,
@@ -26,7 +25,8 @@ from glucli.identify.layering import (
     every_nth,
     text_stack,
 )
-from glucli.identify.options import Found, Options, derived
+from glucli.identify.facts.options import Found, Options, derived
+from glucli.identify.keys import shown
 from glucli.identify.reading import Reading
 from glucli.identify.trainers.common import (
     doubt_make,

@@ -4,12 +4,11 @@ from pathlib import PurePath
 
 from msgspec import structs
 
-from glucli.ffn.framework_rules import SWIGLU, Kind, llama4_expert_width, meta_keys
+from glucli.ffn.frameworks.rules import SWIGLU, Kind, llama4_expert_width, meta_keys
 from glucli.ffn.model import Stack
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width
 from glucli.formats.document import Document
-from glucli.identify.keys import as_number
-from glucli.identify.layering import (
+from glucli.identify.facts.layering import (
     Experts,
     Ffn,
     blocks_of,
@@ -19,7 +18,8 @@ from glucli.identify.layering import (
     from_layer,
     text_stack,
 )
-from glucli.identify.options import Found, Options, derived, fixed
+from glucli.identify.facts.options import Found, Options, derived, fixed
+from glucli.identify.keys import as_number
 from glucli.identify.reading import Reading
 from glucli.identify.trainers.common import doubt_make, has_all, is_foreign, times, trainer_reading
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS

@@ -2,10 +2,10 @@
 
 from msgspec import structs
 
-from glucli.ffn.framework_rules import NEMO_KINDS, Kind, tanh_form
+from glucli.ffn.frameworks.rules import NEMO_KINDS, Kind, tanh_form
 from glucli.ffn.model import KeyPath, Stack
 from glucli.formats.document import Document
-from glucli.identify.layering import (
+from glucli.identify.facts.layering import (
     Experts,
     Ffn,
     blocks_of,
@@ -13,7 +13,7 @@ from glucli.identify.layering import (
     dtype_setting,
     every_nth,
 )
-from glucli.identify.options import Found, Options, fixed
+from glucli.identify.facts.options import Found, Options, fixed
 from glucli.identify.reading import Reading
 from glucli.identify.trainers.common import has_all, trainer_reading, width_or_4d
 from glucli.identify.trainers.megatron import core_experts, hybrid_stack

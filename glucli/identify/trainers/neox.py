@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import cycle, islice
 
-from glucli.ffn.framework_rules import NEOX_KINDS, Kind, neox_widths, neox_written, tanh_form
+from glucli.ffn.frameworks.rules import NEOX_KINDS, Kind, neox_widths, neox_written, tanh_form
 from glucli.ffn.model import Evidence, known_product
 from glucli.ffn.sizing import gated_width, round_up
 from glucli.formats.document import Document
-from glucli.identify.layering import (
+from glucli.identify.facts.layering import (
     Experts,
     Ffn,
     count_setting,
@@ -15,7 +15,7 @@ from glucli.identify.layering import (
     every_nth,
     text_stack,
 )
-from glucli.identify.options import Found, Options, derived, fixed
+from glucli.identify.facts.options import Found, Options, derived, fixed
 from glucli.identify.reading import Reading
 from glucli.identify.trainers.common import (
     doubt_make,

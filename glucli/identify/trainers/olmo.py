@@ -1,9 +1,9 @@
 """OLMo's YAML, and the config.json that its own conversion writes."""
 
-from glucli.ffn.framework_rules import OLMO_KINDS, olmo_width, olmo_written
+from glucli.ffn.frameworks.rules import OLMO_KINDS, olmo_width, olmo_written
 from glucli.formats.document import Document
-from glucli.identify.layering import Ffn, dtype_setting, text_stack
-from glucli.identify.options import Found, Options, derived
+from glucli.identify.facts.layering import Ffn, dtype_setting, text_stack
+from glucli.identify.facts.options import Found, Options, derived
 from glucli.identify.reading import Reading
 from glucli.identify.trainers.common import doubt_make, is_foreign, remark_narrowed, trainer_reading
 from glucli.limits import MAX_LAYERS

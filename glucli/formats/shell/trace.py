@@ -12,9 +12,9 @@ from fnmatch import fnmatchcase
 
 from glucli.errors import InputError
 from glucli.formats.arithmetic import calculate
-from glucli.formats.shell_flags import Piece, Value, agreed, likely_text, text_of
-from glucli.formats.shell_steps import Choice, Command, Function, Pattern, Steps
-from glucli.formats.shell_words import ARITHMETIC, Expansion, Parts, Text, Word
+from glucli.formats.shell.flags import Piece, Value, agreed, likely_text, text_of
+from glucli.formats.shell.steps import Choice, Command, Function, Pattern, Steps
+from glucli.formats.shell.words import ARITHMETIC, Expansion, Parts, Text, Word
 from glucli.formats.unresolved import Unresolved
 from glucli.limits import MAX_EXPANDED_VALUES, MAX_NESTING
 

@@ -1,8 +1,8 @@
 """The Python call that makes each library of layers build a given FFN."""
 
-from glucli.ffn import framework_rules as rules
-from glucli.ffn.framework_keys import Design, Settings, llama, structured
-from glucli.ffn.framework_rules import SWIGLU
+from glucli.ffn.frameworks import rules
+from glucli.ffn.frameworks.keys import Design, Settings, llama, structured
+from glucli.ffn.frameworks.rules import SWIGLU
 
 Call = tuple[str, Settings]
 """A function's name and its keyword arguments, whose strings are Python source."""

@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from msgspec import Struct
 
 from glucli.errors import UsageError
-from glucli.ffn import framework_calls as calls
-from glucli.ffn import framework_keys as keys
-from glucli.ffn import framework_rules as rules
-from glucli.ffn.framework_keys import Design, Settings
+from glucli.ffn.frameworks import calls, keys, rules
+from glucli.ffn.frameworks.keys import Design, Settings
 from glucli.ffn.model import Unit
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, round_up
 

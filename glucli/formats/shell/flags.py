@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from glucli.formats.shell_words import Text
+from glucli.formats.shell.words import Text
 from glucli.formats.unresolved import MORE_FLAGS, Unresolved
 
 Piece = Text | Unresolved

@@ -75,7 +75,7 @@ class Options(Keys):
             return value
         if "${" not in value:
             return Unresolved(value, "a placeholder")
-        from glucli.identify.interpolation import resolve
+        from glucli.identify.facts.interpolation import resolve
 
         return resolve(self.document, (*self.path, self.written(*names) or ""), value)
 

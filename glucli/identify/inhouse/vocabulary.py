@@ -6,7 +6,7 @@ Names are compared in lower case and without separators. Each list puts the sure
 import re
 from collections.abc import Mapping
 
-from glucli.ffn.framework_rules import Kind
+from glucli.ffn.frameworks.rules import Kind
 
 
 def bare(name: object) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from glucli.ffn.model import KeyPath
-from glucli.identify import vocabulary
+from glucli.identify.inhouse import vocabulary
+from glucli.identify.inhouse.vocabulary import NAMES, bare, kind_named
 from glucli.identify.keys import as_number
-from glucli.identify.vocabulary import NAMES, bare, kind_named
 
 Names = Mapping[str, tuple[str, ...]]
 

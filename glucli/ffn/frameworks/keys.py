@@ -6,8 +6,8 @@ from typing import TypeVar
 from msgspec import Struct
 
 from glucli.errors import UsageError
-from glucli.ffn import framework_rules as rules
-from glucli.ffn.framework_rules import SWIGLU, Kind
+from glucli.ffn.frameworks import rules
+from glucli.ffn.frameworks.rules import SWIGLU, Kind
 from glucli.ffn.variants import variant_of
 from glucli.wording import listed
 

@@ -6,7 +6,7 @@ The grammar is lenient, since only the shell can judge a script: a stray token i
 from msgspec import Struct
 
 from glucli.errors import InputError
-from glucli.formats.shell_words import Token, Word
+from glucli.formats.shell.words import Token, Word
 from glucli.limits import MAX_NESTING
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from glucli.ffn.dtypes import dtype_spelt
-from glucli.ffn.framework_rules import UNKNOWN_KIND, Kind
+from glucli.ffn.frameworks.rules import UNKNOWN_KIND, Kind
 from glucli.ffn.model import (
     ALL_BIASES,
     NO_BIASES,
@@ -20,8 +20,8 @@ from glucli.ffn.model import (
     fold,
 )
 from glucli.ffn.targets import Target
+from glucli.identify.facts.options import Found, Options
 from glucli.identify.keys import as_number
-from glucli.identify.options import Found, Options
 from glucli.identify.reading import Reading
 from glucli.limits import MAX_RANKS
 

@@ -7,8 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from glucli.ffn.model import KeyPath
-from glucli.identify.keys import as_number
-from glucli.identify.sections import (
+from glucli.identify.inhouse.sections import (
     GATING,
     SIZING,
     Entry,
@@ -20,7 +19,8 @@ from glucli.identify.sections import (
     parts_of,
     section_facts,
 )
-from glucli.identify.vocabulary import NAMES, TOWER_PREFIXES, bare
+from glucli.identify.inhouse.vocabulary import NAMES, TOWER_PREFIXES, bare
+from glucli.identify.keys import as_number
 
 # Past these, a mapping is a vocabulary, and a list or a file is a table of records.
 _MOST_KEYS = 2000

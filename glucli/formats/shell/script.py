@@ -7,10 +7,10 @@ from functools import partial
 from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
 from glucli.formats.document import Document, Span, span_at
-from glucli.formats.shell_flags import Flag, Value, agreed_flags, flags_in, likely_text
-from glucli.formats.shell_steps import Parser
-from glucli.formats.shell_trace import Trace
-from glucli.formats.shell_words import Lexer, Text
+from glucli.formats.shell.flags import Flag, Value, agreed_flags, flags_in, likely_text
+from glucli.formats.shell.steps import Parser
+from glucli.formats.shell.trace import Trace
+from glucli.formats.shell.words import Lexer, Text
 from glucli.formats.unresolved import Unresolved
 from glucli.wording import byte_size
 

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from glucli.ffn.framework_rules import SWIGLU, Kind, meta_keys, ratio_for
+from glucli.ffn.frameworks.rules import SWIGLU, Kind, meta_keys, ratio_for
 from glucli.ffn.model import Block, Evidence, Stack, StackKind, fold, known_product
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, round_up
 from glucli.formats.document import Document
-from glucli.identify.keys import as_number, shown
-from glucli.identify.layering import (
+from glucli.identify.facts.layering import (
     Experts,
     Ffn,
     blocks_of,
@@ -18,10 +17,11 @@ from glucli.identify.layering import (
     from_layer,
     reading_of,
 )
-from glucli.identify.options import Found, Options, derived, fixed
+from glucli.identify.facts.options import Found, Options, derived, fixed
+from glucli.identify.inhouse.towers import Tower, find_towers
+from glucli.identify.inhouse.vocabulary import bare, kind_named
+from glucli.identify.keys import as_number, shown
 from glucli.identify.reading import Reading
-from glucli.identify.towers import Tower, find_towers
-from glucli.identify.vocabulary import bare, kind_named
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 
 _NO_KEY = "\0"

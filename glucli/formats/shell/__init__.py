@@ -1,0 +1,1 @@
+"""The flags that a launch script passes, worked out without running it."""

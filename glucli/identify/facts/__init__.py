@@ -1,0 +1,1 @@
+"""From keys to facts to a Reading: what the readers of trainers and in-house configs share."""
