@@ -60,7 +60,9 @@ class StoredUnit(Struct, frozen=True):
     """The tensor that scores this layer's routed experts."""
     caveat: str | None = None
     """Why these matrices alone may not compute the layer: a norm inside it, a scaled gate, or
-    fused halves whose order the names don't settle."""
+    a gate that is guessed."""
+    gate_guessed: bool = False
+    """Gate and up may be the other way round, or fused in another order. `caveat` says so."""
 
 
 class StoredWeights(Protocol):

@@ -14,6 +14,7 @@ from glucli.identify.tensors.packing import Shape
 from glucli.identify.tensors.schemes import Scheme
 
 ORIENTATION_UNKNOWN = "nothing tells whether it is stored as [out, in] or [in, out]"
+GATE_UNKNOWN = "the names don't tell the gate from the up projection"
 _UNKNOWN = Unit(None, None, None, None)
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from glucli.ffn.model import Matrix
 from glucli.identify.tensors import names, schemes
-from glucli.identify.tensors.banks import Bank, Clues, bank_of
+from glucli.identify.tensors.banks import GATE_UNKNOWN, Bank, Clues, bank_of
 from glucli.identify.tensors.layers import LayerKind, expert_groups
 from glucli.identify.tensors.modules import Module, ModuleReader
 from glucli.identify.tensors.names import leaf, mentions, parent_of, unnested
@@ -146,8 +146,7 @@ def _by_shape(modules: Iterable[Module], clues: Clues) -> Iterator[Bank]:
         bank = bank_of(parent, scheme, found, clues)
         if not bank.flaw and bank.unit.d_out is None:
             unsure = gate is not None and "gate" not in gate
-            caveat = "the names don't tell the gate from the up projection" if unsure else None
-            yield structs.replace(bank, caveat=caveat)
+            yield structs.replace(bank, caveat=GATE_UNKNOWN if unsure else None)
 
 
 def _remains(candidates: Candidates, free: Mapping[str, Module], clues: Clues) -> Iterator[Bank]:

@@ -9,7 +9,7 @@ from glucli.ffn.model import Matrix
 from glucli.formats.tensors import TensorIndex
 from glucli.identify.stored import Part, Projection, StoredUnit
 from glucli.identify.tensors import schemes
-from glucli.identify.tensors.banks import Bank
+from glucli.identify.tensors.banks import GATE_UNKNOWN, Bank
 from glucli.identify.tensors.blocks import Placed
 
 _PARTS: dict[schemes.Order, dict[Matrix, Part]] = {
@@ -54,7 +54,7 @@ class Weights(Struct, frozen=True):
 
     def _layer(self, stack: str, layer: int, banks: Sequence[Placed]) -> Iterator[StoredUnit]:
         slots = sorted((slot for placed in banks for slot in _slots(placed)), key=lambda s: s.order)
-        caveats = {id(placed): self._caveat(placed) for placed in banks}
+        caveats = {id(placed): self._caveat(placed.bank) for placed in banks}
         seen: Counter[str] = Counter()
         for slot in slots:
             placed, head = slot.placed, slot.placed.run.heads[layer]
@@ -75,7 +75,7 @@ class Weights(Struct, frozen=True):
                 found["up"],
                 found["down"],
                 head + router.stored_name if router else None,
-                caveats[id(placed)],
+                *caveats[id(placed)],
             )
 
     def _projection(
@@ -109,14 +109,15 @@ class Weights(Struct, frozen=True):
         like_gpt_oss = bank.scheme.up == "gate_up_proj" and bank.stacked and bank.unit.biases
         return None if like_gpt_oss and not self.family else bank.scheme.order
 
-    def _caveat(self, placed: Placed) -> str | None:
-        bank = placed.bank
+    def _caveat(self, bank: Bank) -> tuple[str | None, bool]:
+        """Return a bank's caveat, and whether it is that the gate is guessed."""
         if bank.fused and self._order(bank) is None:
-            return "the names don't tell in which order gate and up are fused"
+            return "the names don't tell in which order gate and up are fused", True
         if "up_bias" in bank.first.names:
-            return "gate and up share a matrix, but their biases are stored apart"
+            return "gate and up share a matrix, but their biases are stored apart", False
         found = (why for name, why in self._complications(bank) if name.startswith(bank.parent))
-        return bank.caveat or next(found, schemes.FAMILY_COMPLICATIONS.get(self.family))
+        caveat = bank.caveat or next(found, schemes.FAMILY_COMPLICATIONS.get(self.family))
+        return caveat, caveat == GATE_UNKNOWN
 
     def _complications(self, bank: Bank) -> list[tuple[str, str]]:
         """Return the telltale tensors near a bank, each with what it means."""
