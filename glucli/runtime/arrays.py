@@ -21,9 +21,11 @@ Raw = NDArray[Any]
 
 
 def _bfloat16(bits: Raw) -> Floats:
-    wide = bits.astype(np.uint32)
-    wide <<= 16
-    return wide.view(np.float32)
+    """Widen to 32 bits, two bytes along: each lands in a float's top half, with no shift."""
+    halves = np.empty(2 * bits.size + 1, np.uint16)
+    halves[0] = 0
+    halves[1:].view(np.uint32).reshape(bits.shape)[...] = bits
+    return halves[:-1].view(np.float32).reshape(bits.shape)
 
 
 def _float16(values: Raw) -> Floats:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from glucli.runtime.arrays import Floats, Raw
 
-_BLOCK_VALUES = 2**18  # A block of float32, and what is computed from it, stays in cache.
+_BLOCK_VALUES = 2**19  # Small enough to stay in cache, large enough that threads seldom meet.
 _PACKED_RUN = 32  # Blocks start where packed words and most quantization groups do.
 _GAP_WORTH_READING = 16
 

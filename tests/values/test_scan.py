@@ -66,7 +66,7 @@ def test_figures_are_those_of_torch(tmp_path):
 @pytest.mark.parametrize("value", [NAN, INF, -INF])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float8_e5m2])
 def test_a_single_bad_value_is_found_and_placed(deep, value, dtype):
-    tensors = weights.dense(3, 600, 640)
+    tensors = weights.dense(3, 600, 960)
     tensors[name(2, "down")][599, 17] = value
     (finding,) = deep(weights.cast(tensors, dtype))
     assert finding.startswith("error non-finite-weights: 1 value is NaN or infinite in layer 2")
