@@ -10,9 +10,9 @@ import typer
 from typer.core import TyperGroup
 
 from glucli import __version__
+from glucli.cli.output import print_error
 from glucli.cli.streams import finish_streams, prepare_streams
 from glucli.errors import GluError
-from glucli.wording import printable
 
 COMMANDS = ("size", "audit", "lint", "forward", "diff", "probe", "bench", "explain")
 
@@ -27,15 +27,14 @@ class _LazyCommands(TyperGroup):
         if cmd_name not in COMMANDS:
             self.commands = dict.fromkeys(COMMANDS, self)  # Typer suggests from these names.
             return None
-        single = typer.Typer(add_completion=False, rich_markup_mode="markdown")
+        single = typer.Typer(add_completion=False, rich_markup_mode=None)
         single.command(cmd_name)(import_module(f"glucli.cli.{cmd_name}").command)
         return typer.main.get_command(single)
 
 
 app = typer.Typer(
     cls=_LazyCommands,
-    no_args_is_help=True,
-    rich_markup_mode="markdown",
+    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
@@ -55,27 +54,30 @@ def root(
 ) -> None:
     """Size, audit and lint the feed-forward networks of transformers.
 
-    Example: `glu size --d 4096`
+    Example: glu size --d 4096
     """
 
 
 def run(arguments: list[str]) -> int:
     """Run one command line. Any failure is one line and status 2, since 1 means findings."""
     try:
-        typer.main.get_command(app).main(arguments, prog_name="glu")
-    except SystemExit as stop:
+        command = typer.main.get_command(app)
+        return int(
+            command.main(arguments or ["--help"], prog_name="glu", standalone_mode=False) or 0
+        )
+    except SystemExit as stop:  # Shell completion, or a closed pipe.
         return int(stop.code or 0)
     except KeyboardInterrupt:
         return 130
+    except typer.TyperException as error:
+        message = f"{error.format_message().rstrip('.')} (see --help)"
     except GluError as error:
         message = str(error)
     except Exception as error:
         if os.environ.get("GLU_DEBUG"):
             raise
         message = f"a bug in glu: {error!r}; GLU_DEBUG=1 shows the traceback"
-    else:
-        return 0
-    print(f"error: {printable(message)}", file=sys.stderr)
+    print_error(message)
     return 2
 
 

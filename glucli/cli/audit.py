@@ -9,7 +9,7 @@ from glucli.cli.output import print_error, print_json, print_screen, progress_ba
 def command(
     sources: Annotated[
         list[str],
-        Argument(metavar="SOURCE...", help="A config, checkpoint, index, folder or Hub id."),
+        Argument(metavar="SOURCE", help="A config, checkpoint, index, folder or Hub id."),
     ],
     layers: Annotated[bool, Option("--layers", help="Add a table with a row a layer.")] = False,
     deep: Annotated[
@@ -27,9 +27,9 @@ def command(
     config: options.Config = None,
     isolated: options.Isolated = False,
 ) -> None:
-    """Say what FFN a model has, how big it is, and whether it matches its config.
+    """Say what FFN a model has, and whether it matches its config.
 
-    Example: `glu audit model.safetensors --tp 8 --quant gptq`
+    Example: glu audit model.safetensors --tp 8 --quant gptq
     """
     from glucli.api.audit import audit
 

@@ -6,8 +6,6 @@ from typer import Option
 
 from glucli.results.common import FailOn
 
-_TARGET = "Deployment target"
-
 Format = Annotated[Literal["text", "json"], Option("--format", help="Output format.")]
 FailOnOption = Annotated[FailOn, Option(help="The lowest severity that exits with 1.")]
 FailOnSetting = Annotated[
@@ -16,16 +14,13 @@ FailOnSetting = Annotated[
 Config = Annotated[str | None, Option(help="Use this settings file, not the nearest one.")]
 Isolated = Annotated[bool, Option("--isolated", help="Use no settings file.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Tp = Annotated[int | None, Option(help="Tensor-parallel ranks.", rich_help_panel=_TARGET)]
-Ep = Annotated[int | None, Option(help="Expert-parallel ranks.", rich_help_panel=_TARGET)]
+Tp = Annotated[int | None, Option(help="Tensor-parallel ranks.")]
+Ep = Annotated[int | None, Option(help="Expert-parallel ranks.")]
 Quant = Annotated[
     str | None,
-    Option(
-        help="gptq, awq, fp8-block, q4_k, mxfp4, nvfp4, nf4, mlx-4bit and others.",
-        rich_help_panel=_TARGET,
-    ),
+    Option(help="gptq, awq, fp8-block, q4_k, mxfp4, nvfp4, nf4, mlx-4bit and others."),
 ]
 GroupSize = Annotated[
     int | None,
-    Option(help="Weights per scale, if not the scheme's default.", rich_help_panel=_TARGET),
+    Option(help="Weights per scale, if not the scheme's default."),
 ]

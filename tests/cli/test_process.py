@@ -86,3 +86,13 @@ def test_a_crash_is_one_line_and_not_mistaken_for_findings(glu, monkeypatch):
     monkeypatch.setattr("glucli.api.size.choose_width", lambda *_: 1 / 0)
     outcome = glu("size", "--d", 64)
     assert (outcome.status, outcome.err.count("\n")) == (2, 1)
+
+
+@pytest.mark.parametrize("line", ["size", "size --d many", "audit --nope x", "lint --format xml"])
+def test_bad_usage_is_one_line(glu, line):
+    outcome = glu(*line.split())
+    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
+
+
+def test_the_list_of_commands_cuts_no_summary_short(glu):
+    assert "..." not in glu().out.partition("Commands:")[2]
