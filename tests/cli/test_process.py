@@ -12,7 +12,7 @@ from glucli.cli.app import COMMANDS
 from tests.support.checkpoints import write_safetensors
 
 ROOT = Path(__file__).parents[2]
-HEAVY = {"torch", "numpy", "transformers", "huggingface_hub", "safetensors", "gguf", "plotext"}
+HEAVY = {"torch", "numpy", "transformers", "huggingface_hub", "safetensors", "gguf"}
 
 
 def glu_process(*arguments, python=("-m", "glucli"), **options):
