@@ -129,7 +129,7 @@ def size(
         given=d_ff is not None,
         parity=drift(d, choice.d_ff, kind.gated),
         derivation=choice.derivation,
-        released=released_with(d, choice.d_ff, kind.gated),
+        released=released_with(setup.unit(kind, choice.d_ff)),
         cautions=choice.cautions,
         alternatives=[Alternative(n, drift(d, n, kind.gated), n & -n) for n in choice.alternatives],
         recommended=choice.recommended,

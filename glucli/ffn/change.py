@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from glucli import wording
-from glucli.ffn.model import Block, Model, Role, known_sum
+from glucli.ffn.model import Block, Model, Role, Unit, known_sum
 
 _Part = tuple[str, Role]
 _PART_NAMES = {"dense": "dense FFN", "routed": "routed experts", "shared": "shared experts"}
@@ -14,7 +14,7 @@ _FACTS: dict[str, Callable[[Block], object]] = {
     "d_model": lambda block: block.unit.d_model,
     "d_ff": lambda block: block.unit.d_ff,
     "d_out": lambda block: block.unit.d_out or "d_model",
-    "biases": lambda block: "+".join(sorted(block.unit.biases)) or "none",
+    "biases": lambda block: _biases(block.unit),
     "experts": lambda block: block.per_layer,
     "top-k": lambda block: block.top_k,
     "uses": lambda block: block.uses,
@@ -60,6 +60,11 @@ def compare_models(before: Model, after: Model) -> Change:
     if differences:
         summary = f"{_structure(differences, list(old | new))}: {_price(*costs, per_layer)}"
     return Change(summary, differences, *costs, per_layer)
+
+
+def _biases(unit: Unit) -> str:
+    everywhere = len(unit.biases) == (3 if unit.gated else 2)
+    return "all" if everywhere else "+".join(sorted(unit.biases)) or "none"
 
 
 def _parts(model: Model, stack_name: str) -> dict[_Part, list[Block]]:

@@ -4,6 +4,7 @@ import re
 
 from msgspec import Struct
 
+from glucli.ffn.model import Unit
 from glucli.ffn.variants import VARIANTS
 
 
@@ -112,14 +113,14 @@ RELEASED = (
 )
 
 
-def released_with(d_model: int, d_ff: int, gated: bool, family: str | None = None) -> list[str]:
-    """Name the released models that have these sizes, in one family or in any."""
+def released_with(unit: Unit, family: str | None = None) -> list[str]:
+    """Name the released models that have this unit's sizes, in one family or in any."""
     wanted = family and family.removesuffix("_text")
     return [
         model.name
         for model in RELEASED
-        if (model.d_model, model.d_ff) == (d_model, d_ff)
-        and VARIANTS[model.variant].gated == gated
+        if (model.d_model, model.d_ff) == (unit.d_model, unit.d_ff)
+        and VARIANTS[model.variant].gated == unit.gated
         and wanted in (None, model.family)
     ]
 

@@ -49,6 +49,10 @@ class Document(Struct, frozen=True):
 
     def spell(self, key: str, value: object) -> str:
         """Write a key and its value as this file's syntax would."""
+        lines = (line.strip() for line in self.text.splitlines())
+        first = next((line for line in lines if line[:1] not in ("", "#") and line != "---"), "")
+        if self.syntax == "yaml" and first.startswith("{"):  # As GPT-NeoX's files are.
+            return f"{spell('json', key, value)},"
         return spell(self.syntax, key, value)
 
 

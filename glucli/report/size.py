@@ -66,7 +66,8 @@ def _costs(size: Size) -> Table:
 def _rows(size: Size) -> Iterator[_Row]:
     yield "matrices", lambda o: f"{o.matrices} of {size.d_model}×{o.d_ff}"
     yield "parameters", lambda o: f"{o.params:,}"
-    yield "  against plain", lambda o: "" if o is size.baseline else change(o.change)
+    if size.chosen != size.baseline:
+        yield "  against plain", lambda o: "" if o is size.baseline else change(o.change)
     if size.experts:
         yield "  active", lambda o: f"{o.active_params:,}"
     yield f"bytes in {size.dtype}", lambda o: byte_size(o.bytes)

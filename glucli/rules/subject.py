@@ -42,6 +42,11 @@ class Subject(Struct, frozen=True):
         reading = self.reading
         return reading.model.blocks() if reading and reading.model else iter(())
 
+    def count(self, setting: str) -> tuple[KeyPath, int]:
+        """Return where the config writes a count, and its value: 0 if it has none."""
+        key, value = (self.declared.settings if self.declared else {}).get(setting, ((), 0))
+        return key, value if isinstance(value, int) else 0
+
     def locate(self, key: KeyPath | None) -> Span | None:
         return self.document.locate(key) if self.document and key else None
 

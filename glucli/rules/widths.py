@@ -7,7 +7,8 @@ from math import lcm
 from msgspec import Struct, structs
 
 from glucli.ffn.deployment import Fit
-from glucli.ffn.model import Block, Stack
+from glucli.ffn.model import Block, KeyPath, Stack
+from glucli.ffn.released import released_with
 from glucli.ffn.sizing import round_up
 from glucli.ffn.targets import Target
 from glucli.rules.subject import Subject
@@ -18,7 +19,7 @@ _FFN_WORDS = {"mlp", "ffn", "feed_forward", "block_sparse_moe", "gate_proj", "up
 
 
 class Width(Struct, frozen=True):
-    """The blocks that have one d_model and d_ff and are deployed alike: one cause."""
+    """The blocks whose d_ff is set in one place and that are deployed alike: one cause."""
 
     d_ff: int
     fit: Fit
@@ -32,6 +33,10 @@ class Width(Struct, frozen=True):
     @property
     def gated(self) -> bool:
         return bool(self.block.unit.gated)
+
+    @property
+    def key(self) -> KeyPath | None:
+        return _width_key(self.block)
 
     @property
     def in_side_tower(self) -> bool:
@@ -48,11 +53,14 @@ class Width(Struct, frozen=True):
 
     def remedy(self, subject: Subject, multiple_of: int = 1) -> tuple[str, tuple[str, ...]]:
         """Return advice on reaching a working width, and the lines to write if it is a choice."""
+        padded = round_up(self.d_ff, lcm(self.fit.working_step(), multiple_of))
+        padding = f"pad the weights with zero channels to {self._against(padded)}"
         if subject.trained:
-            padded = round_up(self.d_ff, lcm(self.fit.working_step(), multiple_of))
-            return f"pad the weights with zero channels to {self._against(padded)}", ()
+            return padding, ()
         nearest = self.fit.nearest(self.d_ff, gated=self.gated, multiple_of=multiple_of)
         advice = f"use {listed(map(self._against, nearest), 'or')}"
+        if _is_released(subject):
+            return f"before training, {advice}; after it, {padding}", ()
         return advice, subject.rewrite(self.block, "d_ff", nearest[0])
 
     def _against(self, other: int) -> str:
@@ -62,23 +70,37 @@ class Width(Struct, frozen=True):
 def widths(subject: Subject, target: Target | None = None) -> Iterator[Width]:
     """Yield each distinct width under a target, by default the subject's own."""
     target = target or subject.target
-    found: dict[tuple[int, Fit], Width] = {}
+    found: dict[tuple[object, ...], Width] = {}
     for stack, block in subject.blocks():
         d_model, d_ff = block.unit.d_model, block.unit.d_ff
         if d_model and d_ff and not _is_built_by_mistake(subject, block):
             skipped = is_quantized_as(subject, target) and _left_unquantized(subject, stack, block)
             own = structs.replace(target, quant=None) if skipped else target
             fit = Fit(d_model, block.role == "routed", own)
-            found.setdefault((d_ff, fit), Width(d_ff, fit, stack, [])).blocks.append(block)
+            cause = d_ff, fit, block.unit.gated, stack.kind != "text", _width_key(block)
+            found.setdefault(cause, Width(d_ff, fit, stack, [])).blocks.append(block)
     return iter(found.values())
+
+
+def _is_released(subject: Subject) -> bool:
+    """A transformers config with a release's sizes most likely stands for its weights."""
+    reading = subject.reading
+    if not (reading and reading.family and reading.origin == "transformers"):
+        return False
+    return any(released_with(block.unit, reading.family) for _, block in subject.blocks())
+
+
+def _width_key(block: Block) -> KeyPath | None:
+    return block.evidence["d_ff"].key if "d_ff" in block.evidence else None
 
 
 def _is_built_by_mistake(subject: Subject, block: Block) -> bool:
     """A width that the author never meant has its own warning, and any other would mislead."""
     remarks = subject.declared.remarks if subject.declared else ()
-    key = block.evidence["d_ff"].key if "d_ff" in block.evidence else None
+    key = _width_key(block)
     return any(
-        (remark.rule, remark.severity, remark.key) == ("width-not-as-written", "warning", key)
+        (remark.rule, remark.severity) == ("width-not-as-written", "warning")
+        and key in (None, remark.key)  # A default width is reported at the activation.
         for remark in remarks
     )
 

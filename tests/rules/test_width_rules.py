@@ -9,6 +9,10 @@ DEEPSEEK = {"model_type": "deepseek_v3"}
 GPT_OSS = {"model_type": "gpt_oss"}
 QWEN_MOE = {"model_type": "qwen2_moe", "num_experts": 60}
 QWEN3_MOE = {"model_type": "qwen3_moe", "hidden_size": 2048, "moe_intermediate_size": 768}
+INTERNLM_1_8B = {"model_type": "internlm2", "hidden_size": 2048, "intermediate_size": 8192}
+INTERNLM_1_8B |= {"auto_map": {"AutoModel": "modeling_internlm2.InternLM2ForCausalLM"}}
+OPENELM = {"model_type": "openelm", "model_dim": 1280, "num_transformer_layers": 2}
+OPENELM |= {"ffn_multipliers": [0.5, 4.0], "ffn_dim_divisor": 256, "ffn_with_glu": True}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
 
 
@@ -34,6 +38,9 @@ def findings(tmp_path):
         (llama(2048, 8192), {}, "gated-width-not-reduced note"),
         (llama(4096, 16384), {"trained": True}, "gated-width-not-reduced note"),
         (llama(4096, 14336), {}, ""),
+        (INTERNLM_1_8B, {}, "gated-width-not-reduced note"),
+        (OPENELM, {}, "gated-width-not-reduced note"),
+        (DEEPSEEK | {"first_k_dense_replace": 0}, {"tp": 3}, "tp-indivisible error"),
         ({"model_type": "mixtral", "hidden_size": 1024, "intermediate_size": 4096}, {}, ""),
         ({"model_type": "gpt2"}, {}, ""),
         (llama(4096, 10922), {}, "width-unaligned warning"),
@@ -78,6 +85,39 @@ def test_trained_weights_are_padded_and_never_edited(findings):
     (finding,) = findings(QWEN_72B, trained=True, tp=8, quant="gptq")
     assert "pad the weights with zero channels to 29696" in finding.help
     assert finding.fix == ()
+
+
+def test_a_released_models_config_gets_no_line_to_write(findings):
+    (finding,) = findings(QWEN_72B, tp=8, quant="gptq")
+    assert "after it, pad the weights with zero channels to 29696" in finding.help
+    assert finding.fix == ()
+
+
+@pytest.mark.parametrize(("encoder", "lines"), [("relu", [3]), ("swiglu", [2, 3])])
+def test_each_line_that_sets_a_width_is_judged(tmp_path, encoder, lines):
+    (tmp_path / "a.yaml").write_text(
+        f"dim: 512\nencoder: {{d_ff: 2048, act: {encoder}}}\ndecoder: {{d_ff: 2048, act: geglu}}"
+    )
+    assert [finding.line for finding in glucli.lint(tmp_path).findings] == lines
+
+
+def test_spare_experts_keep_the_routing_groups_whole(findings):
+    (finding,) = findings(DEEPSEEK | {"n_routed_experts": 256, "n_group": 8}, ep=5)
+    assert finding.fix == ('"n_routed_experts": 280',)
+
+
+def test_a_small_width_is_not_tripled_to_align_it(findings):
+    (finding,) = findings(llama(16, 20))
+    assert finding.fix == ('"intermediate_size": 24',)
+
+
+def test_a_width_built_by_mistake_gets_one_line_in_the_files_style(tmp_path):
+    (tmp_path / "a.yml").write_text(
+        '# Code Llama\n{"num_layers": 2, "hidden_size": 4096, "activation": "swiglu",\n'
+        '"num_attention_heads": 32, "model_parallel_size": 7, "mlp_multiple_of": 256}'
+    )
+    (finding,) = glucli.lint(tmp_path).findings
+    assert (finding.rule, finding.fix) == ("width-not-as-written", ('"intermediate_size": 33024,',))
 
 
 def test_a_fallback_says_how_many_bytes_it_adds(findings):

@@ -9,6 +9,7 @@ from glucli.ffn.sizing import gated_width
 from glucli.identify.facts.layering import Setting, reading_of
 from glucli.identify.facts.options import Found, Options, Rewrite, derived
 from glucli.identify.reading import Reading, Severity
+from glucli.identify.trainers.read import IF_NOT_THE_TRAINERS
 from glucli.wording import listed, ratio
 
 _IMPLAUSIBLE_RATIO = 1.5
@@ -31,10 +32,8 @@ def _family(stacks: tuple[Stack, ...]) -> str | None:
     unit = stacks[0].blocks[0].unit
     if (unit.gated, unit.activation) == SWIGLU:
         return "llama"
-    if not (unit.gated and unit.d_model and unit.d_ff):
-        return None
-    gemmas = ("gemma", "gemma2", "gemma3")
-    return next((g for g in gemmas if released_with(unit.d_model, unit.d_ff, True, g)), None)
+    gemmas = ("gemma", "gemma2", "gemma3", "gemma3n", "gemma4")
+    return next((gemma for gemma in gemmas if released_with(unit, gemma)), None)
 
 
 def has_all(keys: Options, *names: str) -> bool:
@@ -51,7 +50,7 @@ def is_foreign(keys: Options, own: Iterable[str]) -> bool:
 def doubt_make(keys: Options, trainer: str) -> None:
     keys.doubt(
         f"the keys are {trainer}'s, so its rules were applied, but other code may read them too",
-        "audit a checkpoint, whose tensors show the widths",
+        IF_NOT_THE_TRAINERS,
     )
 
 
@@ -85,7 +84,7 @@ def remark_narrowed(
         # A written number in the usual range was meant as the width. Otherwise aim for parity.
         meant = written if written and 2 * d_model <= written else gated_width(d_model)
         instead = rewrite(meant)
-        lines = listed(keys.document.spell(*item) for item in instead.items())
+        lines = listed(f"{name} {value}" for name, value in instead.items())
         advice = f"for a width of {meant}, write {lines}"
     key = stated[len(keys.path) :] if stated else ()
     severity: Severity = "warning" if implausible else "note"

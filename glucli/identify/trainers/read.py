@@ -8,6 +8,8 @@ from glucli.identify.reading import Reading
 
 OpenRelative = Callable[[Document, str], Document | None]
 
+IF_NOT_THE_TRAINERS = "if the code is your own, name its width's key under [tool.glu.keys]"
+
 # Each trainer's module, and the top-level keys without which it is not worth importing.
 _TRAINERS: Mapping[str, tuple[str, ...]] = {
     "megatron": ("--hidden-size", "MODEL_ARGS", "language_model"),
@@ -24,6 +26,12 @@ _MAXTEXT_KEYS = ("base_config", "base_emb_dim", "base_mlp_dim", "base_num_decode
 
 def read_trainer(document: Document, open_relative: OpenRelative | None) -> Reading | None:
     return next(filter(None, _attempts(document, open_relative)), None)
+
+
+def yields_to_in_house(reading: Reading, *, own_keys: bool) -> bool:
+    """Drop a mere guess at the trainer where it would refuse the file, or the user names keys."""
+    guessed = any(doubt.how_to_know == IF_NOT_THE_TRAINERS for doubt in reading.doubts)
+    return guessed and (own_keys or any(r.rule == "activation-unknown" for r in reading.remarks))
 
 
 def _attempts(document: Document, open_relative: OpenRelative | None) -> Iterator[Reading | None]:

@@ -1,6 +1,7 @@
 """Rules about splitting and quantizing a width. Each needs a target, given or declared."""
 
 from collections.abc import Iterator
+from math import lcm
 
 from msgspec import structs
 
@@ -48,7 +49,8 @@ def ep_indivisible(subject: Subject) -> Iterator[Problem]:
     ranks = subject.target.ep or 1
     routed = {block.per_layer: block for _, block in subject.blocks() if block.role == "routed"}
     for experts, block in routed.items():
-        if experts and (spare := -experts % ranks):
+        if experts and experts % ranks:
+            spare = -experts % lcm(ranks, subject.count("expert_groups")[1] or 1)
             fitting = [n for n in range(1, min(experts, 2 * ranks) + 1) if experts % n == 0]
             yield Problem(
                 f"{experts} experts do not divide over {ranks} expert-parallel ranks",
@@ -127,10 +129,12 @@ def quant_padded(subject: Subject) -> Iterator[Problem]:
 
 
 def _obstacles(subject: Subject, *effects: Effect) -> Iterator[tuple[Width, Need]]:
-    if subject.target.tp or subject.target.quant:
-        for width in widths(subject):
-            if (need := width.fit.obstacle(width.d_ff)) and need.effect in effects:
-                yield width, need
+    found: dict[tuple[object, ...], tuple[Width, Need]] = {}
+    for width in widths(subject) if subject.target.tp or subject.target.quant else ():
+        if (need := width.fit.obstacle(width.d_ff)) and need.effect in effects:
+            # Routed and shared experts may take one width from one key.
+            found.setdefault((width.key, width.fit.d_model, width.d_ff, need), (width, need))
+    return iter(found.values())
 
 
 def _problem(

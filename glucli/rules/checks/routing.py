@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from glucli.ffn.model import Block, KeyPath
+from glucli.ffn.model import Block
 from glucli.rules.rule import Problem, rule
 from glucli.rules.subject import Subject
 from glucli.wording import listed, plural
@@ -43,8 +43,8 @@ def expert_groups_invalid(subject: Subject) -> Iterator[Problem]:
     ## How to fix it
     Use a number of groups that divides the routed experts, and choose at most that many.
     """
-    groups_key, groups = _count(subject, "expert_groups")
-    chosen_key, chosen = _count(subject, "groups_chosen")
+    groups_key, groups = subject.count("expert_groups")
+    chosen_key, chosen = subject.count("groups_chosen")
     if groups <= 1:
         return
     for block, experts in _routed(subject):
@@ -67,9 +67,3 @@ def _routed(subject: Subject) -> Iterator[tuple[Block, int]]:
     for _, block in subject.blocks():
         if block.role == "routed" and block.per_layer:
             yield block, block.per_layer
-
-
-def _count(subject: Subject, name: str) -> tuple[KeyPath, int]:
-    """Return where a routing setting is written, and its value: 0 if it has none."""
-    key, value = (subject.declared.settings if subject.declared else {}).get(name, ((), 0))
-    return key, value if isinstance(value, int) else 0

@@ -22,8 +22,9 @@ def gated_width_not_reduced(subject: Subject) -> Iterator[Problem]:
 
     The rule fires on a dense gated FFN of exactly 4d, and with `--base` on any FFN that gained
     a gate and kept its width. It is only a note where the width is no longer a choice: beside
-    trained weights, in a vision or audio tower, at a class's own default sizes, and at the
-    sizes of a released model of the same family.
+    trained weights, in a vision or audio tower, at a class's own default sizes, at the sizes
+    of a released model of the same family, in a model published with its own code (`auto_map`),
+    and where the width varies by layer.
 
     ## How to fix it
     Use the width in the message. If you want the larger network, as Llama 3.2 1B and Gemma 2
@@ -37,16 +38,14 @@ def gated_width_not_reduced(subject: Subject) -> Iterator[Problem]:
         better = width.fit.recommend(2 * width.d_ff / 3, gated=True)
         at = subject.locate_fact(block, "d_ff", "gated", "activation", "d_model")
         what = f"{block.unit.title} at {ratio(width.d_ff, d_model)} ({width.name})"
-        if reason := _settled(subject, width):
+        if reason := _settled(subject, width) or _graded(subject, width):
             message = f"{what} has 50% more parameters than a plain FFN of that width"
             yield Problem(message, f"nothing to change: {reason}", at, severity="note")
             continue
-        unless = (
-            "unless your code takes two thirds itself, " if _is_own_ratio(subject, width) else ""
-        )
+        unless = " unless your code takes two thirds" if _is_own_ratio(subject, width) else ""
         yield Problem(
-            f"{unless}{what}: +50% parameters; use {better}",
-            f"the third matrix adds {_extra_params(width)}. {_how_to_accept(subject)}",
+            f"{what}: +50% parameters{unless}; use {better}",
+            f"to keep it, {_how_to_accept(subject)} (the third matrix adds {_extra_params(width)})",
             at,
             "three matrices at a width meant for two",
             subject.rewrite(block, "d_ff", better),
@@ -72,13 +71,19 @@ def _settled(subject: Subject, width: Width) -> str | None:
         return None
     if width.in_side_tower:
         return f"{width.stack.kind} towers are usually taken as they are"
-    if reading.family and (
-        models := released_with(width.fit.d_model, width.d_ff, width.gated, reading.family)
-    ):
+    if reading.family and (models := released_with(width.block.unit, reading.family)):
         return f"these are the sizes of {listed(models)}"
     if "class_defaults" in reading.settings:
         return f"these are the default sizes of {reading.family}"
+    if subject.document and "auto_map" in subject.document.data:
+        return "the model is published with code of its own"
     return None
+
+
+def _graded(subject: Subject, width: Width) -> str | None:
+    dense = {block.unit.d_ff for block in width.stack.blocks if block.role == "dense"}
+    chosen = len(dense) > 1 and not _gained_gate(subject, width)
+    return "the widths are chosen layer by layer" if chosen else None
 
 
 def _is_own_ratio(subject: Subject, width: Width) -> bool:
@@ -97,14 +102,11 @@ def _extra_params(width: Width) -> str:
 
 def _how_to_accept(subject: Subject) -> str:
     if subject.document and subject.document.syntax in ("yaml", "toml"):
-        return "If that is meant, end the line with # glu: ignore[gated-width-not-reduced]"
+        return "end the line with # glu: ignore[gated-width-not-reduced]"
     if subject.document and subject.document.syntax == "shell":
-        return "If that is meant, add the line # glu: file-ignore[gated-width-not-reduced]"
-    pattern = "/".join(PurePath(subject.name).parts[-2:])
-    return (
-        "If that is meant, add under [tool.glu] "
-        f'per-file-ignores."**/{pattern}" = ["gated-width-not-reduced"]'
-    )
+        return "add the line # glu: file-ignore[gated-width-not-reduced]"
+    pattern = "/".join(part for part in PurePath(subject.name).parts[-2:] if part != "..")
+    return f'add under [tool.glu] per-file-ignores."**/{pattern}" = ["gated-width-not-reduced"]'
 
 
 @rule("width-unaligned", severity="warning")
@@ -131,7 +133,8 @@ def width_unaligned(subject: Subject) -> Iterator[Problem]:
         fixed = width.in_side_tower or (ranks == 1 and _settled(subject, width))
         multiple = ESSENTIAL_MULTIPLE if slow else PREFERRED_MULTIPLE
         split = f" leaves {share} on each of {ranks} ranks, which" if ranks > 1 else ""
-        advice, fix = width.remedy(subject, PREFERRED_MULTIPLE * ranks)
+        small = slow and share < 8 * PREFERRED_MULTIPLE  # A step of 64 would change it too much.
+        advice, fix = width.remedy(subject, 1 if small else PREFERRED_MULTIPLE * ranks)
         yield Problem(
             f"{width.name}{split} is not a multiple of {multiple}",
             advice,
