@@ -156,7 +156,11 @@ class _Run:
         elif reading.doubts:
             self._notices.append(Notice(source.name, reading.doubts[0].what))
         self._subjects.append((subject, item.settings))
-        self._keep(findings, item.settings, subject)
+        kept = self._keep(findings, item.settings, subject)
+        # Every in-house reading is inferred; of any other, say what a failure rests on.
+        guess = next((doubt for doubt in reading.doubts if doubt.assumed), None)
+        if guess and reading.origin != "in-house" and fails(kept, "warning"):
+            self._notices.append(Notice(source.name, f"{guess.what}; {guess.how_to_know}"))
 
     def _with_history(self, subject: Subject, file: str, settings: Settings) -> Subject:
         if not self._revision or not subject.declared or not self._revision.holds(file):
@@ -174,9 +178,12 @@ class _Run:
             self._changes.append(FileChange(file, was, renamed, change))
         return structs.replace(subject, previous=previous)
 
-    def _keep(self, findings: Iterable[Finding], settings: Settings, subject: Subject) -> None:
-        kept = self._sieve.sift(findings, settings, subject)
+    def _keep(
+        self, findings: Iterable[Finding], settings: Settings, subject: Subject
+    ) -> list[Finding]:
+        kept = list(self._sieve.sift(findings, settings, subject))
         self._findings |= dict.fromkeys(kept, settings.fail_on)
+        return kept
 
     def report_unused_ignores(self, walked: Sequence[str]) -> None:
         by_file: dict[str, tuple[Settings, list[Subject]]] = {}

@@ -31,22 +31,26 @@ def read_config(
     `key_names` maps facts to the keys of an in-house config, and `aliases` model types of the
     user's own to those that glu knows. Each reader is imported only when its turn comes.
     """
-    if "model_type" in document.data or "architectures" in document.data:
+    by_type = None
+    if "model_type" in document.data:
+        from glucli.identify.families.provenance import may_be_in_house
         from glucli.identify.families.read import read_transformers
 
-        if reading := read_transformers(document, aliases):
-            return reading
-    from glucli.identify.trainers.read import read_trainer
+        by_type = read_transformers(document, aliases)
+        if by_type and not may_be_in_house(by_type):
+            return by_type
+    from glucli.identify.trainers.read import read_trainer, yields_to_in_house
 
-    if reading := read_trainer(document, open_relative):
-        return reading
+    by_trainer = read_trainer(document, open_relative)
+    if by_trainer and not yields_to_in_house(by_trainer, own_keys=bool(key_names)):
+        return by_trainer
     from glucli.identify.inhouse.read import read_inhouse
 
     if reading := read_inhouse(document, key_names):
         return reading
     from glucli.identify.trainers.presets import read_preset
 
-    return read_preset(document)
+    return by_trainer or by_type or read_preset(document)
 
 
 def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import glucli
 from glucli.errors import InputError
 from glucli.identify.config import may_be_config
 from glucli.identify.inhouse.vocabulary import NAMES
@@ -22,6 +23,18 @@ FORMS = [
     ("a.yaml", "net: {dim: 512, n_layers: 6, n_heads: 8, multiple_of: 64}"),
     ("a.yaml", "d: 512\nm:\n  d_model: ${d}\n  d_ff: 1408\n  depth: 6\n  act: swiglu"),
     ("a.yaml", "d_model: 512\nblock: {d_ff: 1408, layers: 6, mlp_type: glu, act: silu}"),
+    ("a.yaml", "dim: 512\ndepth: 6\nffn: {_target_: src.layers.SwiGLU, hidden_dim: 1408}"),
+    ("a.yaml", "m: {init_args: {dim: 512, d_ff: 1408, depth: 6, act: {class_path: my.SwiGLU}}}"),
+    ("a.yaml", "model.d_model: 512\nmodel.ffn.dim: 1408\nmodel.layers: 6\nmodel.act: swiglu"),
+    (
+        "wandb.yaml",
+        "d_model: {desc: null, value: 512}\nd_ff: {value: 1408}\n"
+        "layers: {value: 6}\nact: {value: swiglu}",
+    ),
+    ("a.toml", "layers = 6\n[embedding]\nd_model = 512\n[ffn]\nd_ff = 1408\nact = 'swiglu'"),
+    ("a.yaml", "dim: 512\nd_ff: 1408\ndepth: 6\nmlp_class: GatedMLP\nact: silu"),
+    ("a.yaml", "dim: 512\nd_ff: 1408\ndepth: 6\nact: swiglu\nuse_moe: false\nnum_experts: 8"),
+    ("a.yaml", "dim: 512\nd_ff: 1408\ndepth: 6\nact: swiglu\nhead: {dim: 512, mlp_dim: 100}"),
     ("a.sh", "python t.py --hidden-size 512 --intermediate-size 1408 --layers 6 --act swiglu"),
     ("a.yaml", "model: {d_model: 512, n_layers: 6, mlp_ratio: 2.75, activation: swiglu}"),
     ("a.json", '{"dim": 512, "n_layers": 6, "n_heads": 8, "d_ff": 1408, "act": "swiglu"}'),
@@ -68,6 +81,8 @@ def test_the_quick_test_stops_other_files():
         "d_model: Model width\nd_ff: Inner width",
         "embedding_size: 64\nmlp_hidden_size: 100",
         "hidden_size: 200\nnum_layers: 2\nactivation: tanh",
+        "policy: {hidden_size: 64, mlp_dim: 100, activation: tanh}",
+        "hidden_dim: 300\nffn_hidden_size: 300\ndepth: 3\nactivation: ReLU",
         "d_model: 768\nd_inner: 1536\nd_state: 16\nn_layer: 24",
         "results: [{d_model: 512, d_ff: 2048, loss: 2.5}]",
         "rows: " + json.dumps([{"d_model": 512, "d_ff": 2048}] * 100),
@@ -98,13 +113,41 @@ def test_gating_is_only_what_the_file_says(keys, gated, activation):
     assert (unit.gated, unit.activation) == (gated, activation)
 
 
+@pytest.mark.parametrize("named", ["model_type: llama", "_target_: transformers.LlamaConfig"])
+def test_a_transformers_config_within_a_run_has_its_familys_gate(named):
+    reading = read(f"net: {{{named}, hidden_size: 512, intermediate_size: 2048, hidden_act: silu}}")
+    assert (reading.family, units(reading)) == ("llama", [("swiglu", 512, 2048, None)])
+
+
+def test_a_guessed_trainer_yields_to_an_activation_that_it_lacks():
+    text = '{"dim": 768, "n_layers": 4, "n_heads": 8, "hidden_dim": 3072, "act_fn": "relu"}'
+    reading = read(text, "model.json")
+    assert (units(reading), remarks(reading)) == ([("relu", 768, 3072, 4)], [])
+    assert remarks(read(text, "params.json")) == [("activation-unknown", None)]
+
+
+def test_a_guessed_trainer_yields_to_the_users_keys(tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        "model: {d_model: 512, n_layers: 6, mlp_hidden_size: 1408, activation_type: swiglu}"
+    )
+    halved = glucli.lint(tmp_path)
+    assert [finding.rule for finding in halved.findings] == ["width-not-as-written"]
+    assert "[tool.glu.keys]" in halved.notices[0].message
+    (tmp_path / "glu.toml").write_text('keys.d_ff = "mlp_hidden_size"')
+    assert glucli.lint(tmp_path).findings == []
+
+
+def test_keys_that_disagree_on_the_gate_are_doubted():
+    assert "disagree" in doubts(read("d_model: 512\nd_ff: 2048\nact: swiglu\ngated: false"))
+
+
 def test_an_unknown_activation_is_a_note():
     reading = read("d_model: 512\nd_ff: 2048\nactivation: swigloo")
     assert remarks(reading) == [("activation-unknown", "note")]
     assert first_block(reading).unit.activation is None
 
 
-@pytest.mark.parametrize("width", ["1365.33", "0", "-2048", "wide", "true"])
+@pytest.mark.parametrize("width", ["1365.33", "0", "-2048", "wide", "true", "2,048"])
 def test_a_senseless_width_is_invalid(width):
     assert remarks(read(f"d_model: 512\nd_ff: {width}")) == [("invalid-value", None)]
 

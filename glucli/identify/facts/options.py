@@ -1,14 +1,13 @@
 """The keys of a trainer's or an in-house config, where a value may be left to run time."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
 
 from glucli.errors import suggestion
 from glucli.ffn.model import Evidence, KeyPath
-from glucli.formats.document import Document
 from glucli.formats.unresolved import Unresolved
 from glucli.identify.keys import Keys, shown
 from glucli.identify.reading import Doubt
@@ -43,22 +42,14 @@ def derived(
 class Options(Keys):
     """Keys whose getters follow `${...}`, and doubt a value that stays unresolved."""
 
-    def __init__(
-        self,
-        document: Document,
-        path: KeyPath = (),
-        defaults: Mapping[str, Any] | None = None,
-        *,
-        strict: bool = False,
-    ) -> None:
-        super().__init__(document, path, defaults, strict=strict)
-        self.doubts: list[Doubt] = []
+    @cached_property
+    def doubts(self) -> list[Doubt]:
+        return []
 
     def at(self, path: KeyPath, defaults: Mapping[str, Any] | None = None) -> Self:
         """Return the mapping at a path from the top. Remarks and doubts go to the same lists."""
-        other = copy(self)
-        Keys.__init__(other, self.document, path, defaults, strict=self.strict)
-        other.remarks = self.remarks
+        other = type(self)(self.document, path, defaults, strict=self.strict, remarks=self.remarks)
+        other.doubts = self.doubts
         return other
 
     def section(self, *path: str | int, defaults: Mapping[str, Any] | None = None) -> Self:

@@ -1,5 +1,6 @@
 """Infer the FFN from a config whose code glu has not seen, by the usual names of keys."""
 
+import re
 from collections.abc import Mapping
 
 from msgspec import structs
@@ -26,11 +27,13 @@ from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 
 _NO_KEY = "\0"
 _LEFT_TO_THE_CODE = {"auto", "none", "null", "default", "-1", ""}
+_MEANT_AS_A_NUMBER = r"[^\W_]+|\d\d?,\d{3}"  # 16k and 16,384 are mistakes, and not formulas.
 _TOWER_WORDS: Mapping[StackKind, tuple[str, ...]] = {
     "vision": ("vision", "visual", "image", "vit"),
     "audio": ("audio", "speech"),
 }
 _LLAMA_KEYS = ("rms_norm_eps", "num_key_value_heads")
+_GATED_FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "phi3")
 _LLAMA_ACTIVATIONS = ("silu", "gelu_tanh")
 _SWITCHES: Mapping[str, Kind] = {"swiglu": SWIGLU, "geglu": (True, "gelu")}
 
@@ -61,6 +64,7 @@ def read_inhouse(document: Document, key_names: Mapping[str, str]) -> Reading | 
         keys,
         "in-house",
         *stacks,
+        family=first.family(),
         tp=count_setting(*first.key("tp")),
         ep=count_setting(*first.key("ep")),
         dtype=dtype_setting(*first.key("dtype")),
@@ -102,7 +106,8 @@ class _TowerReader:
             return Found(None, Evidence("the file does not say"))
         keys, name = self.key(fact)
         value = keys.peek(name)
-        is_formula = isinstance(value, str) and as_number(value) is None and not value.isalnum()
+        is_formula = isinstance(value, str) and not re.fullmatch(_MEANT_AS_A_NUMBER, value)
+        is_formula = is_formula and as_number(value) is None
         if is_formula or isinstance(value, list | Mapping):
             keys.doubt(f"{name} is {shown(value)}, which is left to the code", "write the number")
             return Found(None, keys.evidence(name))
@@ -112,6 +117,13 @@ class _TowerReader:
         keys, name = self.key(fact)
         is_flag = str(keys.peek(name)).lower() in ("true", "false", "yes", "no", "1", "0")
         return keys.flagged(name) if is_flag else None
+
+    def family(self) -> str | None:
+        """Return the class of transformers that the section is handed to, if it has a gate."""
+        keys, name = self.key("d_model")
+        named = str(keys.peek("model_type", "_target_")).rpartition(".")[2]
+        family = bare(named).removesuffix("config")
+        return family if name == "hidden_size" and family in _GATED_FAMILIES else None
 
     def blocks(self) -> tuple[Block, ...]:
         least = 0 if self.tower.path[-1:] in (("encoder",), ("decoder",)) else 1
@@ -144,6 +156,9 @@ class _TowerReader:
             gates += [Found(gated, evidence)] if gated is not None else []
             activations += [Found(activation, evidence)] if activation else []
         gates += filter(None, [self.flag("gated")])
+        if len({gate.value for gate in gates}) > 1:
+            clash = " and ".join(gate.evidence.text for gate in gates)
+            self.keys.doubt(f"{clash} disagree on the gate; the first was taken", "make them agree")
         keys, name = self.key("activation")
         silent = keys.evidence(name) if name in keys else Evidence("no key names the activation")
         return (*gates, Found(None, silent))[0], (*activations, Found(None, silent))[0]
@@ -173,6 +188,8 @@ class _TowerReader:
         switched_off = [flag for fact in _SWITCHES if (flag := self.flag(fact))]
         if switched_off:
             return switched_off[0]
+        if family := self.family():
+            return Found(True, Evidence(f"{family} has a gate"))
         # Nearly every model with Llama's keys has its gate, but one at 4d may well not.
         like_llama = self._has_llamas_keys()
         if like_llama and unlike_4d and activation.value in _LLAMA_ACTIVATIONS:
@@ -234,7 +251,8 @@ class _TowerReader:
 
     def _experts(self, dense: Ffn) -> Experts | None:
         count = self.size("experts", 0, MAX_EXPERTS)
-        if not self.has("experts") or count.value in (0, 1):
+        switched_off = (switch := self.flag("moe")) and switch.value is False
+        if switched_off or not self.has("experts") or count.value in (0, 1):
             return None
         ffn = dense
         if self.has("expert_d_ff"):

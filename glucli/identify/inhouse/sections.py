@@ -27,7 +27,13 @@ Facts = dict[str, Entry]
 
 def entries_of(section: Entry) -> dict[str, Entry]:
     """Return a mapping's members by their bare names."""
-    return {bare(k): Entry((*section.path, k), v) for k, v in section.value.items()}
+    entries = {}
+    for key, value in section.value.items():
+        entry = Entry((*section.path, key), value)
+        if isinstance(value, dict) and value.keys() - {"desc"} == {"value"}:  # A dump of wandb's.
+            entry = Entry((*entry.path, "value"), value["value"])
+        entries[bare(str(key).removeprefix("model."))] = entry  # Flattened: model.ffn.dim.
+    return entries
 
 
 def match(entries: Mapping[str, Entry], names: Names) -> Facts:
@@ -45,7 +51,7 @@ def _fitting(fact: str, entry: Entry) -> Entry | None:
     """Return the entry if it has the type that a fact has."""
     if isinstance(entry.value, Mapping):  # An activation may be {name: gelu}.
         inner = entries_of(entry) if fact == "activation" else {}
-        named = (inner[name] for name in ("name", "type", "target") if name in inner)
+        named = (inner[name] for name in vocabulary.CLASS_NAMES if name in inner)
         return next((e for e in named if isinstance(e.value, str)), None)
     if fact == "variant":
         return entry if isinstance(entry.value, str) and kind_named(entry.value) else None
@@ -61,7 +67,7 @@ def section_facts(entries: Mapping[str, Entry], own_names: Names) -> Facts:
         else:
             moe = _part_facts(part, vocabulary.MOE_NAMES, facts)
             facts = {fact: e for fact, e in moe.items() if fact != "d_ff"} | facts
-    if not is_sized(facts) and _is_transformer(facts):
+    if not is_sized(facts) and is_transformer(facts):
         least = as_number(facts["d_model"].value) or 0
         loose = match(entries, {"ratio": vocabulary.LOOSE_NAMES["ratio"]})
         wider = {name: e for name, e in entries.items() if (as_number(e.value) or 0) > least}
@@ -96,11 +102,13 @@ def _part_facts(part: Entry, short_names: Names, parent: Facts) -> Facts:
     return match(entries, short_names) | facts
 
 
-def _is_transformer(facts: Facts) -> bool:
+def is_transformer(facts: Facts) -> bool:
+    """Say whether some key sets these sizes apart from those of any other network."""
     if "d_model" not in facts:
         return False
     named = bare(facts["d_model"].path[-1]) in vocabulary.TRANSFORMER_WIDTHS
-    return named or "heads" in facts or names_a_gate(facts)
+    marked = not facts.keys().isdisjoint(("heads", "experts", "swiglu", "geglu"))
+    return named or marked or names_a_gate(facts)
 
 
 def is_sized(facts: Facts) -> bool:

@@ -14,6 +14,7 @@ from glucli.identify.inhouse.sections import (
     Facts,
     entries_of,
     is_sized,
+    is_transformer,
     match,
     names_a_gate,
     parts_of,
@@ -29,7 +30,9 @@ _MOST_TOWERS = 64
 _DEEPEST = 32
 # What lies under these keys is tried out or recorded, and is nobody's choice of a model.
 _NOT_MODELS = {"matrix", "sweep", "sweeper", "searchspace", "results", "trials", "history"}
+# A d_model under one of these belongs with the FFN that is stated beside it.
 _MODEL_SECTIONS = {"model", "transformer", "arch", "architecture", "network", "backbone"}
+_MODEL_SECTIONS |= {"embedding", "embeddings"}
 _STATE_SPACE_KEYS = {"dstate", "statesize", "statedim"}
 _INHERITED = ("d_model", "layers", "heads", "biases", "multiple_of", *GATING)
 _DEPLOYMENT = ("tp", "ep", "dtype")
@@ -159,6 +162,9 @@ def _is_tower(facts: Facts) -> bool:
     if "d_model" not in facts or (isinstance(widths, list) and len(widths) != layers):
         return False  # A list that is not one width a layer is a choice of widths.
     numbers = {fact for fact, value in values.items() if as_number(value) is not None}
+    d_model, d_ff = as_number(values["d_model"]) or 0, as_number(widths) or 0
+    if 0 < d_ff < 2 * d_model and not is_transformer(facts):
+        return False  # A head, a projector or any small MLP: an FFN would widen.
     if is_sized(facts):
         referred = any("${" in str(values.get(fact)) for fact in ("d_model", "d_ff"))
         return referred or not numbers.isdisjoint(("d_model", "d_ff"))

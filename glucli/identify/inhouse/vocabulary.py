@@ -10,7 +10,7 @@ from glucli.ffn.frameworks.rules import Kind
 
 
 def bare(name: object) -> str:
-    return str(name).lower().replace("_", "").replace("-", "").replace(" ", "")
+    return str(name).lower().replace("_", "").replace("-", "").replace(" ", "").replace(".", "")
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -21,25 +21,30 @@ NAMES: Mapping[str, tuple[str, ...]] = {
     "d_model": _names("""
         d_model hidden_size n_embd n_embed model_dim dim_model model_size model_width dim
         embed_dim embedding_dim emb_dim d_embed dim_emb embed_size embedding_size emb_size
-        attention_dim hidden_dim d_hidden width"""),
+        embed_dims attention_dim hidden_dim d_hidden width"""),
     "d_ff": _names("""
         d_ff intermediate_size ffn_dim ff_dim mlp_dim d_ffn d_mlp dim_ff dim_ffn dim_mlp n_ff
         ffn_hidden_size ffn_hidden_dim ffn_hidden ff_hidden_size ff_hidden_dim ffn_size ff_size
         ffn_width ff_width dim_feedforward d_feedforward feedforward_dim feedforward_size
         feedforward_channels ffn_embed_dim ffn_inner_dim ffn_intermediate_size
-        mlp_intermediate_size inter_dim n_inner linear_units"""),
+        mlp_intermediate_size inter_dim n_inner linear_units ffn_hidden_units ffn_units
+        transformer_ff ff_inner_dim"""),
     "ratio": _names("""
         mlp_ratio ffn_ratio ff_ratio ff_mult ffn_mult mlp_mult ffn_multiplier ff_multiplier
         mlp_multiplier ffn_factor ff_factor mlp_factor ffn_expansion mlp_expansion
         ffn_expansion_factor ff_expansion_factor mlp_expansion_factor ffn_expansion_ratio
-        mlp_expansion_ratio hidden_ratio"""),
+        mlp_expansion_ratio hidden_ratio ffn_hidden_multiplier ffn_hidden_mult ffn_hidden_ratio
+        d_ff_mult d_ff_multiplier d_ff_ratio feedforward_mult feedforward_multiplier"""),
     "multiple_of": _names("multiple_of ffn_multiple_of mlp_multiple_of"),
     "multiplier": _names("ffn_dim_multiplier"),
     "activation": _names("""
         ffn_activation mlp_activation ff_activation ffn_act mlp_act ffn_act_fn feed_forward_proj
-        hidden_activation hidden_act activation activation_function activation_fn activation_func
-        activation_type act_fn act_layer act_type act nonlinearity"""),
-    "variant": _names("ffn_type mlp_type ff_type feed_forward_type ffn_layer mlp_layer ffn mlp"),
+        ffn_activation_fn pos_ffn_activation_fn mlp_activation_fn hidden_activation hidden_act
+        activation activation_function activation_fn activation_func activation_type activation_name
+        act_fn act_func act_layer act_type act nonlinearity"""),
+    "variant": _names("""
+        ffn_type mlp_type ff_type feed_forward_type ffn_variant mlp_variant glu_variant glu_type
+        glu_activation ffn_class mlp_class ffn_layer mlp_layer ffn mlp feed_forward"""),
     "gated": _names("""
         gated is_gated use_gated gated_mlp gated_ffn mlp_gated ffn_gated use_gated_mlp
         use_gated_ffn is_gated_act gated_linear_unit glu use_glu ff_glu ffn_glu mlp_glu"""),
@@ -54,6 +59,7 @@ NAMES: Mapping[str, tuple[str, ...]] = {
     "experts": _names("""
         n_routed_experts num_routed_experts num_local_experts num_experts n_experts n_expert
         moe_num_experts num_moe_experts"""),
+    "moe": _names("moe use_moe is_moe enable_moe moe_enabled"),
     "top_k": _names("""
         num_experts_per_tok num_experts_per_token experts_per_token n_expert_per_token
         n_activated_experts num_active_experts moe_top_k router_top_k moe_k top_k"""),
@@ -87,11 +93,13 @@ LOOSE_NAMES: Mapping[str, tuple[str, ...]] = {
 # A mapping under one of these keys describes its parent's FFN, or its experts, in short names.
 FFN_SECTIONS = _names("ffn mlp ff feed_forward ffn_config mlp_config feed_forward_config")
 MOE_SECTIONS = _names("moe moe_config moe_args experts")
+# The keys that name a layer's class: Hydra's, Lightning's and plain ones.
+CLASS_NAMES = _names("type kind variant name _target_ class_path class")
 _INNER_WIDTH = _names("hidden_size hidden_dim hidden_features hidden inner_dim dim size width")
 FFN_NAMES: Mapping[str, tuple[str, ...]] = {
     "d_ff": _INNER_WIDTH,
     "ratio": (*LOOSE_NAMES["ratio"], *_names("ratio mult multiplier factor")),
-    "variant": _names("type kind variant name"),
+    "variant": CLASS_NAMES,
 }
 MOE_NAMES: Mapping[str, tuple[str, ...]] = {
     "expert_d_ff": (*NAMES["d_ff"], *_INNER_WIDTH),
@@ -114,8 +122,8 @@ _ACTIVATIONS = {
 _RARER = "elu hardswish laplace leaky_relu mish prelu relu6 selu softplus tanh xielu"
 _ACTIVATIONS |= {name: name for name in _RARER.split()}
 _GATED = {
-    "silu": "swiglu swish_glu silu_glu",
-    "gelu": "geglu gelu_glu",
+    "silu": "swiglu swish_glu silu_glu silu_gated silu_and_mul",
+    "gelu": "geglu gelu_glu gelu_gated gelu_and_mul",
     "gelu_tanh": "geglu_tanh",
     "quick_gelu": "quick_geglu",
     "relu": "reglu relu_glu",

@@ -39,7 +39,8 @@ from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 
 # Other programs take --hidden-size too.
 _MARKS = ("--tensor-model-parallel-size", "--disable-bias-linear", "--micro-batch-size")
-_OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", "--mlp-type", *MEGATRON_KINDS)
+_FORK_FLAGS = ("--mlp-type", "--glu-activation")
+_OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", *_FORK_FLAGS, *MEGATRON_KINDS)
 _FORK_KINDS: dict[str, Kind] = {
     "swiglu": SWIGLU,
     "geglu": (True, "gelu"),
