@@ -12,9 +12,9 @@ def command(
     ] = "lineage",
     output_format: options.Format = "text",
 ) -> None:
-    """Learn how the variants are related, see their curves, or read a rule's page.
+    """Learn about the variants and their curves, or read a rule's page.
 
-    Example: `glu explain swiglu`
+    Example: glu explain swiglu
     """
     from glucli.api.explain import explain
 

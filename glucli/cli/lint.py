@@ -10,15 +10,10 @@ from glucli.errors import UsageError
 from glucli.results.common import FailOn
 
 LintFormat = Literal["text", "concise", "json", "github", "sarif", "markdown"]
-_RULES, _FILES, _OUTPUT = "Rules and settings", "Choosing files", "Output"
-
-
-def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=text, rich_help_panel=panel, **more)
 
 
 def _rules(text: str) -> Any:
-    return _option(_RULES, text, metavar="RULES")
+    return Option(help=text, metavar="RULES")
 
 
 def command(
@@ -38,45 +33,45 @@ def command(
     extend_select: Annotated[list[str] | None, _rules("Run these as well.")] = None,
     ignore: Annotated[list[str] | None, _rules("Don't run these.")] = None,
     fail_on: Annotated[
-        FailOn | None, _option(_RULES, "The lowest severity that exits with 1; warning by default.")
+        FailOn | None, Option(help="The lowest severity that exits with 1; warning by default.")
     ] = None,
-    exit_zero: Annotated[bool, _option(_RULES, "Exit with 0 on findings.", "--exit-zero")] = False,
+    exit_zero: Annotated[bool, Option("--exit-zero", help="Exit with 0 on findings.")] = False,
     config: Annotated[
-        str | None, _option(_RULES, "Use this settings file for all.", metavar="FILE")
+        str | None, Option(help="Use this settings file for all.", metavar="FILE")
     ] = None,
-    isolated: Annotated[bool, _option(_RULES, "Look for no settings file.", "--isolated")] = False,
+    isolated: Annotated[bool, Option("--isolated", help="Look for no settings file.")] = False,
     show_settings: Annotated[
-        bool, _option(_RULES, "Print the first path's settings.", "--show-settings")
+        bool, Option("--show-settings", help="Print the first path's settings.")
     ] = False,
     no_gitignore: Annotated[
-        bool, _option(_FILES, "Also walk what git ignores.", "--no-respect-gitignore")
+        bool, Option("--no-respect-gitignore", help="Also walk what git ignores.")
     ] = False,
     force_exclude: Annotated[
-        bool, _option(_FILES, "Skip named paths that a walk would.", "--force-exclude")
+        bool, Option("--force-exclude", help="Skip named paths that a walk would.")
     ] = False,
     stdin_filename: Annotated[
-        str | None, _option(_FILES, "The name of what stdin holds.", metavar="FILE")
+        str | None, Option(help="The name of what stdin holds.", metavar="FILE")
     ] = None,
     show_files: Annotated[
-        bool, _option(_FILES, "List the files that are checked.", "--show-files")
+        bool, Option("--show-files", help="List the files that are checked.")
     ] = False,
     output_format: Annotated[
-        LintFormat, _option(_OUTPUT, "Output format.", "--format", envvar="GLU_FORMAT")
+        LintFormat, Option("--format", help="Output format.", envvar="GLU_FORMAT")
     ] = "text",
     output: Annotated[
-        str | None, _option(_OUTPUT, "Write to this file.", "--output", "-o", metavar="FILE")
+        str | None, Option("--output", "-o", help="Write to this file.", metavar="FILE")
     ] = None,
     statistics: Annotated[
-        bool, _option(_OUTPUT, "Count the findings of each rule.", "--statistics")
+        bool, Option("--statistics", help="Count the findings of each rule.")
     ] = False,
-    quiet: Annotated[bool, _option(_OUTPUT, "No notes and no summary.", "--quiet", "-q")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="No notes and no summary.")] = False,
     color: Annotated[
-        Literal["auto", "always", "never"], _option(_OUTPUT, "When to use colour.")
+        Literal["auto", "always", "never"], Option(help="When to use colour.")
     ] = "auto",
 ) -> None:
     """Check model configs for FFN mistakes, in CI or before a commit.
 
-    Example: `glu lint configs/ --tp 8 --quant gptq --base origin/main`
+    Example: glu lint configs/ --tp 8 --quant gptq --base origin/main
     """
     from glucli.api.lint import lint
     from glucli.cli import lint_output

@@ -5,8 +5,6 @@ from typer import Option
 from glucli.cli import options
 from glucli.cli.output import print_json, print_screen
 
-_COSTS = "Costs"
-
 
 def command(
     d: Annotated[int, Option("--d", "--d-model", help="The model's width.")],
@@ -23,22 +21,14 @@ def command(
     bias: Annotated[bool, Option("--bias", help="Give each matrix a bias.")] = False,
     experts: Annotated[int | None, Option(help="Routed experts in each layer.")] = None,
     top_k: Annotated[int | None, Option(help="Experts for each token; 2 by default.")] = None,
-    dtype: Annotated[
-        str, Option(help="Of the weights: fp32, bf16, fp8, int4, …", rich_help_panel=_COSTS)
-    ] = "bfloat16",
-    tokens: Annotated[
-        int, Option(help="In one training step, on one device.", rich_help_panel=_COSTS)
-    ] = 4096,
-    optimizer: Annotated[
-        str, Option(help="adamw, momentum or sgd.", rich_help_panel=_COSTS)
-    ] = "adamw",
+    dtype: Annotated[str, Option(help="Of the weights: fp32, bf16, fp8, int4, …")] = "bfloat16",
+    tokens: Annotated[int, Option(help="In one training step, on one device.")] = 4096,
+    optimizer: Annotated[str, Option(help="adamw, momentum or sgd.")] = "adamw",
     device: Annotated[
         str | None,
-        Option(help="Show the decoding floor on h100, rtx-4090, m4-max, …", rich_help_panel=_COSTS),
+        Option(help="Show the decoding floor on h100, rtx-4090, m4-max, …"),
     ] = None,
-    bandwidth: Annotated[
-        float | None, Option(help="Or at this many GB/s.", rich_help_panel=_COSTS)
-    ] = None,
+    bandwidth: Annotated[float | None, Option(help="Or at this many GB/s.")] = None,
     tp: options.Tp = None,
     ep: options.Ep = None,
     quant: options.Quant = None,
@@ -48,7 +38,7 @@ def command(
 ) -> None:
     """Work out an FFN's width and what it costs.
 
-    Example: `glu size --d 5120 --tp 8 --quant gptq`
+    Example: glu size --d 5120 --tp 8 --quant gptq
     """
     from glucli.api.size import size
 
