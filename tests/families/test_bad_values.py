@@ -62,3 +62,21 @@ def nested(depth):
 def test_sizes_past_a_limit_are_refused(config):
     with pytest.raises(InputError, match="limit"):
         read(config)
+
+
+def test_an_unknown_activation_leaves_the_counts_certain():
+    reading = read({"model_type": "llama", "hidden_act": "swiglu"})
+    assert (reading.certain, reading.model.params) == (True, 4_328_521_728)
+    assert [block.unit.activation for _, block in reading.model.blocks()] == [None]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "t5", "feed_forward_proj": "swiglu"},
+        {"model_type": "phi", "hidden_act": "swiglu", "auto_map": {"AutoModel": "own.PhiModel"}},
+    ],
+    ids=["t5", "custom code"],
+)
+def test_an_unknown_name_that_may_decide_the_gate_leaves_a_doubt(config):
+    assert not read(config).certain

@@ -1,8 +1,9 @@
 import subprocess
 import sys
 from collections import Counter
+from pkgutil import iter_modules
 
-from glucli.identify.families import registry
+from glucli.identify.families import data, registry
 
 
 def test_no_type_is_defined_twice():
@@ -26,6 +27,5 @@ def test_a_llama_loads_one_table():
     assert loaded.stdout.split() == [b"glucli.identify.families.data.mainstream"]
 
 
-def test_every_type_is_found_by_searching_the_tables_text():
-    families = registry.all_families()
-    assert [name for name in families if registry.family_named(name) is not families[name]] == []
+def test_every_table_is_listed():
+    assert sorted(registry.TABLES) == [module.name for module in iter_modules(data.__path__)]

@@ -29,14 +29,17 @@ SWITCHES = [
     ("gemma", SIX | {"hidden_act": "gelu", "hidden_activation": "relu"}),
     ("gemma2", SIX | {"hidden_act": "relu", "hidden_activation": "gelu"}),
     ("granitemoehybrid", SIX | {"num_local_experts": 0}),
+    ("hy_v3", SIX | {"num_shared_experts": 0}),
     ("inkling_text", SIX | {"dense_mlp_idx": 2, "dense_intermediate_size": 640}),
     ("kimi_linear", SIX | {"first_k_dense_replace": 3, "num_experts_per_token": 2}),
     ("lfm2", SIX | {"block_ff_dim": 6656, "block_ffn_dim_multiplier": 1.3}),
     ("lfm2", SIX | {"intermediate_size": 1000, "block_auto_adjust_ff_dim": False}),
+    ("levit", {"hidden_sizes": [192, 288, 512], "depths": [1, 3, 2], "mlp_ratio": [3, 2, 4]}),
     ("llama4_text", SIX | {"moe_layers": [0, 5], "interleave_moe_layer_step": 2}),
     ("llama4_text", SIX | {"moe_layers": []}),
     ("longcat_flash", {"num_layers": 5, "num_hidden_layers": 4}),
     ("minimax_m3_vl_text", SIX | {"moe_layer_freq": [0, 0, 1, 1, 0, 1]}),
+    ("mobilevitv2", {"width_multiplier": 0.7, "ffn_multiplier": 3, "n_attn_blocks": [1, 2, 2]}),
     ("nemotron_h", {"hybrid_override_pattern": "M-M*EE-", "moe_latent_size": 512}),
     ("openai-gpt", {"afn": "swish"}),
     ("qwen2_moe", SIX | {"mlp_only_layers": [1, 4], "decoder_sparse_step": 2}),
@@ -91,3 +94,16 @@ def test_declared_prediction_layers_stand_apart_from_the_totals(config, layers):
     plain = read({k: v for k, v in config.items() if "mtp" not in k and "nextn" not in k}).model
     assert [stack.kind for stack in plain.stacks] == ["text"]
     assert model.params == plain.params
+
+
+def test_the_bias_of_an_empty_shared_ffn_is_admitted():
+    config = {"model_type": "deepseek_v2", "n_shared_experts": 0, "num_experts_per_tok": 2}
+    assert read(config).certain
+    assert not read(config | {"mlp_bias": True}).certain
+
+
+def test_kimi_k25_is_read_as_it_was_released():
+    vision = {"vt_hidden_size": 1152, "vt_intermediate_size": 4304, "vt_num_hidden_layers": 27}
+    code = {"AutoModel": "modeling_kimi_k25.KimiK25ForConditionalGeneration"}
+    parts = {"text_config": {"hidden_size": 7168}, "vision_config": vision}
+    assert read({"model_type": "kimi_k25", "auto_map": code} | parts).certain

@@ -51,10 +51,14 @@ def test_llama_2_7b_has_its_published_total():
     assert read(SEVEN_B).total_params == 6_738_415_616
 
 
+def test_with_no_class_named_the_total_is_the_language_models():
+    assert read({"model_type": "llama"}).total_params == 6_738_415_616
+
+
 @pytest.mark.parametrize(
     "keys",
     [
-        {"architectures": None},
+        {"hidden_act": "prelu"},
         {"architectures": ["LlamaForSequenceClassification"]},
         {"vocab_size": "many"},
         {"vocab_size": 2**40},

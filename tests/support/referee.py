@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 from unittest import mock
 
@@ -59,6 +60,7 @@ NAMINGS = [
         "fc1.proj fc2",
         "gate_proj down_proj",
         "intermediate.conv1d output.conv1d",
+        "linear_up linear_down",
         "ff.0 ff.3",
         "dense.dense output.dense",
         "ffn ffn_output",
@@ -75,6 +77,7 @@ VAGUE_NAMINGS = [
         "proj_in proj_out",
         "layers.0 layers.1",
         "conv1 conv2",
+        "conv1.convolution conv2.convolution",
         "key value",
     )
 ]
@@ -127,7 +130,9 @@ class Matrix(NamedTuple):
 def load_config(config):
     """Read a config.json's contents as from_pretrained would."""
     config_class = transformers.CONFIG_MAPPING[config["model_type"]]
-    return config_class.from_dict(config_class._decode_special_floats(copy.deepcopy(config)))
+    # from_dict prints the config for a log, which takes longer than reading it.
+    with mock.patch.object(transformers.PreTrainedConfig, "__repr__", object.__repr__):
+        return config_class.from_dict(config_class._decode_special_floats(copy.deepcopy(config)))
 
 
 def build(config):
@@ -163,19 +168,25 @@ def find_ffns(model):
     """Yield each FFN's path, module, matrices and sizes. Tied weights are found once."""
     seen = set()
     for path, owner in model.named_modules():
-        for matrices in () if NOT_AN_FFN.search(path) else _matrices(path, owner):
-            if id(matrices[-1].weight) not in seen and (sizes := _sizes(owner, matrices)):
+        for matrices in _matrices(path, owner):
+            is_new = id(matrices[-1].weight) not in seen and not NOT_AN_FFN.search(path)
+            if is_new and (sizes := _sizes(owner, matrices)):
                 seen.add(id(matrices[-1].weight))
                 yield path, owner, matrices, sizes
 
 
 def _matrices(path, owner):
     members = owner._modules.keys() | owner._parameters.keys()
-    for names in NAMINGS + (VAGUE_NAMINGS if path.endswith(FFN_MODULES) else []):
-        if all(name.partition(".")[0] in members for name in names):
-            matrices = [_matrix(owner, name) for name in names]
-            if all(matrices):
-                yield matrices
+    for names in _namings(frozenset(members), path.endswith(FFN_MODULES)):
+        matrices = [_matrix(owner, name) for name in names]
+        if all(matrices):
+            yield matrices
+
+
+@cache
+def _namings(members, vague_too):
+    namings = NAMINGS + (VAGUE_NAMINGS if vague_too else [])
+    return [names for names in namings if all(n.partition(".")[0] in members for n in names)]
 
 
 def _matrix(owner, name):

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from msgspec import Struct
 
 from glucli.errors import InputError
-from glucli.ffn.model import ALL_BIASES, NO_BIASES, Block, Evidence, Fact, Matrix, Unit
+from glucli.ffn.model import ALL_BIASES, NO_BIASES, Block, Evidence, Fact, KeyPath, Matrix, Unit
 from glucli.identify.families.config import Config, Trace, UnknownError
 from glucli.identify.families.family import Ffn, Switch, is_on, size_of
 from glucli.identify.keys import dotted, shown
@@ -17,6 +17,7 @@ Formula = Callable[[Config], Any]
 
 _FACTS = frozenset(get_args(Fact))
 _LIMITS = {"layers": MAX_LAYERS, "experts": MAX_EXPERTS, "d_model": MAX_WIDTH, "d_ff": MAX_WIDTH}
+_FIXED = Evidence("fixed by the model class", rewrite=lambda _: {})
 
 
 class _Value(Struct):
@@ -30,7 +31,8 @@ class BlockBuilder:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.unusable: dict[str, None] = {}
+        self.unusable: dict[str, set[str]] = {}
+        """Each such key, to those facts."""
         self._chosen: dict[tuple[Switch, int], list[int] | None] = {}
 
     def blocks(self, ffn: Ffn) -> Iterator[Block]:
@@ -39,19 +41,18 @@ class BlockBuilder:
             return
         depth = self._evaluate("layers", partial(size_of, ffn.layers), 0)
         first = self._evaluate("layers", partial(size_of, ffn.first_layer), 0).value
-        layers = None if first is None else self._layers(ffn.where, depth.value)
+        layers: Sequence[int] | None = None
+        if None not in (exists.value, depth.value, first):
+            varies = exists.trace.per_layer
+            layers = self._layers(ffn.where, depth.value) if varies else range(depth.value)
         formulas = _formulas(ffn)
         for group, facts in self._groups(formulas, [0] if layers is None else layers):
             if facts["d_ff"].value != 0:
-                numbers = None if layers is None else tuple(first + layer for layer in group)
+                numbers = None if layers is None else tuple([first + layer for layer in group])
                 yield self._block(ffn, numbers, facts | {"layers": depth}, formulas)
 
-    def _layers(self, where: Switch, depth: int | None) -> Sequence[int] | None:
+    def _layers(self, where: Switch, depth: int) -> Sequence[int] | None:
         """Return the layers for which `where` holds, or None if that is unknown."""
-        if depth is None:
-            return None
-        if where is True:
-            return range(depth)
         if (where, depth) not in self._chosen:
             holds = partial(is_on, where)
             marks = [self._evaluate("where", holds, layer).value for layer in range(depth)]
@@ -84,7 +85,7 @@ class BlockBuilder:
         try:
             value = formula(self.config)
         except UnknownError as error:
-            self.unusable[error.args[0].partition(".")[0]] = None
+            self.unusable.setdefault(error.args[0].partition(".")[0], set()).add(name)
             return _Value(None, trace)
         if name in _LIMITS and value > _LIMITS[name]:
             cause = f"{' with '.join(trace.seen)} is above glu's limit of {_LIMITS[name]:,}"
@@ -128,6 +129,8 @@ class BlockBuilder:
     def _evidence(self, fact: _Value, formula: Formula | None, base: _Value | None) -> Evidence:
         """Quote the keys behind a fact. A width's own keys are those that `base` does not read."""
         seen = fact.trace.seen
+        if not seen:
+            return _FIXED
         own = [name for name in seen if not base or name not in base.trace.seen]
         valued = [name for name in own if seen[name][1] is not None]
         written = [name for name in valued if seen[name][0]]
@@ -139,20 +142,21 @@ class BlockBuilder:
         return Evidence(
             _quoted(fact.trace, written or valued),
             seen[sizes[0]][0] if sizes else None,
-            defaulted=bool(seen) and not written,
+            defaulted=not written,
             rewrite=rewrite,
         )
 
 
 def _quoted(trace: Trace, names: Sequence[str]) -> str:
     """Quote the first two of these keys, or failing any, say where else the fact is from."""
-    quotes = (
-        f"{dotted(key)} = {shown(value)}" if key else f"{name} defaults to {shown(value)}"
-        for name, (key, value) in trace.seen.items()
-        if name in names[:2]
-    )
-    basis = next((name for name, (_, value) in trace.seen.items() if value is not None), None)
-    return ", ".join(quotes) or (f"follows from {basis}" if basis else "fixed by the model class")
+    if not names:
+        basis = next((name for name, (_, value) in trace.seen.items() if value is not None), None)
+        return f"follows from {basis}" if basis else _FIXED.text
+    return ", ".join([_quote(name, *trace.seen[name]) for name in names[:2]])
+
+
+def _quote(name: str, key: KeyPath | None, value: object) -> str:
+    return f"{dotted(key)} = {shown(value)}" if key else f"{name} defaults to {shown(value)}"
 
 
 def _rewrite(

@@ -60,7 +60,8 @@ class Config:
 
     def __getitem__(self, name: str) -> int:
         """Return a size: a positive whole number."""
-        return self._whole(name, least=1)
+        key, value = self.find(name)
+        return _known(name, self.keys.whole(value, key) if key else value)
 
     def get(self, name: str) -> int | None:
         """Return a size that may be null."""
@@ -68,7 +69,10 @@ class Config:
 
     def count(self, name: str) -> int:
         """Return a whole number that may be zero. Null counts as zero."""
-        return self._whole(name, least=0) if self.has(name) else 0
+        key, value = self.find(name)
+        if value is None:
+            return 0
+        return _known(name, self.keys.whole(value, key, least=0) if key else value)
 
     def number(self, name: str) -> float:
         """Return a positive factor."""
@@ -112,11 +116,11 @@ class Config:
 
     def sizes(self, name: str) -> list[int]:
         """Return a list of whole numbers, such as the depths of stages."""
-        return [self._whole(f"{name}.{index}", least=0) for index in range(self.length(name))]
+        return [self.count(f"{name}.{index}") for index in range(self.length(name))]
 
     def has(self, name: str) -> bool:
         """Whether the key has a value, written or default, other than null."""
-        return self.raw(name) is not None
+        return self.find(name)[1] is not None
 
     def raw(self, name: str) -> Any:
         """Return a value unchecked. It may be anything that a file can hold."""
@@ -130,20 +134,19 @@ class Config:
 
     def at(self, name: str) -> str:
         """Name this layer's item if the key holds a list, and otherwise the key itself."""
-        if not isinstance(self._lookup(name)[1], list | tuple):
+        value = self._lookup(name)[1]
+        if not isinstance(value, list | tuple):
             return name
-        if self.layer >= len(self._lookup(name)[1]):
+        if self.layer >= len(value):
             self.refuse(name, "a list with an item for every layer")
             raise UnknownError(name)
         return f"{name}.{self.layer}"
 
     def lists_layer(self, name: str) -> bool:
         """Whether this layer is in a list of layer numbers. Null lists none."""
-        if not self.has(name):
-            return False
         if name not in self._sets:
-            self._sets[name] = frozenset(self.sizes(name))
-        return self.layer in self._sets[name]
+            self._sets[name] = frozenset(self.sizes(name) if self.has(name) else ())
+        return bool(self._sets[name]) and self.layer in self._sets[name]
 
     def positions(self, name: str, item: str) -> list[int]:
         """Return the places in a list of names that hold this one."""
@@ -193,9 +196,9 @@ class Config:
 
     def find(self, name: str) -> tuple[KeyPath | None, Any]:
         """Return where below this mapping the key is written, if it is, and its value."""
-        key, value = self._lookup(name)
-        self.trace.seen[name] = (key and (*self.keys.path, *key), value)
-        return key, value
+        key, value = found = self._found.get(name) or self._lookup(name)
+        self.trace.seen[name] = (key and self.keys.path + key, value)
+        return found
 
     def refuse(self, name: str, wanted: str) -> None:
         key, value = self.find(name)
@@ -226,10 +229,6 @@ class Config:
             raise UnknownError(name)
         return key, value
 
-    def _whole(self, name: str, least: int) -> int:
-        key, value = self._required(name, "a positive whole number")
-        return _known(name, self.keys.whole(value, key, least=least) if key else value)
-
     def _remark_on_activation(self, name: str, text: str, bare: str, prefix: str) -> None:
         key = self.find(name)[0] or (name,)
         plain = bare.strip().lower()
@@ -251,10 +250,12 @@ _ABSENT = object()
 
 def _follow(value: Any, key: KeyPath) -> Any:
     for part in key:
-        if isinstance(part, int) and isinstance(value, list | tuple | str):
-            value = value[part] if part < len(value) else _ABSENT
+        if isinstance(value, dict):
+            value = value.get(part, _ABSENT)
+        elif isinstance(part, int) and isinstance(value, list | tuple | str) and part < len(value):
+            value = value[part]
         else:
-            value = value.get(part, _ABSENT) if isinstance(value, Mapping) else _ABSENT
+            return _ABSENT
     return value
 
 

@@ -45,6 +45,12 @@ def deepseek(
     )
 
 
+def biased_when_empty(family: Family, shared_experts: str) -> Family:
+    """For a class that builds its shared FFN even with no width."""
+    what = "with no shared experts, an empty FFN still holds a bias, which is not counted"
+    return family.doubting(what, lambda c: c.flag("mlp_bias") and not c.count(shared_experts))
+
+
 def with_mtp(family: Family, *, dense: bool = False, appended: bool = True) -> Family:
     """Add the prediction layers that the usual key declares."""
     predicting = family.predicting(MTP_LAYERS, dense=dense, appended=appended)

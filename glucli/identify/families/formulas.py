@@ -46,6 +46,12 @@ def half(key: str) -> Callable[[Config], int]:
     return lambda c: c[key] // 2
 
 
+def nearest_multiple(exact: float, step: int) -> int:
+    """MobileNet's rounding of a width: to the nearest step, but never down by over a tenth."""
+    nearest = max(step, int(exact + step / 2) // step * step)
+    return nearest + step if nearest < 0.9 * exact else nearest
+
+
 def only_in(*fragments: str) -> Callable[[Config], bool]:
     """What only the classes with one of these in their name build."""
     return lambda c: c.builds(*fragments)

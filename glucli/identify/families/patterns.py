@@ -29,7 +29,12 @@ GPT2 = (
 
 
 def _t5_gated(c: Config) -> bool:
-    return c.flag("is_gated_act") if c.has("is_gated_act") else _t5_named(c)[0]
+    if c.has("is_gated_act"):
+        return c.flag("is_gated_act")
+    gated = _t5_named(c)[0]
+    if not gated:
+        _t5_activation(c)  # A name such as swiglu is refused, and was not meant as a plain FFN.
+    return gated
 
 
 def _t5_activation(c: Config) -> str:

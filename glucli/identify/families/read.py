@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from glucli.ffn.model import KeyPath, Model, Stack
 from glucli.formats.document import Document
-from glucli.identify.families import remarks
+from glucli.identify.families import provenance, remarks
 from glucli.identify.families.config import UnknownError
 from glucli.identify.families.custom import custom_class, doubts_about_code, type_of_code
 from glucli.identify.families.family import is_on, size_of
@@ -20,7 +22,10 @@ Setting = tuple[str, tuple[KeyPath, object]]
 
 
 def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Reading | None:
-    """Return None without a known `model_type`. `aliases` map a user's own types to known ones."""
+    """Return None without a known `model_type`, or for a file that only mentions one.
+
+    `aliases` map a user's own types to known ones.
+    """
     keys = Keys(document, strict=True)
     written = keys.raw("model_type")
     if not isinstance(written, str):
@@ -29,12 +34,17 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
     own_class = None if vouched else custom_class(keys)
     model_type = aliases[written] if vouched else type_of_code(written, own_class)
     family = family_named(model_type)
+    if family is None and not own_class and provenance.is_meant_for_transformers(document):
+        model_type = provenance.respelt_type(keys, written) or written
+        family = family_named(model_type)
     if family is None:
         return None
     towers = towers_of(model_type, family, keys, aliases)
     main = next((tower for tower in towers if tower.stacks), towers[0])
     model = Model(tuple(_stacks(towers)))
     doubts = (*(d for t in towers for d in t.doubts), *doubts_about_code(towers, own_class))
+    if own_class:  # To custom code, an activation's name may stand for a structure too.
+        doubts = tuple(replace(doubt, assumed=True) for doubt in doubts)
     reading = Reading(
         model,
         "transformers",
@@ -45,6 +55,9 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
         doubts=doubts,
         remarks=_remarks(towers, keys, built_in=not (vouched or own_class or family.remote)),
     )
+    stated = reading.remarks or provenance.states_a_fact(model)
+    if not (stated or provenance.is_meant_for_transformers(document)):
+        return None
     return with_storage(reading, (keys, main.config.keys))
 
 

@@ -26,6 +26,15 @@ _ROUTING_KEYS: dict[str, Fact] = {
     "n_routed_experts": "experts",
     "num_experts_per_tok": "top_k",
 }
+_D_MODEL_KEYS = ("hidden_size", "d_model", "n_embd", "dim", "embed_dim")
+_FFN_KEYS = (
+    *_D_MODEL_KEYS,
+    *_WIDTH_KEYS,
+    *_RATIO_KEYS,
+    *_ACTIVATION_KEYS,
+    *_ROUTING_KEYS,
+    "mlp_bias",
+)
 _LEAST_WIDTH = 32
 _ROUNDING = re.compile("multiple|divisor")
 _IMPLAUSIBLE_RATIO = 1.5
@@ -105,10 +114,10 @@ def _usual_width(block: Block, d_model: int) -> int:
 
 def remark_on_ignored_keys(tower: Tower) -> None:
     config, family, blocks = tower.config, tower.family, _blocks(tower)
-    if not blocks or any(block.unit.params is None for block in blocks):
+    known, values = config.read.union(family.defaults, family.aliases), config.keys.values
+    unread = {key: values[key] for key in _FFN_KEYS if key in values and key not in known}
+    if not (unread and blocks) or any(block.unit.params is None for block in blocks):
         return
-    known = config.read | family.defaults.keys() | family.aliases.keys()
-    unread = {key: value for key, value in config.keys.values.items() if key not in known}
     for key, in_effect, instead in chain(
         _size_disagreements(blocks, unread), _switch_disagreements(family.ffns[0], blocks, unread)
     ):
@@ -150,6 +159,10 @@ def _size_disagreements(
     sizes = {k: n for k, v in unread.items() if (n := as_number(v)) and 0 < n <= MAX_WIDTH}
     main, widths = blocks[0], {block.unit.d_ff for block in blocks}
     routed = next((block for block in blocks if block.role == "routed"), None)
+    for key in _D_MODEL_KEYS if main.evidence["d_model"].defaulted else ():
+        if key in sizes and sizes[key] != main.unit.d_model:
+            instead = _keys_for(main, "d_model", int(sizes[key]))
+            yield key, f"a model {main.unit.d_model} wide", instead
     for key in (*_WIDTH_KEYS, *_RATIO_KEYS):
         scale = (main.unit.d_model or 0) if key in _RATIO_KEYS else 1
         wanted = int(sizes.get(key, 0) * scale)

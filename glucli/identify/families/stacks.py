@@ -64,7 +64,9 @@ def _own_tower(model_type: str, family: Family, config: Config) -> Tower:
     doubts = [Doubt(what, ASK_THE_WEIGHTS) for when, what in family.doubts if _holds(when, config)]
     if builder.unusable:
         names = listed(dotted((*config.keys.path, name)) for name in builder.unusable)
-        doubts.append(Doubt(f"no usable value for {names}", "write one that the model accepts"))
+        counted = any(facts != {"activation"} for facts in builder.unusable.values())
+        how = "write one that the model accepts"
+        doubts.append(Doubt(f"no usable value for {names}", how, assumed=counted))
     return Tower(model_type, family, config, tuple(s for s in stacks if s.blocks), tuple(doubts))
 
 

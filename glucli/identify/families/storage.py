@@ -26,13 +26,13 @@ _FLOAT_GROUPS = {(4, 16): "nvfp4", (4, 32): "mxfp4", (8, 32): "mxfp8"}
 def with_storage(reading: Reading, configs: Sequence[Keys]) -> Reading:
     """Add the dtype and the quantization, each from the first of `configs` that states it."""
     settings = dict(reading.settings)
-    stated = ((k, name) for k in configs for name in ("dtype", "torch_dtype"))
+    stated = ((k, name) for k in configs for name in ("dtype", "torch_dtype") if name in k)
     dtype = None
     for keys, name in stated:
         if dtype := dtype_spelt(str(keys.raw(name))):
             settings["dtype"] = ((*keys.path, name), dtype)
             break
-    sections = (keys.section(name) for keys in configs for name in _SECTIONS)
+    sections = (keys.section(name) for keys in configs for name in _SECTIONS if name in keys)
     section = next((section for section in sections if section.values), None)
     if section is None:
         return replace(reading, dtype=dtype, settings=settings)

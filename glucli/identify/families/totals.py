@@ -15,6 +15,8 @@ from glucli.identify.keys import Keys
 
 Term = Callable[[Config], int]
 
+_LEARNT = ("prelu", "xielu")  # Activations with parameters of their own.
+
 
 def _head_dim(c: Config) -> int:
     return c.get("head_dim") or c["hidden_size"] // c["num_attention_heads"]
@@ -26,8 +28,9 @@ def _kv_heads(c: Config) -> int:
 
 def _attention(qkv_bias: Switch, out_bias: Switch, kv_heads: Term = _kv_heads) -> Term:
     def params(c: Config) -> int:
-        d, queries = c["hidden_size"], c["num_attention_heads"] * _head_dim(c)
-        qkv = queries + 2 * kv_heads(c) * _head_dim(c)
+        d, head_dim = c["hidden_size"], _head_dim(c)
+        queries = c["num_attention_heads"] * head_dim
+        qkv = queries + 2 * kv_heads(c) * head_dim
         return qkv * (d + is_on(qkv_bias, c)) + d * (queries + is_on(out_bias, c))
 
     return params
@@ -163,7 +166,9 @@ BODIES = {
 def total_params(model_type: str, family: Family, keys: Keys, model: Model) -> int | None:
     """Count the class that the config names, or return None where that would not be exact."""
     body = BODIES.get(model_type)
-    if body is None or model.params is None:
+    if body is None or (ffn_params := model.params) is None:
+        return None
+    if any(block.unit.activation in (None, *_LEARNT) for _, block in model.blocks()):
         return None
     # These keys are no business of an FFN linter, so their faults only make the total unknown.
     quiet = Keys(keys.document, keys.path)
@@ -178,7 +183,7 @@ def total_params(model_type: str, family: Family, keys: Keys, model: Model) -> i
         rest = embeddings + depth * layer + norm + _routers(body, model, d) + _head(body, c)
     except (UnknownError, InputError):
         return None
-    return None if c.trace.per_layer else model.params + rest
+    return None if c.trace.per_layer else ffn_params + rest
 
 
 def _routers(body: Body, model: Model, d: int) -> int:
@@ -188,7 +193,9 @@ def _routers(body: Body, model: Model, d: int) -> int:
 
 
 def _head(body: Body, c: Config) -> int:
-    name, prefix = c.architecture.lower(), body.prefix.lower()
+    """With no class named, count the language model, as AutoModelForCausalLM builds it."""
+    prefix = body.prefix.lower()
+    name = c.architecture.lower() or f"{prefix}forcausallm"
     task = name.removeprefix(prefix).removeprefix("text") if name.startswith(prefix) else None
     if task == "model":
         return 0

@@ -7,6 +7,7 @@ from glucli.identify.families.experts import (
     MIXTRAL,
     QWEN_MOE,
     QWEN_SHARED,
+    biased_when_empty,
     clamped_swiglu,
     from_layer,
     narrow_experts,
@@ -84,7 +85,8 @@ FAMILIES = {
     .sized(2048, 6144, 32)
     .with_experts(64, 6, 1408)
     .given(num_dense_layers=1, num_shared_experts=2),
-    "aria_text": LLAMA.routed("moe_num_experts", "moe_topk")
+    "aria_text": biased_when_empty(LLAMA, "moe_num_shared_experts")
+    .routed("moe_num_experts", "moe_topk")
     .shared(product("intermediate_size", "moe_num_shared_experts"))
     .but("routed", activation=fixed("silu"), biases=False)
     .sized(4096, 4096, 32)
@@ -145,7 +147,7 @@ FAMILIES = {
     .given(num_experts=1, moe_topk=1)
     .aliased(num_local_experts="num_experts", num_experts_per_tok="moe_topk"),
     "hy_v3": narrow_experts(typed(from_layer(1)))
-    .shared(_WIDE_SHARED, biases="mlp_bias")
+    .shared(lambda c: _WIDE_SHARED(c) or c["intermediate_size"], biases="mlp_bias")
     .but("dense", biases="mlp_bias")
     .sized(4096, 13312, 80)
     .with_experts(192, 8, 1536)

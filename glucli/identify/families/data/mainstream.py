@@ -6,6 +6,7 @@ from glucli.identify.families.experts import (
     MIXTRAL,
     QWEN_MOE,
     QWEN_SHARED,
+    biased_when_empty,
     clamped_swiglu,
     deepseek,
     with_mtp,
@@ -26,7 +27,7 @@ def _released_with_code(family: Family) -> Family:
 
 
 DEEPSEEK_V2 = (
-    _released_with_code(deepseek(alias="num_experts"))
+    biased_when_empty(_released_with_code(deepseek(alias="num_experts")), "n_shared_experts")
     .sized(4096, 11008, 32)
     .with_experts(64, None, 1407)
     .but("dense", biases="mlp_bias")

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from glucli.ffn.sizing import round_up
 from glucli.identify.families.config import Config
 from glucli.identify.families.data.mainstream import DEEPSEEK_V3
-from glucli.identify.families.formulas import fixed, times
+from glucli.identify.families.formulas import fixed, nearest_multiple, times
 from glucli.identify.families.patterns import GATED, LLAMA, PLAIN
 
 _SILU = GATED.but(activation=fixed("silu"))
@@ -18,9 +18,7 @@ def _qwen_width(c: Config) -> int:
 
 
 def _openelm_width(c: Config) -> int:
-    exact, step = _openelm_multiplier(c) * c["model_dim"], c["ffn_dim_divisor"]
-    nearest = max(step, int(exact + step / 2) // step * step)
-    return nearest + step if nearest < 0.9 * exact else nearest
+    return nearest_multiple(_openelm_multiplier(c) * c["model_dim"], c["ffn_dim_divisor"])
 
 
 def _openelm_multiplier(c: Config) -> float:

@@ -2,13 +2,21 @@
 
 from glucli.identify.families.composites import auto, composed, own, sizes
 from glucli.identify.families.config import Config
-from glucli.identify.families.formulas import either, fixed, only_in, times, unless_in
+from glucli.identify.families.formulas import (
+    either,
+    fixed,
+    nearest_multiple,
+    only_in,
+    times,
+    unless_in,
+)
 from glucli.identify.families.patterns import GPT2
 from glucli.identify.families.tower_patterns import (
     DINOV2,
     RATIO_VIT,
     SWIN,
     VIT,
+    all_stages,
     by_stage,
     stage,
     staged,
@@ -39,6 +47,16 @@ _DINOV3 = VIT.but(gated="use_gated_mlp", biases="mlp_bias")
 
 def _hiera_width(c: Config) -> int:
     return int(c["embed_dim"] * c.number("embed_dim_multiplier") ** stage(c))
+
+
+def _mobilevitv2_width(c: Config) -> int:
+    base = by_stage("base_attn_unit_dims", "n_attn_blocks")(c)
+    return nearest_multiple(base * c.number("width_multiplier"), 8)
+
+
+def _levit_next(c: Config) -> int:
+    """An FFN follows each subsampling, at the next stage's width."""
+    return c[f"hidden_sizes.{c.layer + 1}"]
 
 
 def _dpt_has_backbone(c: Config) -> bool:
@@ -170,6 +188,14 @@ FAMILIES = {
     "mobilevit": staged(by_stage("hidden_sizes"))
     .given(depths=(2, 4, 3))
     .given(hidden_act="silu", hidden_sizes=(144, 192, 240), mlp_ratio=2),
+    "mobilevitv2": VIT.but(d_model=_mobilevitv2_width, layers=all_stages("n_attn_blocks"))
+    .but(d_ff=lambda c: int(c.number("ffn_multiplier") * _mobilevitv2_width(c)) // 16 * 16)
+    .given(n_attn_blocks=(2, 4, 3), base_attn_unit_dims=(128, 192, 256))
+    .given(hidden_act="swish", width_multiplier=1, ffn_multiplier=2),
+    "levit": staged(by_stage("hidden_sizes"))
+    .but(activation=fixed("hardswish"), biases=False)
+    .plus(stack="subsample", layers=2, d_model=_levit_next, d_ff=lambda c: 2 * _levit_next(c))
+    .given(depths=(4, 4, 4), hidden_sizes=(128, 256, 384), mlp_ratio=(2, 2, 2)),
     "dpt": VIT.but(where=lambda c: not _dpt_has_backbone(c))
     .sized(768, 3072, 12)
     .given(is_hybrid=False)

@@ -52,7 +52,10 @@ FAMILIES = {
     "instructblip_vision_model": VIT.sized(1408, 6144, 39),
     "instructblipvideo_vision_model": VIT.sized(1408, 6144, 39),
     "internvl_vision": VIT.sized(1024, 4096, 24),
-    "kimi_k25_vision": VIT.sized(1152, 4304, 27).given(hidden_act="gelu_pytorch_tanh"),
+    "kimi_k25_vision": VIT.sized(1152, 4304, 27)
+    .given(hidden_act="gelu_pytorch_tanh")
+    .aliased(vt_hidden_size="hidden_size", vt_intermediate_size="intermediate_size")
+    .aliased(vt_num_hidden_layers="num_hidden_layers"),  # As the released files spell them.
     "kosmos_2_vision_model": VIT.sized(1024, 4096, 24).given(hidden_act="quick_gelu"),
     "minicpm_ocr_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "minicpmv4_6_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
