@@ -231,6 +231,11 @@ def test_the_users_own_keys(key_names):
     assert units(read(text, key_names=key_names)) == SWIGLU
 
 
+def test_a_narrow_network_is_a_model_if_the_user_names_its_keys():
+    reading = read("dim: 512\ninner: 768\nact: relu", key_names={"d_ff": "inner"})
+    assert units(reading) == [("relu", 512, 768, None)]
+
+
 def _unknown_type(**changes):
     config = {"model_type": "novel", "architectures": ["NovelForCausalLM"], "hidden_size": 512}
     config |= {"intermediate_size": 1408, "num_hidden_layers": 6, "hidden_act": "silu"}

@@ -107,7 +107,7 @@ def is_transformer(facts: Facts) -> bool:
     if "d_model" not in facts:
         return False
     named = bare(facts["d_model"].path[-1]) in vocabulary.TRANSFORMER_WIDTHS
-    marked = not facts.keys().isdisjoint(("heads", "experts", "swiglu", "geglu"))
+    marked = not facts.keys().isdisjoint(("heads", "experts", "gated", "swiglu", "geglu"))
     return named or marked or names_a_gate(facts)
 
 

@@ -121,8 +121,10 @@ class _Finder:
         pinned = self.pinned if anchor is None or anchor.path[:-1] == path else {}
         for prefix, found in (halves or _prefixed(entries, facts)).items():
             own = found if prefix in ("vision", "audio") else facts | found | pinned
-            if own.keys() & {*SIZING, "d_model"} and _is_tower(outer | own):
-                yield Tower((*path, prefix) if prefix else path, outer | own)
+            whole = outer | own
+            stated = own.keys() & {*SIZING, "d_model"} and _is_tower(whole)
+            if stated and (self.own or not _is_other_network(whole)):
+                yield Tower((*path, prefix) if prefix else path, whole)
 
 
 def _prefixed(entries: Mapping[str, Entry], facts: Facts) -> dict[str, Facts]:
@@ -156,15 +158,18 @@ def _only(facts: Facts, wanted: Iterable[str]) -> Facts:
     return {fact: facts[fact] for fact in wanted if fact in facts}
 
 
+def _is_other_network(facts: Facts) -> bool:
+    """A head, a projector or any small MLP has an FFN's keys, but does not widen as one does."""
+    d_model, d_ff = (as_number(facts[f].value) if f in facts else 0 for f in ("d_model", "d_ff"))
+    return 0 < (d_ff or 0) < 2 * (d_model or 0) and not is_transformer(facts)
+
+
 def _is_tower(facts: Facts) -> bool:
     values = {fact: entry.value for fact, entry in facts.items()}
     widths, layers = values.get("d_ff"), as_number(values.get("layers"))
     if "d_model" not in facts or (isinstance(widths, list) and len(widths) != layers):
         return False  # A list that is not one width a layer is a choice of widths.
     numbers = {fact for fact, value in values.items() if as_number(value) is not None}
-    d_model, d_ff = as_number(values["d_model"]) or 0, as_number(widths) or 0
-    if 0 < d_ff < 2 * d_model and not is_transformer(facts):
-        return False  # A head, a projector or any small MLP: an FFN would widen.
     if is_sized(facts):
         referred = any("${" in str(values.get(fact)) for fact in ("d_model", "d_ff"))
         return referred or not numbers.isdisjoint(("d_model", "d_ff"))
