@@ -1,5 +1,6 @@
 """Run one FFN, and set what is measured against what `size` predicts."""
 
+import re
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from glucli.rules.subject import Subject
 from glucli.sources.local import write_whole
 
 DEFAULT_TOKENS = 16
+_GELU_NEW = '"(gelu_new|gated-gelu)"'  # The second is T5's name for it.
 
 
 class _Origin(Struct, frozen=True):
@@ -31,6 +33,7 @@ class _Origin(Struct, frozen=True):
     declared: Unit | None = None
     """What a checkpoint's config says that unit is."""
     stored: tuple[TensorIndex, StoredUnit] | None = None
+    gelu_new: bool = False
     files: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -90,7 +93,7 @@ def forward(
     with needs_extra("torch"):
         from glucli.runtime import forward as runtime
         from glucli.runtime.devices import dtype_name, pick_device, pick_dtype
-        from glucli.runtime.networks import Start, activation_named
+        from glucli.runtime.networks import Start, Trained, activation_named
 
     origin = _overridden(origin, variant, activation and activation_named(activation))
     start = Start(**{name: value for name, value in fresh.items() if value is not None})
@@ -99,10 +102,10 @@ def forward(
         raise InputError(source, _what_is_unknown(unit))
 
     x_file, tokens = runtime.open_input(Path(input), unit.d_model) if input else (None, tokens)
-    on = pick_device(device)
+    on, gelu_new = pick_device(device), origin.gelu_new or activation == "gelu_new"
     job = runtime.Job(
         unit=unit,
-        weights=origin.stored or start,
+        weights=Trained(*origin.stored, gelu_new) if origin.stored else start,
         tokens=tokens or DEFAULT_TOKENS,
         x_file=x_file,
         backward=backward,
@@ -175,9 +178,10 @@ def _from_source(
     origin = _Origin(
         unit,
         place,
+        gelu_new=bool(document and re.search(_GELU_NEW, document.text)),
         files=(str(source), document.file) if document else (str(source),),
         caveats=tuple(doubt.what for doubt in reading.doubts if doubt.assumed),
-        notes=(alone,) if count > 1 and expert is None else (),
+        notes=subject.notes + ((alone,) if count > 1 and expert is None else ()),
     )
     return _with_weights(origin, place, subject, reading) if subject.stored else origin
 

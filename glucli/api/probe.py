@@ -68,7 +68,7 @@ def probe(
     if not layers:
         raise InputError(model, "glu could not see the text pass through any of its FFNs")
 
-    notes = _unreached(structure, layers)
+    notes = [*subject.notes, *_unreached(structure, layers)]
     if windows.cut_short:
         notes.append(f"Only the first {max_tokens:,} tokens were read; --max-tokens reads more.")
     return Probe(
@@ -85,7 +85,7 @@ def probe(
 
 def _read_text(path: str | PathLike[str] | None, max_tokens: int) -> str:
     if path is None:
-        return decode(files("glucli.runtime.probe").joinpath("sample.txt").read_bytes())
+        return decode(files("glucli").joinpath("runtime/probe/sample.txt").read_bytes())
     raw = LocalFile(Path(path)).read(0, _BYTES_A_TOKEN * (max_tokens + 1024))
     text = decode(raw).removesuffix("\ufffd")  # The read may have cut a character in two.
     if "\0" in text:

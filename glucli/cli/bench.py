@@ -29,7 +29,7 @@ def command(
 ) -> None:
     """Time candidate widths on this machine, and plain against gated.
 
-    Example: `glu bench --d 4096 --widths 11008,14336`
+    Example: glu bench --d 4096 --widths 11008,14336
     """
     from glucli.api.bench import bench
 

@@ -4,7 +4,6 @@ from typer import Argument, Exit
 
 from glucli.cli import options
 from glucli.cli.output import print_json, print_screen, progress_bar
-from glucli.results.common import fails
 
 
 def command(
@@ -12,23 +11,23 @@ def command(
     candidate: Annotated[str, Argument(help="The one that was made from it.")],
     device: options.Device = "auto",
     output_format: options.Format = "text",
-    fail_on: options.FailOnOption = "warning",
+    fail_on: options.FailOnSetting = None,
 ) -> None:
-    """Say whether a conversion, merge, reshard or quantization kept the FFN.
+    """Say whether a conversion, merge or quantization kept the FFN.
 
     Two checkpoints are compared value by value, across names, layouts and formats. Two configs
     are compared in structure and cost.
 
-    Example: `glu diff SmolLM2-135M/ smollm2-q4_k_m.gguf`
+    Example: glu diff SmolLM2-135M/ smollm2-q4_k_m.gguf
     """
     from glucli.api.diff import diff
 
     with progress_bar() as progress:
-        result = diff(reference, candidate, device=device, progress=progress)
+        result = diff(reference, candidate, device=device, fail_on=fail_on, progress=progress)
     if output_format == "json":
         print_json(result)
     else:
         from glucli.report.diff import diff_screen
 
         print_screen(diff_screen(result))
-    raise Exit(int(fails(result.findings, fail_on)))
+    raise Exit(int(result.failed))

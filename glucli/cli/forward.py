@@ -1,40 +1,34 @@
 """glu forward"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from glucli.cli.options import Device, Format
 from glucli.cli.output import print_json, print_screen, progress_bar
-
-
-def _in(panel: str, text: str, *names: str) -> Any:
-    return Option(*names, help=text, rich_help_panel=panel)
-
-
-_SHAPE, _WHICH, _FRESH = "Shape", "Which FFN of a model", "Fresh weights"
 
 
 def command(
     source: Annotated[
         str | None, Argument(help="A config for fresh weights, or a checkpoint for real ones.")
     ] = None,
-    d: Annotated[int | None, _in(_SHAPE, "The model width, in place of a SOURCE.", "--d")] = None,
-    d_ff: Annotated[int | None, _in(_SHAPE, "By default 8d/3 rounded up, or 4d if plain.")] = None,
-    variant: Annotated[str | None, _in(_SHAPE, "swiglu, geglu, gelu, relu and others.")] = None,
-    activation: Annotated[str | None, _in(_SHAPE, "Any other activation, such as mish.")] = None,
-    bias: Annotated[bool, _in(_SHAPE, "Give each projection a bias.", "--bias")] = False,
-    stack: Annotated[str | None, _in(_WHICH, "Such as decoder; by default the first.")] = None,
-    layer: Annotated[int | None, _in(_WHICH, "Counted from 0 within the stack.")] = None,
-    expert: Annotated[int | None, _in(_WHICH, "Counted from 0 within the layer.")] = None,
-    role: Annotated[str | None, _in(_WHICH, "dense, routed or shared.")] = None,
-    beta: Annotated[float | None, _in(_FRESH, "Swish's β.")] = None,
-    learn_beta: Annotated[bool, _in(_FRESH, "Make β a parameter.", "--learn-beta")] = False,
-    layers: Annotated[int | None, _in(_FRESH, "Scale down by 1/√(2L) for L layers.")] = None,
-    gate_bias: Annotated[float | None, _in(_FRESH, "Start the gate with this bias.")] = None,
-    init_scale: Annotated[float | None, _in(_FRESH, "Multiply gate and up by this.")] = None,
+    d: Annotated[int | None, Option("--d", help="The model width, in place of a SOURCE.")] = None,
+    d_ff: Annotated[int | None, Option(help="By default 8d/3 rounded up, or 4d if plain.")] = None,
+    variant: Annotated[str | None, Option(help="swiglu, geglu, gelu, relu and others.")] = None,
+    activation: Annotated[str | None, Option(help="Any other activation, such as mish.")] = None,
+    bias: Annotated[bool, Option("--bias", help="Give each projection a bias.")] = False,
+    stack: Annotated[str | None, Option(help="The model's stack, such as decoder.")] = None,
+    layer: Annotated[int | None, Option(help="Counted from 0 within the stack.")] = None,
+    expert: Annotated[int | None, Option(help="Counted from 0 within the layer.")] = None,
+    role: Annotated[str | None, Option(help="dense, routed or shared.")] = None,
+    beta: Annotated[float | None, Option(help="Swish's β, for fresh weights.")] = None,
+    learn_beta: Annotated[bool, Option("--learn-beta", help="Make β a parameter.")] = False,
+    layers: Annotated[int | None, Option(help="Scale down by 1/√(2L) for L layers.")] = None,
+    gate_bias: Annotated[float | None, Option(help="Start the gate with this bias.")] = None,
+    init_scale: Annotated[
+        float | None, Option(help="Start gate and up this many times as large.")
+    ] = None,
     backward: Annotated[bool, Option("--backward", help="Run the backward pass too.")] = False,
     tokens: Annotated[int | None, Option(help="Rows of a random x; 16 by default.")] = None,
     x_file: Annotated[
@@ -46,9 +40,9 @@ def command(
     seed: Annotated[int, Option(help="For fresh weights and a random x.")] = 0,
     output_format: Format = "text",
 ) -> None:
-    """Run one FFN in PyTorch, and check its measured cost against the predicted one.
+    """Run one FFN in PyTorch, and check its predicted cost.
 
-    Example: `glu forward --d 1024 --backward`, or `glu forward ./model --layer 3`
+    Example: glu forward --d 1024 --backward, or glu forward ./model --layer 3
     """
     from glucli.api.forward import forward
 
@@ -84,4 +78,4 @@ def command(
         from glucli.report.forward import forward_screen
 
         print_screen(forward_screen(result))
-    raise typer.Exit(0 if result.agrees else 1)
+    raise Exit(0 if result.agrees else 1)

@@ -7,7 +7,6 @@ from typer import Option
 from glucli.results.common import FailOn
 
 Format = Annotated[Literal["text", "json"], Option("--format", help="Output format.")]
-FailOnOption = Annotated[FailOn, Option(help="The lowest severity that exits with 1.")]
 FailOnSetting = Annotated[
     FailOn | None, Option(help="The lowest severity that exits with 1; warning by default.")
 ]

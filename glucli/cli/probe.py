@@ -31,9 +31,11 @@ def command(
     dtype: Annotated[str, Option(help="float32, bfloat16, float16 or float64.")] = "float32",
     output_format: Format = "text",
 ) -> None:
-    """Run a real model on a text: open gates, dead channels, peaks and expert load.
+    """Run a real model on a text, and report what its FFNs did.
 
-    Example: `glu probe HuggingFaceTB/SmolLM2-135M-Instruct --text notes.txt`
+    For each layer: open gates, dead channels, peaks against float16, and expert load.
+
+    Example: glu probe HuggingFaceTB/SmolLM2-135M-Instruct --text notes.txt
     """
     from glucli.api.probe import probe
 

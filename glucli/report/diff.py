@@ -27,7 +27,13 @@ from glucli.results.diff import Comparison, Diff, LayerComparison
 from glucli.results.places import grouped
 from glucli.wording import listed, numbered, rounded
 
-_STYLES = {"identical": GOOD, "equal": GOOD, "unrelated": CAUTION, "broken": BAD}
+_STYLES = {
+    "identical": GOOD,
+    "equal": GOOD,
+    "unrelated": CAUTION,
+    "unknown": CAUTION,
+    "broken": BAD,
+}
 
 
 def diff_screen(diff: Diff) -> Iterator[RenderableType]:
@@ -62,7 +68,9 @@ def _verdict(diff: Diff) -> str:
         else "Equal: the same FFN weights, arranged otherwise",
         "fine-tuned": f"Fine-tuned: the FFN weights moved by {error}, more than {storage} explains",
         "unrelated": "Unrelated: the two share no FFN weights",
-        "broken": f"Broken: {listed(dict.fromkeys(finding.rule for finding in diff.findings))}",
+        "broken": f"Broken: {listed(dict.fromkeys(fault.kind for fault in weights.faults))}",
+        "unknown": "Unknown: glu can't dequantize "
+        f"{listed(each.storage for each in weights.unread)}, so those weights were not compared",
     }[weights.likeness]
 
 

@@ -9,14 +9,16 @@ from glucli.ffn.model import Matrix
 from glucli.report.layer_plot import layer_bars
 from glucli.report.terminal import CAUTION, QUIET, Piece, facts, heading, indented, line
 from glucli.results.places import grouped
-from glucli.results.scan import FP16_MAX, LayerScan, Scan, Unread
+from glucli.results.scan import FP16_MAX, LayerScan, Scan
 from glucli.wording import numbered, plural, rounded
 
 
 def scan_screen(scan: Scan) -> Iterator[RenderableType]:
     read = f"{scan.values_read:,} values read ({rounded(scan.values_read)}) on {scan.device}"
     yield heading("Weights", read)
-    rows: list[tuple[str, Piece | Text]] = [("not read", _unread(each)) for each in scan.unread]
+    rows: list[tuple[str, Piece | Text]] = [
+        ("not read", (str(each), CAUTION)) for each in scan.unread
+    ]
     layers = [layer for layer in scan.layers if layer.rms]
     if layers:
         largest = max(layer.max_abs for layer in layers)
@@ -32,16 +34,6 @@ def scan_screen(scan: Scan) -> Iterator[RenderableType]:
         )
         matrices = dict.fromkeys(matrix for layer in own for matrix in layer.rms)
         yield indented(facts(*(row for matrix in matrices for row in _plot(matrix, own))))
-
-
-def _unread(unread: Unread) -> Piece:
-    matrices = plural(unread.matrices, "matrix", "matrices")
-    scales = plural(unread.scales_checked, "scale")
-    return (
-        f"{rounded(unread.weights)} weights in {matrices}: glu can't dequantize {unread.storage}, "
-        f"and checked only their {scales}",
-        CAUTION,
-    )
 
 
 def _plot(matrix: Matrix, layers: list[LayerScan]) -> Iterator[tuple[str, Text]]:

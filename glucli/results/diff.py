@@ -7,8 +7,10 @@ from msgspec import Struct
 from glucli.ffn.change import Change
 from glucli.results.common import Finding, Result
 from glucli.results.places import Place
+from glucli.results.scan import Unread
 
-Likeness = Literal["identical", "equal", "fine-tuned", "unrelated", "broken"]
+Likeness = Literal["identical", "equal", "fine-tuned", "unrelated", "broken", "unknown"]
+"""It is unknown when nothing is found broken, but some weights could not be read."""
 Verdict = Likeness | Literal["same-structure", "different-structure"]
 """The last two are for configs, which have no weights to compare."""
 
@@ -54,6 +56,8 @@ class Comparison(Struct, frozen=True):
     """Over all the weights together."""
     layers: tuple[LayerComparison, ...]
     faults: tuple[Fault, ...]
+    unread: tuple[Unread, ...]
+    """On both sides together. A unit that holds any such matrix is not compared."""
     notes: tuple[str, ...]
     """Harmless differences, and what was left out."""
 
@@ -68,3 +72,5 @@ class Diff(Result):
     """Null unless both sides have weights."""
     notes: list[str]
     findings: list[Finding]
+    failed: bool
+    """Whether a finding reaches the level that exits with 1."""

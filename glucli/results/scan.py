@@ -1,11 +1,13 @@
 """What reading every FFN value of a checkpoint found. No figure here is NaN or infinite."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
 from glucli.ffn.model import Matrix
-from glucli.results.places import Place
+from glucli.results.places import Place, grouped
+from glucli.wording import plural, rounded
 
 FP16_MAX = 65504.0
 
@@ -47,6 +49,26 @@ class Unread(Struct, frozen=True):
     matrices: int
     weights: int
     scales_checked: int
+
+    @classmethod
+    def totals(cls, parts: Iterable["Unread"]) -> tuple["Unread", ...]:
+        """Add up the parts of each format."""
+        return tuple(
+            cls(
+                storage,
+                sum(each.matrices for each in own),
+                sum(each.weights for each in own),
+                sum(each.scales_checked for each in own),
+            )
+            for storage, own in grouped(parts, lambda each: each.storage).items()
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"{rounded(self.weights)} weights in {plural(self.matrices, 'matrix', 'matrices')}: "
+            f"glu can't dequantize {self.storage}, "
+            f"and checked only their {plural(self.scales_checked, 'scale')}"
+        )
 
 
 class Scan(Struct, frozen=True):

@@ -26,6 +26,7 @@ Block = Any
 
 _MOST_THREADS = 8  # More would only queue for the interpreter and the disk.
 _LONGEST_UNTHREADED_DOT = 10_000  # Past it, OpenBLAS may start threads of its own.
+_KEPT_BYTES = 2**24
 _LARGEST_SQUARED = 1e15  # Beyond it, a row's sum of squares can overflow float32.
 
 
@@ -36,6 +37,10 @@ class Engine:
 
     def __init__(self) -> None:
         self._stopped = Event()
+        self._threads = min(os.cpu_count() or 1, _MOST_THREADS)
+        # glibc keeps twice as much memory as the largest array yet freed. Without this one it
+        # hands each block back to the kernel, and faulting it in again doubles the time.
+        np.empty(_KEPT_BYTES, np.uint8)
 
     def put(self, values: Floats) -> Block:
         return values
@@ -48,6 +53,10 @@ class Engine:
         if block.flags.c_contiguous and block.shape[1] <= _LONGEST_UNTHREADED_DOT:
             return self.get(np.vecdot(block, block))
         return self.get(np.einsum("ij,ij->i", block, block))
+
+    def subtract(self, block: Block, other: Block) -> Block:
+        """Return the difference, in the place of `block` unless that is a view of a file."""
+        return np.subtract(block, other, out=block if block.flags.writeable else None)
 
     def windows(self, grid: Grid) -> Iterator[tuple[range, range]]:
         for window in grid.windows():
@@ -64,7 +73,7 @@ class Engine:
         """Do a job for each item. After an error or Ctrl-C, threads stop at their next block."""
         results: list[R] = []
         quiet_job = np.errstate(all="ignore")(job)  # NaN and infinity are data here.
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        pool = ThreadPoolExecutor(self._threads)
         try:
             progress(task, 0, len(items))
             for result in pool.map(quiet_job, items):
@@ -86,6 +95,8 @@ class TorchEngine(Engine):
 
         super().__init__()
         self.name, self._device, self._from_numpy = str(device), device, torch.from_numpy
+        if device.type == "mps":  # Its one command buffer can't be fed from several threads.
+            self._threads = 1
 
     def put(self, values: Floats) -> Block:
         return self._from_numpy(np.array(values)).to(self._device)
@@ -95,6 +106,9 @@ class TorchEngine(Engine):
 
     def row_squares(self, block: Block) -> Raw:
         return self.get(block.square().sum(1))
+
+    def subtract(self, block: Block, other: Block) -> Block:
+        return block.sub_(other)
 
 
 def engine_for(device: str) -> Engine:
@@ -106,8 +120,15 @@ def engine_for(device: str) -> Engine:
     return TorchEngine(pick_device(device))
 
 
+def peak_of(values: Floats) -> float:
+    """Return the largest magnitude, or NaN if there is one."""
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+
+
 def tamed(values: Floats) -> Floats:
     """Return values that are safe to square: zero for NaN and infinity, and the huge clipped."""
+    if peak_of(values) < _LARGEST_SQUARED:
+        return values
     safe: Floats = np.where(np.isfinite(values), values, 0).clip(
         -_LARGEST_SQUARED, _LARGEST_SQUARED
     )

@@ -13,13 +13,12 @@ from glucli.ffn.costs import forward_flops, saved_values
 from glucli.ffn.model import Unit, known_product
 from glucli.formats.safetensors_header import read_safetensors
 from glucli.formats.tensors import TensorIndex
-from glucli.identify.stored import StoredUnit
 from glucli.nn import FeedForward
 from glucli.progress import Progress
 from glucli.results.forward import Figures, Step
 from glucli.runtime.devices import memory_for
 from glucli.runtime.measure import measure, trace
-from glucli.runtime.networks import Start, fresh_network, stored_network
+from glucli.runtime.networks import Start, Trained, fresh_network, stored_network
 from glucli.sources.local import LocalFile
 from glucli.wording import listed, plural
 
@@ -41,7 +40,7 @@ _SAVED_WIDTHS = {
 
 class Job(Struct, frozen=True, kw_only=True):
     unit: Unit
-    weights: Start | tuple[TensorIndex, StoredUnit]
+    weights: Start | Trained
     tokens: int
     x_file: TensorIndex | None
     backward: bool
@@ -108,7 +107,7 @@ def serialized(y: Tensor) -> bytes:
 def _network(job: Job) -> FeedForward:
     if isinstance(job.weights, Start):
         return fresh_network(job.unit, job.weights)
-    return stored_network(job.unit, *job.weights)
+    return stored_network(job.unit, job.weights)
 
 
 def _x(job: Job) -> Tensor:

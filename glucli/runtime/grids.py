@@ -20,7 +20,7 @@ def as_slice(span: range) -> slice:
 class Grid(Struct, frozen=True):
     shape: tuple[int, int]
     read: Callable[[range, range], Floats]
-    """Decode these rows and columns. The result may be a read-only view of a file."""
+    """Decode these rows and columns. The result is new, or else a read-only view of a file."""
     by_columns: bool = False
     """It is stored a column at a time, and is fastest read that way."""
 
@@ -37,7 +37,7 @@ class Grid(Struct, frozen=True):
         part = Grid(
             (min(rows, self.shape[0]), min(columns, self.shape[1])), self.read, self.by_columns
         )
-        values = np.empty(part.shape, np.float32)
+        values = np.empty(part.shape, np.float32, "F" if self.by_columns else "C")
         for down, across in part.windows():
             values[as_slice(down), as_slice(across)] = self.read(down, across)
         return values

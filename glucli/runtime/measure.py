@@ -22,12 +22,31 @@ _GATED = {
 }
 
 
+def _linear_flops(x: torch.Size, weight: torch.Size, *_: object, **__: object) -> int:
+    return 2 * math.prod(x) * weight[0]
+
+
+def _linear_backward_flops(
+    x: torch.Size, _: torch.Size, weight: torch.Size, wanted: list[bool], **__: object
+) -> int:
+    """One product for the gradient of x, and one for that of the weight."""
+    return _linear_flops(x, weight) * (wanted[0] + wanted[1])
+
+
+# Elsewhere these become matrix products. MPS has kernels of its own, which torch doesn't count.
+_MPS_FLOPS = {
+    torch.ops.aten.linear: _linear_flops,
+    torch.ops.aten.linear_backward: _linear_backward_flops,
+}
+
+
 def measure(network: FeedForward, x: Tensor, *, backward: bool) -> tuple[Tensor, Figures]:
     """Return y, and what computing it took."""
     linears = (module for module in network.children() if isinstance(module, nn.Linear))
     params = sum(tensor.numel() for linear in linears for tensor in linear.parameters())
     x = x.detach().requires_grad_(backward)  # Inside a model, x needs its gradient too.
-    with torch.set_grad_enabled(backward), FlopCounterMode(display=False) as counter:
+    counter = FlopCounterMode(display=False, custom_mapping=_MPS_FLOPS)
+    with torch.set_grad_enabled(backward), counter:
         with _saved_activations(network) as saved:
             y = network(x)
         flops = counter.get_total_flops()

@@ -1,15 +1,17 @@
 """A Unit as a torch module, with fresh weights or with a checkpoint's."""
 
+import math
 import re
 from typing import Any
 
 import torch
 from msgspec import Struct, structs
-from torch import nn
+from torch import Tensor, nn
 
 from glucli.errors import InputError, UsageError, choose
 from glucli.ffn.model import Unit
 from glucli.formats.tensors import TensorIndex
+from glucli.identify.projections import projections_of
 from glucli.identify.stored import StoredUnit
 from glucli.nn import ACTIVATIONS, ClampedSwish, FeedForward
 from glucli.runtime.values import load_bias, load_matrix, stored_slices
@@ -26,6 +28,29 @@ class Start(Struct, frozen=True):
     layers: int | None = None
     gate_bias: float | None = None
     init_scale: float = 1.0
+
+
+class Trained(Struct, frozen=True):
+    """A checkpoint's unit."""
+
+    index: TensorIndex
+    unit: StoredUnit
+    gelu_new: bool = False
+    """The model's own code works the tanh GELU out step by step."""
+
+
+class _SteppedGelu(nn.GELU):
+    """The values of gelu_new to the last bit, and the backward pass of torch's fused kernel.
+
+    The two differ only in rounding, but flan-T5's outputs are large enough to make that 0.008.
+    """
+
+    def forward(self, z: Tensor) -> Tensor:
+        y = super().forward(z)
+        with torch.no_grad():
+            inner = math.sqrt(2 / math.pi) * (z + 0.044715 * z.pow(3))
+            y.copy_(0.5 * z * (1 + inner.tanh()))
+        return y
 
 
 def activation_named(name: str) -> str:
@@ -53,14 +78,15 @@ def fresh_network(unit: Unit, start: Start) -> FeedForward:
     return network_of(unit, **structs.asdict(start))
 
 
-def stored_network(unit: Unit, index: TensorIndex, stored: StoredUnit) -> FeedForward:
+def stored_network(unit: Unit, trained: Trained) -> FeedForward:
     """Read one unit's values, and no other part of the checkpoint."""
-    network = network_of(unit, device="meta")
-    for name, projection in {"gate": stored.gate, "up": stored.up, "down": stored.down}.items():
-        if projection:
-            linear, bias = network.get_submodule(name), load_bias(index, projection)
-            linear.weight = nn.Parameter(load_matrix(index, projection))
-            linear.register_parameter("bias", None if bias is None else nn.Parameter(bias))
+    network, index, stored = network_of(unit, device="meta"), trained.index, trained.unit
+    for matrix, projection in projections_of(stored).items():
+        linear, bias = network.get_submodule(matrix), load_bias(index, projection)
+        linear.weight = nn.Parameter(load_matrix(index, projection))
+        linear.register_parameter("bias", None if bias is None else nn.Parameter(bias))
+    if trained.gelu_new and unit.activation == "gelu_tanh":
+        network.activation = _SteppedGelu("tanh")
     for name, _ in list(network.activation.named_parameters()):
         network.activation.register_parameter(name, _learnt(index, stored, name))
     return network

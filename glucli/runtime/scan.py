@@ -62,13 +62,12 @@ def scan_weights(reading: Reading, *, device: str = "auto", progress: Progress =
     scans = engine.map(partial(_scan_unit, engine, index), units, "Reading weights", progress)
     padding = _take_out_padding(scans)
     layers = grouped(scans, lambda scan: (scan.place.stack, scan.place.layer))
-    unread = grouped((each for scan in scans for each in scan.unread), lambda each: each.storage)
     return Scan(
         engine.name,
         sum(scan.biases + sum(size for _, size in scan.sums.values()) for scan in scans),
         tuple(_mark_outliers([_layer(own, padding) for own in layers.values()])),
         tuple(defect for scan in scans for defect in scan.defects),
-        tuple(map(_total_unread, unread.values())),
+        Unread.totals(each for scan in scans for each in scan.unread),
     )
 
 
@@ -209,8 +208,3 @@ def _mark_outliers(layers: list[LayerScan]) -> Iterator[LayerScan]:
                 if len(near) > 2 and not usual / _OUTLYING <= rms <= usual * _OUTLYING:
                     outlying.append(matrix)
             yield structs.replace(layer, outlying=tuple(outlying))
-
-
-def _total_unread(parts: list[Unread]) -> Unread:
-    weights, scales = sum(p.weights for p in parts), sum(p.scales_checked for p in parts)
-    return Unread(parts[0].storage, len(parts), weights, scales)

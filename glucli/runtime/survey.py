@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from glucli.runtime.arrays import Floats, Raw
-from glucli.runtime.engine import Engine, tamed
+from glucli.runtime.engine import Engine, peak_of, tamed
 from glucli.runtime.grids import Grid, as_slice
 
 FP16_OVERFLOW = 65520.0  # The least that rounds to infinity.
@@ -35,12 +35,11 @@ def survey(engine: Engine, grid: Grid) -> Survey:
     found = Survey(np.zeros(grid.shape[0]), np.zeros(grid.shape[0], bool), Hits(), Hits())
     for rows, columns in engine.windows(grid):
         values = grid.read(rows, columns)
-        block = engine.put(values)
-        peak = max(float(block.max()), -float(block.min()))
-        if not peak < FP16_OVERFLOW:  # A NaN comes this way too.
+        if (peak := peak_of(values)) < FP16_OVERFLOW:
+            squares = engine.row_squares(engine.put(values))
+        else:  # A NaN comes this way too.
             peak = _count_extremes(found, values, rows, columns)
-            block = engine.put(tamed(values))
-        squares = engine.row_squares(block)
+            squares = engine.row_squares(engine.put(tamed(values)))
         found.squares[as_slice(rows)] += squares
         # The square of a tiny value is zero too, so a zero sum needs a second look.
         found.live[as_slice(rows)] |= True if squares.all() else values.any(axis=1)

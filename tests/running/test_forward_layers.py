@@ -23,7 +23,7 @@ def matches(tmp_path):
         result = glucli.forward(folder, backward=True, device="cpu", **files, **options)
         with torch.no_grad():
             expected = module(x)
-        torch.testing.assert_close(load_file(files["output"])["y"], expected, atol=1e-4, rtol=1e-5)
+        torch.testing.assert_close(load_file(files["output"])["y"], expected, atol=1e-4, rtol=0)
         assert result.agrees
         return result
 
@@ -126,6 +126,12 @@ def test_a_config_that_predicts_other_tensors_exits_1(glu, tmp_path):
     outcome = glu("forward", tmp_path, "--format", "json")
     assert outcome.status == 1
     assert outcome.json["predicted"]["params"] == 2 * outcome.json["measured"]["params"]
+
+
+def test_the_copy_of_the_weights_that_ran_is_named(tmp_path):
+    model = tiny_model("llama")
+    torch.save(model.state_dict(), saved(model, tmp_path) / "pytorch_model.bin")
+    assert "and not pytorch_model.bin" in glucli.forward(tmp_path).notes[0]
 
 
 def test_only_the_chosen_unit_is_read(tmp_path, monkeypatch):

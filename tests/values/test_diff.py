@@ -401,3 +401,16 @@ def test_the_screen_leads_with_the_verdict_and_marks_the_layer(glu, base, tmp_pa
     assert out.startswith("Broken: gate-up-swapped\n")
     assert "fine-tuned layers 0-1, 3 broken layer 2" in " ".join(out.split())
     assert "help: exchange gate and up" in out
+
+
+@pytest.mark.parametrize("alternating", [False, True])
+def test_a_mix_up_is_named_under_a_harmless_permutation(diff, alternating):
+    reference = weights.dense(biases=True)
+    order = torch.randperm(512, generator=torch.Generator().manual_seed(0))
+    candidate = reference | {name(1, "down"): reference[name(1, "down")][:, order]}
+    for suffix in ("weight", "bias"):
+        gate, up = (reference[name(1, matrix, suffix)][order] for matrix in ("gate", "up"))
+        mixed = torch.stack([gate, up], 1).flatten(0, 1).chunk(2) if alternating else (up, gate)
+        candidate[name(1, "gate", suffix)], candidate[name(1, "up", suffix)] = mixed
+    what = "fused as alternating rows" if alternating else "exchanged; exchange gate and up"
+    weights.assert_broken(diff(reference, candidate), "gate-up-swapped: in layer 1", what)

@@ -91,10 +91,46 @@ def test_remote_weights_are_refused_with_the_way_to_get_them(pair):
         load_matrix(structs.replace(stored.index, shards=shards), next(stored.units()).up)
 
 
-def test_a_format_that_cannot_be_compared_is_refused(glu, pair, tmp_path):
-    def int8(weight):
-        return {"weight": weight.to(torch.int8), "SCB": torch.ones(len(weight))}, None
+def int8(weight):
+    return {"weight": weight.to(torch.int8), "SCB": torch.ones(len(weight))}, None
 
-    outcome = glu("diff", pair[0], weights.save(tmp_path, weights.quantized(weights.dense(), int8)))
-    assert (outcome.status, outcome.out) == (2, "")
-    assert "can't dequantize" in outcome.err
+
+@pytest.mark.parametrize("make", [weights.dense, weights.sparse])
+def test_a_format_that_is_not_decoded_is_said_to_be_unread(glu, tmp_path, make):
+    plain = weights.save(tmp_path / "plain", make())
+    packed = weights.save(tmp_path / "packed", weights.quantized(make(), int8))
+    for sides in ((plain, packed), (packed, plain), (packed, packed)):
+        outcome = glu("diff", *sides, "--format", "json")
+        assert (outcome.status, outcome.json["verdict"]) == (0, "unknown")
+        assert [each["rule"] for each in outcome.json["findings"]] == ["weights-not-compared"]
+    outcome = glu("diff", plain, packed, "--fail-on", "note")
+    assert outcome.status == 1
+    assert outcome.out.startswith("Unknown: glu can't dequantize bnb-8bit")
+
+
+def test_the_scales_and_shapes_of_an_unread_format_are_checked(diff):
+    packed = weights.quantized(weights.dense(), int8)
+    packed[name(2, "up", "SCB")][7] = float("inf")
+    verdict, damage, unread = diff(weights.dense(), packed)
+    assert verdict == "broken"
+    assert "in layer 2, the scales of up hold NaN or infinity" in damage
+    assert "786K weights in 12 matrices" in unread
+    assert "4,608 scales" in unread
+    assert "128 → 256 became gated 128 → 512" in diff(weights.dense(d_ff=256), packed)[1]
+
+
+def test_diff_follows_the_candidates_settings(glu, pair, tmp_path):
+    tensors = weights.dense()
+    tensors[name(0, "down")] = tensors[name(0, "down")].flip(1)
+    candidate = weights.save(tmp_path, tensors)
+    assert glu("diff", pair[0], candidate).status == 1
+    (candidate / "glu.toml").write_text('ignore = ["channels-misaligned"]')
+    outcome = glu("diff", pair[0], candidate)
+    assert outcome.status == 0
+    assert outcome.out.startswith("Broken: channels-misaligned")
+
+
+def test_diff_says_which_copy_of_the_weights_it_read(pair, tmp_path):
+    folder = weights.save(tmp_path, weights.dense())
+    torch.save(weights.dense(), folder / "pytorch_model.bin")
+    assert "and not pytorch_model.bin" in glucli.diff(pair[0], folder).notes[0]

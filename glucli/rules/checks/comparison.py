@@ -117,6 +117,24 @@ def weights_unrelated(comparison: Comparison) -> Iterator[Problem]:
         )
 
 
+@rule("weights-not-compared", severity="note", on=Comparison)
+def weights_not_compared(comparison: Comparison) -> Iterator[Problem]:
+    """Some weights are in a format that glu can't dequantize.
+
+    ## Why it matters
+    Their shapes and scales were checked, but a swap or a reordering among them would go unseen.
+    With `--fail-on note`, a comparison that is incomplete fails.
+
+    ## How to fix it
+    Dequantize them with the tool that packed them, and compare that copy.
+    """
+    for unread in comparison.unread:
+        yield Problem(
+            f"did not read {unread}",
+            "dequantize them with the tool that packed them, and compare that copy",
+        )
+
+
 def _problems(comparison: Comparison, kind: FaultKind, advice: str = "") -> Iterator[Problem]:
     """Yield one problem for each set of places that met with the same thing."""
     faults = (fault for fault in comparison.faults if fault.kind == kind)

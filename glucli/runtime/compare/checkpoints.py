@@ -11,6 +11,7 @@ from glucli.identify.stored import StoredUnit, StoredWeights
 from glucli.progress import Progress, silent
 from glucli.results.diff import Comparison, Fault, LayerComparison, Likeness
 from glucli.results.places import describe_places, grouped
+from glucli.results.scan import Unread
 from glucli.runtime.compare.experts import Indexes, line_up_experts
 from glucli.runtime.compare.measure import relative_error
 from glucli.runtime.compare.outcome import Outcome, Usual, damage
@@ -39,7 +40,8 @@ def compare_weights(
     layers = grouped(units, lambda unit: (unit.place.stack, unit.place.layer))
     before = [unit for bank in banks for unit in bank.reference.values()]
     after = [other.unit for bank in banks for other in bank.candidate.values()]
-    if outcomes:
+    unread = Unread.totals(each for unit in units for each in unit.unread)
+    if outcomes or unread:
         unrelated = _strangers(outcomes)
     else:
         unrelated = bool(after) and not share_channels(engine, indexes, before[0], after[0])
@@ -62,6 +64,7 @@ def compare_weights(
             for layer, own in layers.items()
         ),
         faults=tuple(fault for unit in units for fault in unit.faults),
+        unread=unread,
         notes=(*notes, *_notes(units)),
     )
 
@@ -114,6 +117,8 @@ def _likeness(units: list[UnitComparison], unrelated: bool) -> Likeness:
         return "unrelated"
     if any(unit.faults for unit in units):
         return "broken"
+    if any(unit.unread for unit in units):
+        return "unknown"
     found = [outcome.likeness for unit in units for outcome in unit.outcomes]
     found.append("equal" if any(unit.notes for unit in units) else "identical")
     return max(found, key=_CLOSEST_FIRST.index)

@@ -12,7 +12,7 @@ from glucli.runtime.arrays import Floats, Raw
 from glucli.runtime.compare.matching import ALIKE, likeness, match, moved, unit_rows
 from glucli.runtime.compare.pairing import Bank
 from glucli.runtime.engine import Engine, tamed
-from glucli.runtime.values import open_channels, read_router
+from glucli.runtime.values import UndecodedError, open_channels, read_router
 from glucli.wording import listed
 
 Indexes = tuple[TensorIndex, TensorIndex]
@@ -33,7 +33,10 @@ def line_up_experts(
     sides = [bank.reference[n] for n in numbers], [bank.candidate[n].unit for n in numbers]
     if len({(unit.gate is None, unit.up.shape[1]) for side in sides for unit in side}) > 1:
         return bank, None
-    orders = _orders(engine, indexes, sides)
+    try:
+        orders = _orders(engine, indexes, sides)
+    except UndecodedError:  # Each expert says so for itself.
+        return bank, None
     candidate = {}
     for number in numbers:
         taken = {

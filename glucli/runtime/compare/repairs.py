@@ -12,7 +12,7 @@ from msgspec import Struct
 from glucli.ffn.model import Matrix
 from glucli.results.diff import FaultKind
 from glucli.runtime.arrays import Floats, Raw
-from glucli.runtime.compare.fusion import MixUp, best_mix_up
+from glucli.runtime.compare.fusion import best_mix_up
 from glucli.runtime.compare.matching import (
     ALIKE,
     likeness,
@@ -82,24 +82,27 @@ def _turned_back(reference: Grid, candidate: Grid) -> Grid | None:
     return None
 
 
-def _mixed_up(pair: Pair) -> Repair | None:
+def _mixed_up(pair: Pair, channels: Raw | None = None) -> Repair | None:
+    """`channels` is an order that the candidate's gate and up had before they were mixed up."""
     if "gate" not in pair.measures or pair.astray() == ["down"]:
         return None
     width, sides = pair.reference.width, (pair.reference.matrices, pair.candidate.matrices)
     before, after = (np.concatenate([sketch(s["gate"]), sketch(s["up"])]) for s in sides)
     rows = spread_over(np.flatnonzero(before.any(axis=1)), _PROBED_ROWS)
 
+    unmixed = np.arange(2 * width) if channels is None else np.r_[channels, channels + width]
+
     def score(sources: Raw) -> float:
         return float(likeness(before[rows], after[sources]).mean()) if len(rows) else 0
 
-    mix_up = best_mix_up(width, lambda each: score(each.sources(rows)))
-    if score(mix_up.sources(rows)) < max(ALIKE, score(rows) + _CLEAR_GAIN):
+    mix_up = best_mix_up(width, lambda each: score(each.sources(unmixed[rows])))
+    order = mix_up.sources(unmixed)
+    if score(order[rows]) < max(ALIKE, score(rows) + _CLEAR_GAIN):
         return None
-    order = mix_up.sources(np.arange(2 * width))
     fused = stacked([sides[1]["gate"], sides[1]["up"]]).gather_rows(order)
-    mend, biases = mix_up.mend, _unmixed_biases(pair, mix_up)
-    if _bias_error(pair, biases) > _bias_error(pair, pair.candidate.biases):
-        mend, biases = f"{mend}, but not their biases", {}
+    mend, biases = mix_up.mend, _biases_at(pair, order)
+    if _bias_error(pair, biases) > _bias_error(pair, kept := _biases_at(pair, unmixed)):
+        mend, biases = f"{mend}, but not their biases", kept
     return Repair("gate-up-swapped", f"gate and up are {mix_up.what}", mend, _halves(fused), biases)
 
 
@@ -111,8 +114,9 @@ def rearrange_biases(pair: Pair) -> Iterator[Repair]:
     if error <= 0.01 * sum(np.square(pair.reference.biases[name]).sum() for name in _FUSED):
         return
     width = pair.reference.width
-    mix_up = best_mix_up(width, lambda each: -_bias_error(pair, _unmixed_biases(pair, each)))
-    biases = _unmixed_biases(pair, mix_up)
+    rows = np.arange(2 * width)
+    mix_up = best_mix_up(width, lambda m: -_bias_error(pair, _biases_at(pair, m.sources(rows))))
+    biases = _biases_at(pair, mix_up.sources(rows))
     if _bias_error(pair, biases) < 0.1 * error:
         pair.candidate.biases |= biases
         what = f"the biases of gate and up are {mix_up.what}"
@@ -124,9 +128,9 @@ def _halves(fused: Grid) -> dict[Matrix, Grid]:
     return {"gate": fused.take_rows(slice(width)), "up": fused.take_rows(slice(width, None))}
 
 
-def _unmixed_biases(pair: Pair, mix_up: MixUp) -> dict[Matrix, Floats]:
+def _biases_at(pair: Pair, rows: Raw) -> dict[Matrix, Floats]:
     fused = np.concatenate([pair.candidate.biases[name] for name in _FUSED])
-    gate, up = np.split(fused[mix_up.sources(np.arange(len(fused)))], 2)
+    gate, up = np.split(fused[rows], 2)
     return {"gate": gate, "up": up}
 
 
@@ -150,6 +154,10 @@ def _reordered(pair: Pair) -> Repair | None:
     }
     if not orders:
         return None
+    if list(orders) == ["down"] and (mixed := _mixed_up(pair, orders["down"])):
+        # A harmless permutation hid it, which only down could show.
+        mixed.matrices["down"] = pair.candidate.matrices["down"].gather_rows(orders["down"])
+        return mixed
     count = plural(max(len(moved(order)) for order in orders.values()), "channel")
     what = f"the channels of {listed(before)} are each in a different order"
     if others := [name for name in before if name not in orders]:

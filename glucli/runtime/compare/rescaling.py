@@ -13,7 +13,7 @@ from glucli.runtime.compare.pair import Pair
 from glucli.runtime.engine import tamed
 from glucli.runtime.grids import Grid
 
-_SAMPLED_ROWS = 256
+_FEWEST_ROWS, _MOST_ROWS = 64, 256
 _WORTH_A_PASS = 0.25  # The share of a matrix's difference that scales must explain.
 _UNIFORM = 0.02
 _NOTES = (
@@ -66,7 +66,8 @@ def _scaled(pair: Pair, name: Matrix, rows: dict[Matrix, Floats], inputs: Floats
 def _input_scales(pair: Pair, row_scales: dict[Matrix, Floats]) -> Floats | None:
     name: Matrix = "gate" if "gate" in pair.measures else "up"
     sides = pair.reference.matrices[name], pair.candidate.matrices[name]
-    before, after = (tamed(grid.corner(_SAMPLED_ROWS, grid.shape[1])) for grid in sides)
+    rows = min(max(pair.reference.width // 16, _FEWEST_ROWS), _MOST_ROWS)
+    before, after = (tamed(grid.corner(rows, grid.shape[1])) for grid in sides)
     before *= row_scales[name][: len(before), None]
     change = after - before
     terms = (before, after), (before, before), (after, after), (change, change)

@@ -1,5 +1,7 @@
 """Compare one unit with its counterpart, undoing whatever rearrangement can be found."""
 
+from math import prod
+
 import numpy as np
 from msgspec import Struct
 
@@ -10,6 +12,7 @@ from glucli.identify.stored import StoredUnit
 from glucli.identify.tensors.turned import Counterpart
 from glucli.results.diff import Fault, FaultKind
 from glucli.results.places import Place
+from glucli.results.scan import Unread
 from glucli.runtime import values
 from glucli.runtime.arrays import Raw
 from glucli.runtime.compare.experts import Indexes
@@ -19,7 +22,7 @@ from glucli.runtime.compare.outcome import Outcome, outcomes_of
 from glucli.runtime.compare.pair import Pair, Side
 from glucli.runtime.compare.repairs import Repair, rearrange, rearrange_biases
 from glucli.runtime.compare.rescaling import undo_rescaling
-from glucli.runtime.engine import Engine
+from glucli.runtime.engine import Engine, count_non_finite
 from glucli.runtime.survey import survey
 from glucli.wording import listed
 
@@ -31,6 +34,7 @@ class UnitComparison(Struct):
     outcomes: list[Outcome] = []
     faults: list[Fault] = []
     notes: list[str] = []
+    unread: list[Unread] = []
 
     def fault(self, kind: FaultKind, what: str, mend: str = "", *, certain: bool = True) -> None:
         self.faults.append(Fault(kind, self.place, what, mend, certain))
@@ -41,18 +45,21 @@ def compare_unit(
 ) -> UnitComparison:
     candidate = counterpart.unit
     result = UnitComparison(Place.of(reference))
-    before, after = _open(indexes[0], reference), _open(indexes[1], candidate)
-    if not _same_shapes(before, after):
-        if not _drop_padding(engine, before, after):
-            result.fault("structure-changed", f"{_outline(reference)} became {_outline(candidate)}")
-            return result
-        result.notes.append("the widths differ only by channels of zeros")
     if _activations_differ(indexes, reference, candidate):
         what = f"the activation {reference.unit.activation} became {candidate.unit.activation}"
         result.fault("structure-changed", what, certain=False)
     if turned := listed(counterpart.turned):
         what = f"the shape of {turned} is transposed"
         result.fault("matrix-transposed", what, "transpose it back")
+    try:
+        before, after = _open(indexes[0], reference), _open(indexes[1], candidate)
+    except values.UndecodedError:
+        return _without_values(result, indexes, reference, candidate)
+    if not _same_shapes(before, after):
+        if not _drop_padding(engine, before, after):
+            result.fault("structure-changed", f"{_outline(reference)} became {_outline(candidate)}")
+            return result
+        result.notes.append("the widths differ only by channels of zeros")
 
     pair = Pair(engine, before, after, _tolerances(reference, before, candidate, after))
     pair.measures = pair.measured(after.matrices)
@@ -63,9 +70,30 @@ def compare_unit(
             through_activation=bool(reference.gate) or reference.unit.activation in _SCALE_FREE,
             inside_activation=values.storage_of(indexes[1], candidate.down) == "awq",
         )
+    guess = next((unit.caveat for unit in (reference, candidate) if unit.gate_guessed), None)
     for repair in [*repairs, *rearrange_biases(pair)]:
-        _record(result, repair, _fusion_doubt(reference) or _fusion_doubt(candidate))
+        _record(result, repair, guess)
     result.outcomes = outcomes_of(pair)
+    return result
+
+
+def _without_values(
+    result: UnitComparison, indexes: Indexes, reference: StoredUnit, candidate: StoredUnit
+) -> UnitComparison:
+    """Check what can be of a format that glu can't dequantize: its shapes and its scales."""
+    if _outline(reference) != _outline(candidate):  # The new channels may only be padding.
+        what = f"{_outline(reference)} became {_outline(candidate)}"
+        result.fault("structure-changed", what, certain=False)
+    for index, unit in zip(indexes, (reference, candidate), strict=True):
+        for name, projection in projections_of(unit).items():
+            scales = [each for _, each in values.read_scales(index, projection)]
+            if unit is candidate and any(map(count_non_finite, scales)):
+                result.fault("weights-damaged", f"the scales of {name} hold NaN or infinity")
+            try:
+                values.open_matrix(index, projection)
+            except values.UndecodedError:
+                storage, checked = values.storage_of(index, projection), sum(s.size for s in scales)
+                result.unread.append(Unread(storage, 1, prod(projection.shape), checked))
     return result
 
 
@@ -88,18 +116,14 @@ def _tolerances(
     }
 
 
-def _record(result: UnitComparison, repair: Repair, fusion_doubt: str | None) -> None:
-    if repair.kind == "gate-up-swapped" and fusion_doubt:
-        result.fault(repair.kind, f"{repair.what}, but {fusion_doubt}", repair.mend, certain=False)
+def _record(result: UnitComparison, repair: Repair, guess: str | None) -> None:
+    """`guess` is the reader's caveat, if it could not be sure which rows are the gate."""
+    if repair.kind == "gate-up-swapped" and guess:
+        result.fault(repair.kind, f"{repair.what}, but {guess}", repair.mend, certain=False)
     elif repair.kind:
         result.fault(repair.kind, repair.what, repair.mend)
     else:
         result.notes.append(repair.what)
-
-
-def _fusion_doubt(unit: StoredUnit) -> str | None:
-    """Return the reader's caveat, if it had to guess which rows of a fused matrix are the gate."""
-    return unit.caveat if unit.caveat and "fused" in unit.caveat else None
 
 
 def _same_shapes(before: Side, after: Side, axes: slice = slice(None)) -> bool:
