@@ -40,8 +40,16 @@ _MAE = VIT.plus(
     layers="decoder_num_hidden_layers",
     where=only_in("ForPreTraining"),
 )
-_CONVNEXT = staged(by_stage("hidden_sizes"), 4)
+_CONVNEXT = staged(by_stage("hidden_sizes"), 4).given(
+    depths=(3, 3, 9, 3), hidden_sizes=(96, 192, 384, 768)
+)
 _PVT = staged(by_stage("hidden_sizes"), "mlp_ratios").but(layers=_first_stages)
+_PP_OCR = (
+    RATIO_VIT.but(layers="depth", where=unless_in("RecModel"))
+    .sized(120, None, 2)
+    .given(hidden_act="silu", mlp_ratio=2)
+    .aliased(num_hidden_layers="depth")
+)
 _DINOV3 = VIT.but(gated="use_gated_mlp", biases="mlp_bias")
 
 
@@ -102,18 +110,9 @@ FAMILIES = {
     )
     .sized(768, None, 12)
     .given(num_experts=1),
-    "pp_ocrv5_mobile_rec": RATIO_VIT.but(layers="depth", where=unless_in("RecModel"))
-    .sized(120, None, 2)
-    .given(hidden_act="silu", mlp_ratio=2)
-    .aliased(num_hidden_layers="depth"),
-    "pp_ocrv5_server_rec": RATIO_VIT.but(layers="depth", where=unless_in("RecModel"))
-    .sized(120, None, 2)
-    .given(hidden_act="silu", mlp_ratio=2)
-    .aliased(num_hidden_layers="depth"),
-    "pp_ocrv6_small_rec": RATIO_VIT.but(layers="depth", where=unless_in("RecModel"))
-    .sized(120, None, 2)
-    .given(hidden_act="silu", mlp_ratio=2)
-    .aliased(num_hidden_layers="depth"),
+    "pp_ocrv5_mobile_rec": _PP_OCR,
+    "pp_ocrv5_server_rec": _PP_OCR,
+    "pp_ocrv6_small_rec": _PP_OCR,
     "slanext": composed(vision_config=own("slanext_vision", where=unless_in("Head"))),
     "slanext_vision": VIT.but(d_ff="mlp_dim").sized(768, 3072, 12),
     "poolformer": staged(by_stage("hidden_sizes"))
@@ -146,9 +145,9 @@ FAMILIES = {
     "swin2sr": staged("embed_dim")
     .given(embed_dim=180, depths=(6, 6, 6, 6, 6, 6), mlp_ratio=2)
     .aliased(hidden_size="embed_dim"),
-    "convnext": _CONVNEXT.given(depths=(3, 3, 9, 3), hidden_sizes=(96, 192, 384, 768)),
-    "convnextv2": _CONVNEXT.given(depths=(3, 3, 9, 3), hidden_sizes=(96, 192, 384, 768)),
-    "dinov3_convnext": _CONVNEXT.given(depths=(3, 3, 9, 3), hidden_sizes=(96, 192, 384, 768)),
+    "convnext": _CONVNEXT,
+    "convnextv2": _CONVNEXT,
+    "dinov3_convnext": _CONVNEXT,
     "pvt": _PVT.given(
         depths=(2, 2, 2, 2),
         hidden_sizes=(64, 128, 320, 512),
