@@ -8,7 +8,7 @@ from glucli.errors import InputError
 from glucli.formats.checkpoint import read_header
 from glucli.formats.tensors import Header, Shard, TensorIndex
 from glucli.limits import MAX_TENSORS
-from glucli.progress import Progress
+from glucli.progress import Progress, silent
 from glucli.sources.folder import Folder
 from glucli.sources.shards import WeightSet
 from glucli.wording import listed, plural
@@ -38,6 +38,8 @@ def read_index(
 def _read_all(folder: Folder, weights: WeightSet, progress: Progress) -> list[Header]:
     headers: list[Header] = []
     tensors = 0
+    if len(weights.files) == 1:  # A bar would take longer to draw than the header to read.
+        progress = silent
     progress("Reading headers", 0, len(weights.files))
     for header in folder.map(lambda file: read_header(folder.open(file)), weights.files):
         headers.append(header)

@@ -47,6 +47,7 @@ def _open_on_hub(name: str, progress: Progress) -> Source:
         cause = "not a Hub model; write org/name[@revision][/file]" if explicit else _NOT_HERE
         raise InputError(name, cause)
 
+    progress("Asking the Hub", 0, 1)
     from glucli.sources.hub import hub_source, open_repository
 
     try:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import PureWindowsPath
 
 import msgspec
@@ -102,7 +103,7 @@ def _files_listed(folder: Folder, index: str) -> tuple[str, ...]:
     if len(raw) > MAX_HEADER_BYTES:
         raise InputError(path, f"larger than any index (limit {MAX_HEADER_BYTES:,} bytes)")
     try:
-        text = _SAME_FILE_AGAIN.sub(r"\1", raw.decode(json.detect_encoding(raw)))
+        text = _SAME_FILE_AGAIN.sub(itemgetter(1), raw.decode(json.detect_encoding(raw)))
         files = set(msgspec.json.decode(text, type=_Index).weight_map.values())
     except (ValueError, RecursionError) as error:
         raise InputError(path, impostor(raw) or f"not a valid index: {_fault(error)}") from None
