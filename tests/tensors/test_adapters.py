@@ -6,6 +6,7 @@ import pytest
 from peft import LoraConfig, get_peft_model
 
 import glucli
+from tests.support.checkpoints import write_safetensors
 from tests.support.runnable import tiny_model
 from tests.support.weights import finish_gguf
 
@@ -75,3 +76,18 @@ def test_a_gguf_adapter_shows_a_fused_matrix_by_its_shape(tmp_path):
         writer.add_tensor(f"blk.0.{name}.weight.lora_b", np.ones((outputs, 4), np.float32))
     (report,) = glucli.audit(finish_gguf(writer, path)).models
     assert reached(report) == ["down", "gate", "up"]
+
+
+def test_an_mlx_adapter_stores_its_factors_inputs_first(tmp_path):
+    factors = {
+        f"model.layers.{layer}.mlp.{name}.lora_{factor}": shape
+        for layer in (2, 3)
+        for name, (outputs, inputs) in {"gate_up_proj": (96, 32), "down_proj": (32, 48)}.items()
+        for factor, shape in {"a": (inputs, 4), "b": (4, outputs)}.items()
+    }
+    write_safetensors(tmp_path / "adapters.safetensors", factors)
+    (tmp_path / "adapter_config.json").write_text('{"lora_parameters": {"rank": 4}}')
+    (report,) = glucli.audit(tmp_path).models
+    assert (reached(report), report.findings) == (["down", "gate", "up"], [])
+    assert {(reach.layers, reach.rank) for reach in report.adapter.reached} == {((2, 3), 4)}
+    assert report.adapter.ffn_params == 2 * 4 * (96 + 32 + 32 + 48)

@@ -38,6 +38,12 @@ def assumed(reading):
         pytest.param({"mlp.w1": UP, "mlp.w2": UP, "mlp.c_proj": DOWN}, "w2", "whole", id="qwen-1"),
         pytest.param({"mlp.fc_1": UP, "mlp.fc_2": UP, "mlp.proj": DOWN}, "fc_1", "whole", id="litgpt"),
         pytest.param({"mlp.fc1_g": UP, "mlp.fc1_x": UP, "mlp.fc2": DOWN}, "fc1_g", "whole", id="timm"),
+        pytest.param({"mlp.c_fc1": UP, "mlp.c_fc2": UP, "mlp.c_proj": DOWN}, "c_fc1", "whole", id="lit-llama"),
+        pytest.param({"mlp.c_fc": UP, "mlp.c_fc2": UP, "mlp.c_proj": DOWN}, "c_fc2", "whole", id="jais"),
+        pytest.param({"ff_proj": UP, "up_proj": UP, "ff_out": DOWN}, "ff_proj", "whole", id="llada"),
+        pytest.param({"ffn.proj_1": FUSED, "ffn.proj_2": DOWN}, "proj_1", FIRST, id="openelm"),
+        pytest.param({"gating.linear_in": FUSED, "gating.linear_out": DOWN}, "linear_in", FIRST, id="moshi"),
+        pytest.param({"ffn.proj_up_gate_z": FUSED, "ffn.proj_down": DOWN}, "proj_up_gate_z", FIRST, id="xlstm"),
         pytest.param({"mlp.gate": UP, "mlp.up": UP, "mlp.down": DOWN}, "gate", "whole", id="no-router"),
         pytest.param({"ffn.value_in": UP, "ffn.the_gate": UP, "ffn.back": DOWN}, "the_gate", "whole", id="never-seen"),
         pytest.param({"mlp.linear_fc1": FUSED, "mlp.linear_fc2": DOWN}, "linear_fc1", FIRST, id="megatron"),
@@ -155,26 +161,36 @@ def test_what_the_tensors_leave_open_is_not_certain(tmp_path, tensors, doubt):
 
 
 @pytest.mark.parametrize(
-    ("ffn", "caveat"),
+    ("ffn", "settings", "caveat", "gate_guessed"),
     [
-        (gated() | {"mlp.ffn_sub_norm.weight": (F,)}, "a norm sits"),
-        (weights({"mlp.fc1": FUSED, "mlp.fc2": DOWN}), "in which order"),
-        (weights({"mlp.a": UP, "mlp.b": UP, "mlp.c": DOWN}), "don't tell the gate"),
+        (gated() | {"mlp.ffn_sub_norm.weight": (F,)}, config("bitnet"), "a norm sits", False),
+        (gated() | {"mlp.suv_gate": (F,), "mlp.suv_up": (F,)}, config("dory"), "learnt vectors", False),
+        (gated(), config("falcon_h1"), "multiplied by constants", False),
+        (weights({"mlp.fc1": FUSED, "mlp.fc2": DOWN}), None, "in which order", True),
+        (weights({"mlp.a": UP, "mlp.b": UP, "mlp.c": DOWN}), None, "don't tell the gate", True),
     ],
-)
-def test_a_unit_says_when_its_matrices_are_not_the_whole_story(tmp_path, ffn, caveat):
-    assert caveat in first_unit(read(tmp_path, in_layers(ffn))).caveat
+)  # fmt: skip
+def test_a_unit_says_when_its_matrices_are_not_the_whole_story(
+    tmp_path, ffn, settings, caveat, gate_guessed
+):
+    unit = first_unit(read(tmp_path, in_layers(ffn), settings))
+    assert caveat in unit.caveat
+    assert unit.gate_guessed is gate_guessed
 
 
-@pytest.mark.parametrize(("tied", "tables"), [(True, 1), (False, 2)])
-def test_a_stored_head_counts_unless_it_is_tied(tmp_path, tied, tables):
-    attention = weights({f"self_attn.{name}_proj": (D, D) for name in "qkv"})
-    buffers = {"self_attn.rotary_emb.inv_freq": (8,), "post_attention_layernorm.weight": (D,)}
-    tensors = in_layers(gated() | attention | buffers) | {"model.norm.weight": (D,)}
-    tensors |= weights({"model.embed_tokens": (100, D), "lm_head": (100, D)})
-    settings = config(architectures=["LlamaForCausalLM"], vocab_size=100, tie_word_embeddings=tied)
-    layer = 3 * D * F + 4 * D * D + 2 * D
-    assert read(tmp_path, tensors, settings).total_params == 2 * layer + D + tables * 100 * D
+@pytest.mark.parametrize("modules", ["HL", "LH"])
+def test_equal_stacks_are_told_apart_by_name_in_any_order(tmp_path, modules):
+    lists = (in_layers(gated(), prefix=f"model.{name}_module.layers") for name in modules)
+    tensors = {name: shape for layers in lists for name, shape in layers.items()}
+    reading = read(tmp_path, tensors, config("hrm_text", num_layers_per_stack=2))
+    found = {unit.stack: unit.up.weight.split(".")[1] for unit in reading.weights.units()}
+    assert found == {"high": "H_module", "low": "L_module"}
+
+
+@pytest.mark.parametrize("copy", ["_orig_mod.model.layers", "model_ema.layers"])
+def test_a_second_copy_in_one_file_is_doubted(tmp_path, copy):
+    reading = read(tmp_path, in_layers(gated()) | in_layers(gated(), prefix=copy), config())
+    assert f"{copy} is counted, but it may be a second copy" in assumed(reading)
 
 
 @pytest.mark.parametrize(

@@ -175,3 +175,29 @@ def test_no_tensors_crash_the_audit_or_give_a_negative_size(tmp_path_factory, la
     (model,) = glucli.audit(folder, layers=True).models
     assert model.error is None
     assert all(block.d_ff is None or block.d_ff > 0 for block in model.blocks)
+
+
+def test_a_tower_that_is_left_out_is_a_note(tmp_path):
+    llava = {
+        "model_type": "llava",
+        "text_config": config(),
+        "vision_config": config("clip_vision_model"),
+    }
+    tensors = in_layers(gated(), prefix="language_model.model.layers")
+    (report,) = glucli.audit(write_checkpoint(tmp_path, tensors, llava)).models
+    (finding,) = (finding for finding in report.findings if finding.rule.endswith(RULES))
+    assert (finding.rule, finding.severity, report.certain) == ("missing-tensor", "note", True)
+    assert "declares vision layers" in finding.message
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        pytest.param({f"layers.{name}": (2, *shape) for name, shape in gated().items()}, id="layers-on-an-axis"),
+        pytest.param(in_layers({name.replace("weight", "parametrizations.weight.original"): shape for name, shape in gated().items()}), id="parametrized"),
+    ],
+)  # fmt: skip
+def test_an_unfamiliar_arrangement_is_no_fault(tmp_path, tensors):
+    (report,) = glucli.audit(write_checkpoint(tmp_path, tensors, config())).models
+    assert [finding for finding in report.findings if finding.rule.endswith(RULES)] == []
+    assert report.ffn.params == 2 * 3 * D * F

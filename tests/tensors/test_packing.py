@@ -37,6 +37,10 @@ def awq_gemv(o, i):
     return {"qweight": ("I32", (o, i // 8)), "qzeros": ("I32", (o, 1)), "scales": ("F16", (o, 8))}
 
 
+def awq_gemv_fast(o, i):
+    return {"qweight": ("I16", (o // 4, i)), "qzeros": ("F16", (8, o)), "scales": ("F16", (8, o))}
+
+
 def marlin(o, i):
     return {"B": ("I32", (i // 16, 2 * o)), "s": ("F16", (i // 128, o))}
 
@@ -114,6 +118,7 @@ def read(folder, layout, settings=None):
         (lambda o, i: gptq(o, i, bits=3), "GPTQ 3-bit", Target(quant="gptq", group_size=128)),
         (awq, "AWQ 4-bit", Target(quant="awq", group_size=64)),
         (awq_gemv, "AWQ 4-bit", Target(quant="awq")),
+        (awq_gemv_fast, "AWQ 4-bit", Target(quant="awq")),
         (marlin, "Marlin 4-bit", Target()),
         (nf4, "bitsandbytes NF4", Target(quant="nf4")),
         (int8, "bitsandbytes 8-bit", Target()),

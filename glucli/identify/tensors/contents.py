@@ -29,6 +29,12 @@ class Contents(Struct, frozen=True):
     """That of its norms."""
     mtp: bool = False
 
+    @property
+    def hides_ffn(self) -> bool:
+        """No FFN was found, but it has the matrices for one."""
+        matrices = sum(len(module.shape) == 2 for module in self.modules)
+        return not self.banks and matrices >= 2 and not mentions(self.kind.prefix, names.ATTENTION)
+
 
 def contents_of(kind: LayerKind, reader: ModuleReader) -> Contents:
     groups = expert_groups(kind.tensors)
@@ -63,7 +69,9 @@ def _is_unused(bank: Bank) -> bool:
 
 
 def _may_be_ffn(module: Module) -> bool:
-    known = module.is_matrix or leaf(module.name) in schemes.BY_LEAF
+    name = leaf(module.name)
+    norm = name.isdigit() and len(module.shape) == 1 and 0 not in module.shape  # In a Sequential.
+    known = module.is_matrix or (name in schemes.BY_LEAF and not norm)
     return known and not mentions(unnested(module.name)[1], names.NOT_FFN)
 
 

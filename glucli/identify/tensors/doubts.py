@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from glucli.formats.tensors import TensorIndex
 from glucli.identify.reading import Doubt, Reading
-from glucli.identify.tensors import names
 from glucli.identify.tensors.banks import ORIENTATION_UNKNOWN, routed_by
 from glucli.identify.tensors.blocks import Placed, described, has_placeholders
 from glucli.identify.tensors.contents import Contents
-from glucli.identify.tensors.names import mentions
+from glucli.identify.tensors.names import COPY, mentions
 from glucli.identify.tensors.towers import Tower, census_of, is_tower, total_census
 from glucli.wording import listed, numbered
 
@@ -33,7 +32,7 @@ def doubts_about(
     doubts = [*_unread(banks), *_untold(banks, declared)]
     if not _confirmed(towers, declared):
         how = _READ_CODE if declared else _ADD_CONFIG
-        unexplained = (*_unexplained(layers, towers), *_unusual(banks))
+        unexplained = (*_copies(towers), *_unexplained(layers, towers), *_unusual(banks))
         doubts += [Doubt(what, how) for what in list(dict.fromkeys(unexplained))[:3]]
     return doubts
 
@@ -81,6 +80,16 @@ def _untold(banks: Sequence[Placed], declared: Reading | None) -> Iterator[Doubt
         yield Doubt(what, "check the activation and top-k against the model's code")
 
 
+def _copies(towers: Sequence[Tower]) -> Iterator[str]:
+    """Trainers keep an averaged or a teacher's copy of the weights in the same file."""
+    by_prefix = {tower.prefix: tower for tower in towers}
+    for prefix, tower in by_prefix.items():
+        original = by_prefix.get(prefix.partition(".")[2])
+        wrapped = original and original.prefix and original.census == tower.census
+        if wrapped or (len(towers) > 1 and mentions(f".{prefix}.", COPY)):
+            yield f"{prefix} is counted, but it may be a second copy of the weights"
+
+
 def _unexplained(layers: Sequence[Contents], towers: Sequence[Tower]) -> Iterator[str]:
     for contents in layers:
         kind = contents.kind
@@ -90,7 +99,7 @@ def _unexplained(layers: Sequence[Contents], towers: Sequence[Tower]) -> Iterato
         if contents.strays:
             strays = listed(map(described, contents.strays), most=3)
             yield f"no FFN that glu knows explains {strays} in {where}"
-        elif not contents.banks and _could_hold_ffn(contents):
+        elif contents.hides_ffn:
             yield f"no FFN was found in {where}"
     for tower in towers:
         if not tower.prefix:
@@ -99,11 +108,6 @@ def _unexplained(layers: Sequence[Contents], towers: Sequence[Tower]) -> Iterato
             yield f"{tower.prefix} has only {numbered('layer', tower.layers)}"
     if not towers:
         yield "no FFN was found"
-
-
-def _could_hold_ffn(contents: Contents) -> bool:
-    matrices = sum(len(module.shape) == 2 for module in contents.modules)
-    return matrices >= 2 and not mentions(contents.kind.prefix, names.ATTENTION)
 
 
 def _unusual(banks: Sequence[Placed]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.names import mentions
 from glucli.identify.tensors.towers import Tower, census_of, is_tower, layers_of, total_census
 from glucli.identify.tensors.unit_faults import differences, flaws
-from glucli.wording import numbered
+from glucli.wording import listed, numbered
 
 _LAYER_COUNT = "layer-count-mismatch"
 
@@ -31,7 +31,10 @@ def mismatches(
         sightings += _in_layers(tower, stack, config.family or "", slices)
         if stack:
             sightings += ((fault, "", ()) for fault in _layer_count(tower, stack))
-    overall = _absent_mtp(towers, stacks) if towers else _absent_ffns(layers, stacks)
+    if towers:
+        overall = [*_absent_towers(layers, towers, stacks), *_absent_mtp(towers, stacks)]
+    else:
+        overall = [*_absent_ffns(layers, stacks)]
     sightings += ((fault, "", ()) for fault in (*overall, *_block_count(layers, metadata)))
     return tuple(remarks_of(sightings, name_stacks=sum(t.kind != "mtp" for t in towers) > 1))
 
@@ -42,6 +45,8 @@ def _comparable(
     """Tell whether the tower's layers and its stack's are meant to be the same, one by one."""
     stack = tower.declared
     if stack is None or tower.kind == "mtp" or any(block.params is None for block in stack.blocks):
+        return False
+    if not tower.prefix:  # Its layers may lie along an axis, or be numbered in some other way.
         return False
     stored, declared = tower.census, census_of(stack.blocks)
     if stored == declared:
@@ -81,7 +86,7 @@ def _layer_count(tower: Tower, stack: Stack) -> Iterator[Fault]:
         advice = "correct the count if the model was cut down; else find the missing layers' shard"
     what = (
         f"the config declares FFNs in {numbered('layer', declared)}{said(block, 'layers')}, "
-        f"but {tower.prefix or 'the checkpoint'} has {numbered('layer', tower.layers)}"
+        f"but {tower.prefix} has {numbered('layer', tower.layers)}"
     )
     key = key_of(block, "layers")
     yield Fault(_LAYER_COUNT, key or stack.name, what, advice, key)
@@ -89,11 +94,27 @@ def _layer_count(tower: Tower, stack: Stack) -> Iterator[Fault]:
 
 def _absent_ffns(layers: Sequence[Contents], stacks: Sequence[Stack]) -> Iterator[Fault]:
     lists = (contents for contents in layers if is_tower(contents.kind.prefix))
-    matrices = [module.name for c in lists for module in c.modules if module.is_matrix]
-    known = (mentions(name, names.ATTENTION) or names.names_router(name) for name in matrices)
+    matrices = [name for c in lists for name, t in c.kind.tensors.items() if len(t.shape) > 1]
+    known = (mentions(f".{name}", (*names.ATTENTION, *names.ROUTING)) for name in matrices)
     if stacks and matrices and all(known):
         what = "the layers hold attention, but no FFN"
         yield Fault("missing-tensor", "all", what, "save or convert the whole model again")
+
+
+def _absent_towers(
+    layers: Sequence[Contents], towers: Sequence[Tower], stacks: Sequence[Stack]
+) -> Iterator[Fault]:
+    """Only a note, as one tower is often saved alone. For T5's encoder that is the custom."""
+    if any(is_tower(c.kind.prefix) and (c.strays or c.hides_ffn) for c in layers):
+        return
+    paired = [tower.declared for tower in towers if tower.declared]
+    spare = total_census(towers) - census_of(b for stack in paired for b in stack.blocks)
+    unpaired = (s for s in stacks if s.kind != "mtp" and s.blocks and s not in paired)
+    absent = [stack.name for stack in unpaired if not census_of(stack.blocks) & spare]
+    if absent and absent != ["decoder"]:
+        what = f"the config declares {listed(absent)} layers, but none is stored or counted"
+        advice = "nothing to change if they were left out on purpose; else save the whole model"
+        yield Fault("missing-tensor", "tower", what, advice, severity="note")
 
 
 def _absent_mtp(towers: Sequence[Tower], stacks: Sequence[Stack]) -> Iterator[Fault]:

@@ -3,9 +3,10 @@
 import re
 
 FFN = ("mlp", "ffn", "feed_forward", "feedforward", "moe", "expert", "densereludense")
-FFN_PLACE = (*FFN, ".ff", "mixer", "sub_layer", "gating", "channel_mix", "intermediate", "_layer.")
+_PLACES = ".ff mixer sub_layer gating channel_mix intermediate _layer. output.conv linear_up"
+FFN_PLACE = (*FFN, *_PLACES.split())
 ATTENTION = ("attn", "attention")
-_SIDE_PATHS = ("adapter", "lora_", "laurel", "bottleneck", "hc_", "hyper_connection")
+_SIDE_PATHS = ("adapter", "lora_", "laurel", "bottleneck", "hc_", "hyper_connection", "downsample.")
 NOT_FFN = (*ATTENTION, *_SIDE_PATHS, "norm", "rout", "gate.", "mamba")
 SHARED = ("shared_expert", "share_expert", "shared_mlp", "shexp", "shared_up", "shared_w")
 MOE = ("expert", "moe", "_exps", "_chexps", "switch")
@@ -27,10 +28,16 @@ NOT_TOWER = (
 )
 VISION = ("vision", "visual", "image", "img", "video", "vit.", "sam_model", ".v.blk", "swin")
 AUDIO = ("audio", "speech_enc", "wav2vec", "hubert", "wavlm", "conformer", ".a.blk", "asr_")
+COPY = (".ema.", "_ema.", ".ema_", ".teacher")
 MTP = ("mtp", "nextn", "eh_proj")
 TOKEN_EMBEDDING = ("embed_tokens", "word_embed", "tok_embed", "token_emb", "wte", "lm_head")
 PATCH_EMBEDDING = ("patch_embed", "cls_token")
-LONE_FFN = ("intermediate_ffn", "encoder.cross_attention.mlp")
+LONE_FFN = (
+    "intermediate_ffn",
+    "encoder.cross_attention.mlp",
+    "additional_layer.intermediate",
+    "additional_layer.output",
+)
 """A tower's FFNs that stand outside its numbered layers."""
 
 ROUTING = ("rout", ".gate.", "gate_inp", "gating")

@@ -17,7 +17,7 @@ from glucli.identify.tensors.layers import layer_kinds
 from glucli.identify.tensors.mismatches import mismatches
 from glucli.identify.tensors.modules import ModuleReader
 from glucli.identify.tensors.names import mentions
-from glucli.identify.tensors.totals import Declared, sliced_params, total_params
+from glucli.identify.tensors.totals import Declared, sliced_params, ties_in, total_params
 from glucli.identify.tensors.towers import is_tower, towers_of
 from glucli.identify.tensors.weights import Weights
 from glucli.limits import MAX_EXPERTS
@@ -50,10 +50,13 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
 
     model = Model(tuple(stack_of(tower, placed[tower.name], clues.slices) for tower in towers))
     remarks = mismatches(layers, towers, config, metadata, clues.slices)
-    doubts = doubts_about(layers, towers, banks, declared)
+    doubts = doubts_about(layers, towers, banks, config if source.config else None)
+    total = _total(index, layers, banks, source, config)
     if config.model and stacks and not towers:
         model, doubts = config.model, [FROM_CONFIG]
-    doubts += (BROKEN for remark in remarks if remark.rule == "missing-tensor")
+        total = total if total and total > (model.params or 0) else None
+    if any(remark.rule == "missing-tensor" and remark.severity != "note" for remark in remarks):
+        doubts.append(BROKEN)
     doubts += slice_doubts(index) if index.sliced else ()
     layout = storage.usual_layout(banks)
     return Reading(
@@ -61,7 +64,7 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         "tensors",
         clues.family or None,
         config.document,
-        total_params=_total(index, layers, banks, source, config),
+        total_params=total,
         dtype=storage.dtype_of(layout) or config.dtype,
         quantized=config.quantized or bool(layout and layout.packing),
         target=config.target.over(storage.target_of(layout)),
@@ -99,8 +102,8 @@ def _total(
         return None
     if index.sliced:
         return sliced_params(counted, len(index.shards))
-    tied = source.config.data.get("tie_word_embeddings") if source.config else None
+    ties = ties_in(source.config.data if source.config else {})
     placeholders = any(placed.unit.biases != placed.bank.unit.biases for placed in banks)
     return total_params(
-        counted, Declared(config.total_params, config.family or "", tied, placeholders)
+        counted, Declared(config.total_params, config.family or "", ties, placeholders)
     )

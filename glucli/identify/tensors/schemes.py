@@ -96,6 +96,9 @@ SCHEMES = (
     _pair("dense1", "dense2"),  # SegFormer, Perceiver
     _pair("pwconv1", "pwconv2"),  # ConvNeXt
     _pair("pointwise_conv1", "pointwise_conv2"),
+    _pair("output.conv1", "output.conv2"),  # PoolFormer
+    _pair("ffn.conv1.convolution", "ffn.conv2.convolution"),  # MobileViT v2
+    _pair("linear_up", "linear_down"),  # LeViT
     _pair("proj_in", "proj_out"),  # SAM 2
     _pair("ff0", "ff1"),  # TimesFM 2.5
     _pair("ff.0", "ff.3"),  # PatchTST
@@ -172,6 +175,7 @@ COMPLICATIONS = {
         ("post_expert_norm", "expert_output_norm"), "each expert's output goes through a norm"
     ),
     "mlp.norm": "its module holds a norm, which may sit before the down projection",
+    "linear_up.batch_norm": "a batch norm follows each projection",
     "mlp.dwconv": "a convolution sits between the up projection and the activation",
     "suv_gate": "gate and up are multiplied by learnt vectors",
     "receptance": "a third matrix gates the FFN's output",

@@ -55,7 +55,8 @@ def missing_tensor(subject: Subject) -> Iterator[Problem]:
     ## Why it matters
     transformers fills what is missing with random values, and other runtimes refuse the file.
     A common cause is a save from one rank of an expert-parallel run, which holds only that
-    rank's experts. All shards are searched, in every layout that glu reads.
+    rank's experts. All shards are searched, in every layout that glu reads. A whole tower that
+    is absent is a note, and an encoder saved without its decoder is not reported.
 
     ## How to fix it
     Save or convert the model again, gathering all ranks. If only biases are missing and the
