@@ -5,6 +5,7 @@ import json
 import pytest
 
 from glucli.formats.json_text import parse_json
+from glucli.formats.yaml_text import parse_yaml
 from glucli.identify.config import read_config
 
 IN_HOUSE = {"d_model": 512, "d_ff": 2048, "n_layers": 8, "activation": "swiglu"}
@@ -21,6 +22,19 @@ def test_an_in_house_config_keeps_its_own_sizes(model_type, keys):
     reading = reading_of({"model_type": model_type} | keys)
     assert (reading.origin, reading.model.params) == ("in-house", 8 * 3 * 512 * 2048)
     assert not reading.remarks
+
+
+@pytest.mark.parametrize(
+    ("keys", "origin", "gated"),
+    [
+        ("d_ff: 4096\nactivation: swiglu", "in-house", True),
+        ("n_inner: 4096", "transformers", False),
+    ],
+)
+def test_yaml_is_in_house_when_it_has_keys_that_the_family_lacks(keys, origin, gated):
+    reading = read_config(parse_yaml("a.yaml", f"model_type: gpt2\nn_embd: 1024\n{keys}"))
+    assert reading.origin == origin
+    assert [(b.unit.gated, b.unit.d_ff) for _, b in reading.model.blocks()] == [(gated, 4096)]
 
 
 def test_training_arguments_are_no_model():

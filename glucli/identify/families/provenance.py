@@ -13,6 +13,7 @@ from glucli.identify.keys import Keys, shown
 from glucli.identify.reading import Reading
 
 _MARKS = ("architectures", "transformers_version", "auto_map")
+_IN_HOUSE_KEYS = ("activation", "d_ff", "ffn_dim", "mlp_dim", "mlp_ratio")
 
 
 def is_meant_for_transformers(document: Document) -> bool:
@@ -25,9 +26,12 @@ def states_a_fact(model: Model) -> bool:
 
 
 def may_be_in_house(reading: Reading) -> bool:
-    """Whether it lacks both transformers' own keys and the family's key for d_model."""
-    if reading.document is None or reading.model is None or _is_marked(reading.document):
+    """Whether it lacks transformers' own keys, and seems to go by others than the family's."""
+    document = reading.document
+    if document is None or reading.model is None or _is_marked(document):
         return False
+    if document.syntax != "json" and _has_foreign_keys(document, reading):
+        return True
     widths = [block.evidence.get("d_model") for _, block in reading.model.blocks()]
     return bool(widths) and all(width and width.defaulted for width in widths)
 
@@ -41,6 +45,13 @@ def respelt_type(keys: Keys, written: str) -> str | None:
         instead = {"model_type": meant}
         keys.remark("invalid-value", ("model_type",), message, f"write {meant}", instead)
     return meant
+
+
+def _has_foreign_keys(document: Document, reading: Reading) -> bool:
+    """In JSON these are left to the rule ignored-key: transformers reads no other syntax."""
+    family = family_named(reading.family or "")
+    known = {*family.defaults, *family.aliases} if family else set()
+    return any(key in document.data and key not in known for key in _IN_HOUSE_KEYS)
 
 
 def _is_marked(document: Document) -> bool:
