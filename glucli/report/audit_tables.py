@@ -87,12 +87,8 @@ def figures(model: ModelReport) -> Iterator[tuple[str, str, str, str]]:
     if sparse:
         yield row("FFN active", ffn.active_params, rounded, "for each token")
     storages = listed(dict.fromkeys(filter(None, (b.storage for b in model.blocks))), most=3)
-    yield row(
-        "FFN bytes",
-        ffn.bytes,
-        byte_size,
-        f"{storages}, {ffn.bits_per_weight or 0:.3g} bits a weight",
-    )
+    density = f"{storages}, {ffn.bits_per_weight:.3g} bits a weight" if ffn.bits_per_weight else ""
+    yield row("FFN bytes", ffn.bytes, byte_size, density)
     yield row("Total parameters", total.params, rounded)
     if sparse and total.params is not None:
         yield row("Total active", total.active_params, rounded, "for each token")
