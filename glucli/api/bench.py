@@ -6,6 +6,7 @@ from itertools import permutations
 from math import ceil
 from statistics import median
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 from glucli.errors import UsageError, choose, needs_extra, require_between
 from glucli.ffn.candidates import Candidate, default_widths, line_up
@@ -15,8 +16,12 @@ from glucli.limits import MAX_WIDTH
 from glucli.progress import Progress, silent
 from glucli.results.bench import Bench, Timed, Timing, Verdict, Win, Workload
 
+if TYPE_CHECKING:
+    from glucli.runtime.timing import Plan
+
 MAX_WIDTHS = 32
 _TIME_SHARES: dict[Workload, int] = {"decode": 1, "prefill": 4, "training": 9}
+_OVERRUN = 1.2
 _DTYPES = {"cpu": "float32", "cuda": "bfloat16", "mps": "float16"}  # Each device's quick one.
 
 
@@ -46,7 +51,7 @@ def bench(
         require_between(1, MAX_WIDTH, widths=width)
     units = line_up(kind, d, distinct or default_widths(d, kind))
     names: dict[str, Workload] = {name: name for name in _TIME_SHARES}
-    waiting = list(dict.fromkeys(choose("workload", name, names) for name in [*workloads] or names))
+    chosen = list(dict.fromkeys(choose("workload", name, names) for name in [*workloads] or names))
 
     with needs_extra("torch"):
         from glucli.runtime import devices, timing
@@ -54,29 +59,34 @@ def bench(
     on = devices.pick_device(device)
     number = devices.pick_dtype(dtype or _DTYPES[on.type], on)
     timings: list[dict[Workload, Timing]] = [{} for _ in units]
-    verdicts, notes, start = [], [], perf_counter()
-    needed = timing.bytes_needed(units, tokens or 1, number, "training" in waiting)
+    verdicts, start = [], perf_counter()
+
+    def left() -> float:
+        return seconds - (perf_counter() - start)
+
+    needed = timing.bytes_needed(units, tokens or 1, number, "training" in chosen)
     with devices.memory_for(
         "the widest FFN", needed, on, "try a smaller --d, --widths or --tokens"
     ):
         pool = timing.Pool(units, on, number)
-        while waiting:
-            share = _TIME_SHARES[waiting[0]] / sum(_TIME_SHARES[name] for name in waiting)
-            workload, left = waiting.pop(0), seconds - (perf_counter() - start)
+        progress("Planning", 0, 100)
+        plans = {
+            name: timing.plan(units, name, pool, seconds * _share(name, chosen), tokens)
+            for name in chosen
+        }
+        notes = _drop_too_slow(plans, max(_OVERRUN * left(), 1))
+        for workload, plan in list(plans.items()):
 
             def report(task: str = f"Timing {workload}") -> None:
-                progress(task, min(99, int(100 * (perf_counter() - start) / seconds)), 100)
+                progress(task, min(99, int(100 - 100 * left() / seconds)), 100)
 
-            report()
-            plan = timing.plan(units, workload, pool, left * share, tokens)
-            # A warm-up and two rounds are the least that says anything.
-            if (least := 3 * plan.round_seconds) > max(left, 1):
-                more = f"--seconds {ceil(2 * least)} --workloads {workload}"
-                notes.append(f"{workload.capitalize()} is too slow here to time; try {more}.")
-                continue
             runners = [timing.Runner(unit, workload, plan.tokens, pool) for unit in units]
-            left = seconds - (perf_counter() - start)
-            races = timing.race(runners, left * share, left * min(1.2, 3 * share), report)
+            budget = left() * _share(workload, plans)
+            del plans[workload]
+            # Going on for enough rounds must not cost a later workload its place.
+            reserved = sum(later.least_seconds for later in plans.values())
+            most = min(3 * budget, _OVERRUN * left() - reserved)
+            races = timing.race(runners, plan, min(budget, most), most, report)
             for unit, samples, table in zip(units, races, timings, strict=True):
                 table[workload] = _timing(unit, workload, plan.tokens, number.itemsize, samples)
             verdicts.append(judge(workload, plan.tokens, units, races))
@@ -97,6 +107,23 @@ def bench(
         recommended_d_ff=recommend(verdicts),
         notes=notes,
     )
+
+
+def _drop_too_slow(plans: dict[Workload, "Plan"], spare_seconds: float) -> list[str]:
+    """Take out the workloads that there is no time for, and return a note on each."""
+    notes = []
+    for name, plan in list(plans.items()):
+        if plan.least_seconds <= spare_seconds:
+            spare_seconds -= plan.least_seconds
+        else:
+            del plans[name]
+            more = f"--seconds {ceil(2 * plan.least_seconds)} --workloads {name}"
+            notes.append(f"{name.capitalize()} is too slow here to time; try {more}.")
+    return notes
+
+
+def _share(workload: Workload, among: Iterable[Workload]) -> float:
+    return _TIME_SHARES[workload] / sum(_TIME_SHARES[name] for name in among)
 
 
 def judge(

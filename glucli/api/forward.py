@@ -17,7 +17,8 @@ from glucli.identify.reading import Reading
 from glucli.identify.stored import StoredUnit
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.progress import Progress, silent
-from glucli.results.forward import Forward, Place, Step
+from glucli.results.forward import Forward, Step
+from glucli.results.places import Place
 from glucli.rules.subject import Subject
 from glucli.sources.local import write_whole
 

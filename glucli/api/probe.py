@@ -12,7 +12,7 @@ from glucli.ffn.model import Model
 from glucli.formats.text import decode
 from glucli.limits import MAX_EXPERTS, MAX_WIDTH
 from glucli.progress import Progress, silent
-from glucli.results.forward import Place
+from glucli.results.places import Place
 from glucli.results.probe import Layer, Probe
 from glucli.rules.subject import Subject
 from glucli.sources.hub_id import HubId, parse_hub_id

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from glucli.errors import UsageError, choose
 from glucli.ffn.model import Block, Model, Role, Stack, Unit
-from glucli.results.forward import Place
+from glucli.results.places import Place
 from glucli.wording import listed, numbered, ranges
 
 _ROLES: dict[str, Role] = {"dense": "dense", "routed": "routed", "shared": "shared"}
@@ -35,7 +35,7 @@ def choose_place(
 
     place = Place(tower.name, layer, chosen, expert or 0)
     count = count_at(model, place)
-    if place.number >= count:
+    if expert and expert >= count:
         has = f"{chosen} FFNs {ranges(range(count))}" if count > 1 else f"only one {chosen} FFN"
         raise UsageError(f"--expert {expert}: layer {layer} has {has}")
     return place
@@ -47,7 +47,7 @@ def count_at(model: Model, place: Place) -> int:
 
 
 def unit_at(model: Model, place: Place) -> Unit | None:
-    number = place.number
+    number = place.number or 0
     for block in _blocks_at(model, place):
         number -= block.per_layer or 1
         if number < 0:

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from glucli.ffn.model import Role
 from glucli.results.common import Result
+from glucli.results.places import Place
 
 
 class Figures(Struct, frozen=True):
@@ -28,16 +28,6 @@ class Step(Struct, frozen=True):
     variance_at_half_scale: float | None = None
     variance_at_double_scale: float | None = None
     """On fresh weights: had gate and up started half or twice as large."""
-
-
-class Place(Struct, frozen=True):
-    """Which of a model's units this is."""
-
-    stack: str
-    layer: int
-    role: Role
-    number: int
-    """Among the layer's units of that role: the expert, when routed."""
 
 
 class Forward(Result, kw_only=True):

@@ -19,6 +19,7 @@ _POOL_BYTES = 2**29  # Larger than the caches of today's processors.
 _ALIGNMENT = 256  # Values. A matrix that starts off such a boundary takes a slower kernel.
 _SAMPLE_SECONDS = 0.01  # Shorter calls are repeated, or the clock and the wait would be timed.
 _LONGEST_PILOT_SECONDS = 0.25
+_SLOW_ROUND_SECONDS = 1
 _WANTED_ROUNDS, _MOST_ROUNDS = 9, 40
 _TOKENS: dict[Workload, tuple[int, int]] = {
     "decode": (1, 1),
@@ -89,6 +90,16 @@ class Plan(Struct, frozen=True):
     round_seconds: float
     """An estimate of the time to call every candidate once."""
 
+    @property
+    def brief_warm_up(self) -> bool:
+        """Calls this long gain nothing from one of their own, once any of them has been made."""
+        return self.round_seconds > _SLOW_ROUND_SECONDS
+
+    @property
+    def least_seconds(self) -> float:
+        """A warm-up and two rounds are the least that says anything."""
+        return (2.3 if self.brief_warm_up else 3) * self.round_seconds
+
 
 def bytes_needed(
     units: Sequence[Candidate], tokens: int, dtype: torch.dtype, training: bool
@@ -134,7 +145,7 @@ def plan(
 
 
 def race(
-    runners: Sequence[Runner], budget: float, most: float, report: Callable[[], None]
+    runners: Sequence[Runner], plan: Plan, budget: float, most: float, report: Callable[[], None]
 ) -> list[list[float]]:
     """Time every runner once a round, in a new order each round, until the budget is spent.
 
@@ -142,10 +153,10 @@ def race(
     for a verdict, the race may go on for `most` seconds.
     """
     began = perf_counter()
-    warm_ups = []
-    for runner in runners:
-        warm_ups.append(runner.time())
-        report()
+    if plan.brief_warm_up:
+        warm_ups = [runners[0].time()] * len(runners)
+    else:
+        warm_ups = [runner.time() for runner in runners]
     if min(warm_ups) < _SAMPLE_SECONDS:  # A first call says little about a quick one.
         warm_ups = [runner.time() for runner in runners]
     calls = [ceil(_SAMPLE_SECONDS / seconds) for seconds in warm_ups]

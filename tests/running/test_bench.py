@@ -93,7 +93,8 @@ def test_candidates_are_warmed_up_and_interleaved():
             calls.append(self)
             return 1.0
 
-    samples = timing.race([Recorder(name) for name in "abc"], 3600, 3600, lambda: None)
+    runners = [Recorder(name) for name in "abc"]
+    samples = timing.race(runners, timing.Plan(1, 0.1), 3600, 3600, lambda: None)
     rounds = [tuple(calls[at : at + 3]) for at in range(0, len(calls), 3)]
     assert all(sorted(order) == ["a", "b", "c"] for order in rounds)
     assert len(set(rounds)) > 1
@@ -137,6 +138,26 @@ def test_a_workload_too_slow_to_time_is_left_out_and_said_so(monkeypatch):
     result = glucli.bench(8, seconds=0.1, workloads=["training", "decode"])
     assert [each.workload for each in result.workloads] == ["decode"]
     assert "Training is too slow here to time; try --seconds" in result.notes[0]
+
+
+def test_time_is_kept_back_for_a_slow_workload(monkeypatch):
+    clock, calls = [0.0], {(1, False): 0.03, (16, False): 0.4, (16, True): 1.4}
+
+    def pretend(runner, count=1):
+        clock[0] += count * (seconds := calls[len(runner.x), runner.training])
+        return seconds
+
+    def plan(units, workload, *_):
+        tokens = 1 if workload == "decode" else 16
+        return timing.Plan(tokens, len(units) * calls[tokens, workload == "training"])
+
+    monkeypatch.setattr(timing.Runner, "time", pretend)
+    monkeypatch.setattr(timing, "plan", plan)
+    for module in ("api.bench", "runtime.timing"):
+        monkeypatch.setattr(f"glucli.{module}.perf_counter", lambda: clock[0])
+    result = glucli.bench(8, widths=[16, 24, 32])
+    assert [each.workload for each in result.workloads] == ["decode", "prefill", "training"]
+    assert clock[0] < 21
 
 
 @pytest.mark.parametrize(

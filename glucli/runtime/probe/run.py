@@ -13,7 +13,7 @@ from glucli.formats import tensors as headers
 from glucli.identify.stored import StoredUnit
 from glucli.identify.tensors.read import read_tensors
 from glucli.progress import Progress
-from glucli.results.forward import Place
+from glucli.results.places import Place
 from glucli.results.probe import Layer, Neuron
 from glucli.rules.subject import Subject
 from glucli.runtime.probe.loading import Loaded, explained
@@ -59,16 +59,16 @@ def observe(
 ) -> tuple[list[Layer], Neuron | None]:
     model = loaded.model
     tensors = dict(model.named_parameters())
-    tallies = {_place(unit): Tally(unit) for unit in _live_units(subject, tensors)}
+    tallies = {Place.of(unit): Tally(unit) for unit in _live_units(subject, tensors)}
     listener = Listener(tallies[channel[0]].unit, channel[1]) if channel else None
     fed: dict[str, list[int]] = {"input_ids": [], "decoder_input_ids": []}
 
     def see(product: Product) -> None:
-        tallies[_place(product.unit)].add(product)
+        tallies[Place.of(product.unit)].add(product)
         if listener:
             listener.add(product, len(fed["input_ids"]))
         if product.matrix == "down":
-            progress("Running the model", done + order[_place(product.unit)], total)
+            progress("Running the model", done + order[Place.of(product.unit)], total)
 
     order = {place: position for position, place in enumerate(tallies)}
     total = len(order) * len(windows.ids)
@@ -111,7 +111,3 @@ def _live_units(subject: Subject, tensors: Mapping[str, Tensor]) -> list[StoredU
     live = structs.replace(index, shards=(headers.Shard(index.shards[0].source, 0, entries),))
     weights = read_tensors(Source(subject.name, subject.document, live), subject.declared).weights
     return list(weights.units()) if weights else []
-
-
-def _place(unit: StoredUnit) -> Place:
-    return Place(unit.stack, unit.layer, unit.role, unit.number)

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from glucli.identify.stored import StoredUnit
 from glucli.results.probe import Dead, Experts, Layer
+from glucli.results.scan import FP16_MAX
 from glucli.runtime.probe.watching import Product
 
-_FP16_MAX = torch.finfo(torch.float16).max
 _SMALL = 0.01  # Of a token's largest value.
 _NEGLIGIBLE = 1e-4  # Of a lively channel's peak.
 _NEGLIGIBLE_ANYWHERE = 1e-6  # A layer that is all dead has no scale of its own.
@@ -77,7 +77,7 @@ def summarise(tallies: Sequence[Tally], threshold: float | None) -> Layer | None
         tokens=min(tally.tokens for tally in used),
         max_abs_hidden=hidden,
         max_abs_output=output,
-        fp16_headroom=_FP16_MAX / largest if finite else None,
+        fp16_headroom=FP16_MAX / largest if finite else None,
         experts=_experts([tally.tokens for tally in tallies if tally.unit.role == "routed"]),
     )
 

@@ -7,7 +7,7 @@ their weight's address.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from msgspec import Struct
@@ -16,6 +16,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from glucli.ffn.model import Matrix
+from glucli.identify.projections import projections_of
 from glucli.identify.stored import Projection, StoredUnit
 from glucli.runtime.values import part_of
 
@@ -68,11 +69,10 @@ class Watcher(TorchFunctionMode):
         self.picked: Tensor | None = None
         self.by_address = defaultdict[int, list[_Watched]](list)
         for unit in units:
-            for matrix in get_args(Matrix):
-                if projection := getattr(unit, matrix):
-                    address = share_of(tensors[projection.weight], projection).data_ptr()
-                    watched = _Watched(unit, matrix, projection, _bias(tensors, projection))
-                    self.by_address[address].append(watched)
+            for matrix, projection in projections_of(unit).items():
+                address = share_of(tensors[projection.weight], projection).data_ptr()
+                watched = _Watched(unit, matrix, projection, _bias(tensors, projection))
+                self.by_address[address].append(watched)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
