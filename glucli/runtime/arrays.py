@@ -31,9 +31,10 @@ def _bfloat16(bits: Raw) -> Floats:
 def _float16(values: Raw) -> Floats:
     """Move the fields into place and rebias the exponent: twice as fast as NumPy's own cast."""
     bits = values.view(np.int16)
+    wide = bits.astype(np.int32)
     if not bits.size or bits.max() >= 0x7C00 or bits.view(np.uint16).max() >= 0xFC00:
         return values.astype(np.float32)  # NaN and infinity don't survive the shortcut.
-    wide = np.left_shift(bits, 13, dtype=np.int32)
+    wide <<= 13
     wide &= ~0x70000000  # The copies of the sign.
     floats = wide.view(np.float32)
     floats *= 2.0**112

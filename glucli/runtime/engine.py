@@ -54,10 +54,6 @@ class Engine:
             return self.get(np.vecdot(block, block))
         return self.get(np.einsum("ij,ij->i", block, block))
 
-    def subtract(self, block: Block, other: Block) -> Block:
-        """Return the difference, in the place of `block` unless that is a view of a file."""
-        return np.subtract(block, other, out=block if block.flags.writeable else None)
-
     def windows(self, grid: Grid) -> Iterator[tuple[range, range]]:
         for window in grid.windows():
             self.check_running()
@@ -106,9 +102,6 @@ class TorchEngine(Engine):
 
     def row_squares(self, block: Block) -> Raw:
         return self.get(block.square().sum(1))
-
-    def subtract(self, block: Block, other: Block) -> Block:
-        return block.sub_(other)
 
 
 def engine_for(device: str) -> Engine:

@@ -74,9 +74,9 @@ def measure(engine: Engine, reference: Grid, candidate: Grid) -> Measure:
     sums = np.zeros((3, reference.shape[0]))
     bad_before = bad_after = 0
     for rows, columns in engine.windows(candidate):
-        squares = _squares(engine, reference.read(rows, columns), candidate.read(rows, columns))
+        before, after = reference.read(rows, columns), candidate.read(rows, columns)
+        squares = _squares(engine, before, after)
         if not np.isfinite(squares).all():
-            before, after = reference.read(rows, columns), candidate.read(rows, columns)
             bad_before += count_non_finite(before)
             bad_after += count_non_finite(after)
             squares = _squares(engine, tamed(before), tamed(after))
@@ -86,10 +86,11 @@ def measure(engine: Engine, reference: Grid, candidate: Grid) -> Measure:
 
 
 def _squares(engine: Engine, before: Floats, after: Floats) -> Raw:
-    """Overwrites `before`. Taken from two norms and a product, a small difference would drown."""
+    # The difference is taken outright: from the two norms and a product it would drown in rounding.
+    # It comes first, so that both files are fetched from memory at once.
     a, b = engine.put(before), engine.put(after)
-    own = engine.row_squares(a), engine.row_squares(b)
-    return np.array([*own, engine.row_squares(engine.subtract(a, b))])
+    change = engine.row_squares(a - b)
+    return np.array([engine.row_squares(a), engine.row_squares(b), change])
 
 
 def tolerance(sides: list[tuple[Grid, Packing | None]]) -> float:
