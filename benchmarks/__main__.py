@@ -1,5 +1,6 @@
 """Time glu beside its peers, and print Markdown tables: python -m benchmarks [SECTION...]"""
 
+import shutil
 import sys
 import tempfile
 import tracemalloc
@@ -91,12 +92,20 @@ def api(folder: Path) -> Iterator[Row]:
 
 
 def values(folder: Path) -> Iterator[Row]:
-    yield "4.2 GB of bfloat16", "glu", "Peer", "Its time", "glu's speed"
-    reference, candidate = large.write_pair(folder)
+    yield "4.2 GB of weights", "glu", "Peer", "Its time", "glu's speed"
     loop = partial(command, "python", HERE / "usual_loop.py")
-    deep, diff = glu("audit", reference, "--deep"), glu("diff", reference, candidate)
-    yield from versus("`audit --deep`", deep, the_usual_loop=loop("scan", reference))
-    yield from versus("`diff`", diff, the_usual_loop=loop("diff", reference, candidate))
+    for label, model in {
+        "bfloat16": ("bfloat16", 4096, 14336, 12),
+        "float16": ("float16", 4096, 14336, 12),
+        "448 small experts": ("bfloat16", 2048, 768, 7, 64),
+    }.items():
+        pair = large.write_pair(folder / "pair", *model)
+        deep, scan = glu("audit", pair[0], "--deep"), loop("scan", pair[0])
+        yield from versus(f"`audit --deep`, {label}", deep, the_usual_loop=scan)
+        yield from versus(
+            f"`diff`, {label}", glu("diff", *pair), the_usual_loop=loop("diff", *pair)
+        )
+        shutil.rmtree(folder / "pair")
 
 
 def scaling(folder: Path) -> Iterator[Row]:
