@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from pathlib import Path
 
 from rich.console import Console, Group
@@ -35,7 +36,8 @@ def picture() -> str:
     (finding,) = glucli.lint("sample_configs/naive-4d.yaml").findings
     console.print(line(("$ glu size --d 4096", "bold")), Group(*size_screen(size)))
     console.print(line(), line(("$ glu lint", "bold")), diagnostic(finding))
-    return console.export_svg(title="glu", theme=DIMMED_MONOKAI)
+    svg = console.export_svg(title="glu", theme=DIMMED_MONOKAI)
+    return re.sub(r"@font-face \{.*?\}", "", svg, flags=re.S)  # Fetch no font from elsewhere.
 
 
 if __name__ == "__main__":
