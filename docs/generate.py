@@ -34,8 +34,8 @@ def picture() -> str:
     size = glucli.size(4096, isolated=True)
     size.config_lines = []
     (finding,) = glucli.lint("sample_configs/naive-4d.yaml").findings
-    console.print(line(("$ glu size --d 4096", "bold")), Group(*size_screen(size)))
-    console.print(line(), line(("$ glu lint", "bold")), diagnostic(finding))
+    console.print(Group(line(("$ glu size --d 4096", "bold")), *size_screen(size), line()))
+    console.print(Group(line(("$ glu lint", "bold")), diagnostic(finding)))
     svg = console.export_svg(title="glu", theme=DIMMED_MONOKAI)
     return re.sub(r"@font-face \{.*?\}", "", svg, flags=re.S)  # Fetch no font from elsewhere.
 
