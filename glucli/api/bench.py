@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from glucli.errors import UsageError, choose, needs_extra, require_between
 from glucli.ffn.candidates import Candidate, default_widths, line_up
+from glucli.ffn.deployment import ESSENTIAL_MULTIPLE
 from glucli.ffn.noise import FEWEST_ROUNDS, clear_gain, spread
 from glucli.ffn.variants import variant_named
 from glucli.limits import MAX_WIDTH
@@ -28,9 +29,9 @@ _DTYPES = {"cpu": "float32", "cuda": "bfloat16", "mps": "float16"}  # Each devic
 def bench(
     d: int,
     *,
-    widths: Iterable[int] = (),
+    widths: Sequence[int] = (),
     variant: str = "swiglu",
-    workloads: Iterable[str] = (),
+    workloads: Sequence[str] = (),
     tokens: int | None = None,
     seconds: float = 17,
     device: str = "auto",
@@ -51,7 +52,7 @@ def bench(
         require_between(1, MAX_WIDTH, widths=width)
     units = line_up(kind, d, distinct or default_widths(d, kind))
     names: dict[str, Workload] = {name: name for name in _TIME_SHARES}
-    chosen = list(dict.fromkeys(choose("workload", name, names) for name in [*workloads] or names))
+    chosen = list(dict.fromkeys(choose("workload", name, names) for name in workloads or names))
 
     with needs_extra("torch"):
         from glucli.runtime import devices, timing
@@ -104,7 +105,7 @@ def bench(
         results=results,
         counterpart=counterpart,
         workloads=verdicts,
-        recommended_d_ff=recommend(verdicts),
+        recommended_d_ff=recommend(verdicts, [result.d_ff for result in results]),
         notes=notes,
     )
 
@@ -150,10 +151,15 @@ def judge(
     )
 
 
-def recommend(verdicts: Iterable[Verdict]) -> int | None:
-    """Return the width with the most wins among those that never lose."""
+def recommend(verdicts: Iterable[Verdict], widths: Iterable[int] = ()) -> int | None:
+    """Return the width with the most wins among those that never lose.
+
+    One that `lint` would warn of must have beaten every aligned one among `widths`.
+    """
     wins = [win for verdict in verdicts for win in verdict.wins]
     beaten = {win.slower for win in wins}
+    if any(width % ESSENTIAL_MULTIPLE == 0 and width not in beaten for width in widths):
+        wins = [win for win in wins if win.faster % ESSENTIAL_MULTIPLE == 0]
     tally = Counter(win.faster for win in wins if win.faster not in beaten)
     return max(tally, key=tally.__getitem__, default=None)
 

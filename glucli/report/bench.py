@@ -44,6 +44,8 @@ def _recommendation(result: Bench) -> Text:
             reason = "only one width was timed."
         elif all(verdict.rounds < FEWEST_ROUNDS for verdict in result.workloads):
             reason = "there was time for too few rounds."
+        elif unbeaten := {w.faster for _, w in wins} - {w.slower for _, w in wins}:
+            reason = f"{min(unbeaten)} is unaligned, and no faster than an aligned width."
         elif wins:
             reason = "each width that wins one workload loses another."
         else:

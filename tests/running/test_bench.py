@@ -54,6 +54,14 @@ def test_a_width_that_loses_another_workload_is_not_recommended():
     assert recommend([verdict({10922: 1.3, 11008: 1}), verdict({10922: 1, 11008: 1.3})]) is None
 
 
+@pytest.mark.parametrize(("aligned_seconds", "expected"), [(1.025, None), (1.3, 10922)])
+def test_an_unaligned_width_must_beat_the_aligned_ones(aligned_seconds, expected):
+    seconds = {10922: 1.0, 11008: aligned_seconds, 11264: 1.075}
+    found = verdict(seconds, noise=0)
+    assert (10922, 11264) in {(win.faster, win.slower) for win in found.wins}
+    assert recommend([found], seconds) == expected
+
+
 @pytest.mark.parametrize("rounds", [5, 8, 20])
 def test_pure_noise_seldom_yields_a_recommendation(rounds):
     equal = {10922: 1.0, 11008: 1.0, 11264: 1.0}
