@@ -26,5 +26,7 @@ else:
         """Load a job on first use, so that no command pays for the other seven."""
         if name not in __all__:
             raise AttributeError(f"module 'glucli' has no attribute {name!r}")
-        job = globals()[name] = getattr(import_module(f"glucli.api.{name}"), name)
+        from glucli.api.arguments import checked
+
+        job = globals()[name] = checked(getattr(import_module(f"glucli.api.{name}"), name))
         return job
