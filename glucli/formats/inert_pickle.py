@@ -9,6 +9,7 @@ from io import BytesIO
 from itertools import islice
 from pickletools import genops
 from typing import Any
+from warnings import catch_warnings
 
 from msgspec import Struct
 
@@ -44,6 +45,12 @@ class Pickle(Struct, frozen=True):
 
 def read_pickle(stream: BytesIO) -> Pickle:
     """Read one pickle and stop after it. Raise ValueError if it is malformed."""
+    # pickletools warns of a bad escape in a text string, whose opcode is then refused anyway.
+    with catch_warnings(action="ignore", category=DeprecationWarning):
+        return _run(stream)
+
+
+def _run(stream: BytesIO) -> Pickle:
     machine = _Machine()
     try:
         for opcode, argument, _ in islice(genops(stream), MAX_PICKLE_STEPS):

@@ -221,6 +221,12 @@ def test_plain_data_reads_as_python_reads_it(value, protocol):
     assert read_pickle(io.BytesIO(pickle.dumps(value, protocol))).value == value
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_bad_escape_is_refused_without_a_warning():
+    with pytest.raises(ValueError, match="never writes the opcode STRING"):
+        read_pickle(io.BytesIO(b"S'\\q'\n."))
+
+
 @settings(max_examples=600)
 @given(
     damaged(SOUND)
