@@ -211,3 +211,10 @@ def test_the_order_of_tensors_makes_no_difference(tmp_path_factory, tensors):
     reading = read(tmp_path_factory.mktemp("order"), dict(tensors))
     assert sorted(units(reading)) == [(True, D, F, 3), (True, D, F, 9)]
     assert len(reading.model.stacks[0].blocks[0].layers) == 3
+
+
+def test_edgetams_perceiver_is_a_bridge_and_no_tower(tmp_path):
+    plain = {"mlp.up_proj.weight": (F, D), "mlp.down_proj.weight": (D, F)}
+    tower = in_layers(plain, prefix="memory_attention.layers")
+    bridge = in_layers(plain, prefix="spatial_perceiver.layers")
+    assert read(tmp_path, tower | bridge).model.params == 2 * 2 * D * F

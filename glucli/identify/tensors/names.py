@@ -18,6 +18,7 @@ INNER_NORM = ("q_", "k_", "kv_", "sub_norm", "ffn_layernorm", "mlp.", "mixer.")
 _BRIDGES = ("connector", "projector", "merger", "resampler", "qformer", "adapter", "prompts_")
 NOT_TOWER = (
     *_BRIDGES,
+    "spatial_perceiver",
     "pooler",
     "head.",
     "_head",
