@@ -15,7 +15,9 @@ def command(
     deep: Annotated[
         bool, Option("--deep", help="Read every FFN value, for NaNs, zeros and dead channels.")
     ] = False,
-    device: options.Device = "auto",
+    device: Annotated[
+        str, Option(help="For --deep: auto (the CPU), cpu, cuda, cuda:N or mps.")
+    ] = "auto",
     tp: options.Tp = None,
     ep: options.Ep = None,
     quant: options.Quant = None,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from glucli.report import audit_tables as tables
 from glucli.report.audit_tables import Grid
 from glucli.report.markdown import code, escape, findings_list, table
+from glucli.report.scan import scan_markdown
 from glucli.results.audit import Audit, ModelReport
 
 
@@ -30,6 +31,8 @@ def _model(model: ModelReport) -> Iterator[str]:
     if model.deployment:
         yield _table(tables.deployment_grid(model.deployment))
         yield escape(f"FFN widths only. {tables.deployment_key(model.deployment)}".rstrip())
+    if model.scan:
+        yield from scan_markdown(model.scan)
     if model.layers:
         yield _table(tables.layer_grid(model))
     remarks = [*model.notes, *(f"{doubt.what}: {doubt.how_to_know}" for doubt in model.unknowns)]

@@ -40,6 +40,14 @@ def _known(value: int | None, write: Callable[[int], str] = str) -> str:
     return "?" if value is None else write(value)
 
 
+def _sizes(model: ModelReport, block: BlockReport) -> Iterator[str]:
+    """Yield d_model and d_ff, each as a range if it varies among the stack's units of this role."""
+    alike = [b for b in model.blocks if (b.stack, b.role) == (block.stack, block.role)]
+    for sizes in ([b.d_model for b in alike], [b.d_ff for b in alike]):
+        known = sorted(set(filter(None, sizes)))
+        yield "-".join(map(str, known[:1] + known[1:][-1:])) or "?"
+
+
 def verdict(model: ModelReport) -> str:
     """Name the main FFN in one sentence."""
     if model.adapter:
@@ -50,7 +58,7 @@ def verdict(model: ModelReport) -> str:
     main = [block for block in model.blocks if block.stack == model.blocks[0].stack]
     block = max(main, key=lambda block: block.params or 0)
     parts = [block.title[0].upper() + block.title[1:] if block.variant is None else block.title]
-    parts.append(f"{_known(block.d_model)} → {_known(block.d_ff)}")
+    parts.append(" → ".join(_sizes(model, block)))
     if block.role == "routed":
         parts.append(f"{_known(block.per_layer)} experts, {_known(block.top_k)} active")
     if layers := {layer for other in main for layer in other.layers or ()}:
@@ -68,11 +76,14 @@ def figures(model: ModelReport) -> Iterator[tuple[str, str, str, str]]:
     """Yield a label, the exact figure, the rounded one and a remark. ~ marks an inferred one."""
     ffn, total, mark = model.ffn, model.total, "" if model.certain else "~"
 
+    # A config's FFN may be known while its bytes and the rest of the model are not.
+    way_out = "the checkpoint would tell" if ffn.active_params and not model.format else ""
+
     def row(
         label: str, value: int | None, write: Callable[[int], str], remark: str = ""
     ) -> tuple[str, str, str, str]:
         if value is None:
-            return label, UNKNOWN, "", ""
+            return label, UNKNOWN, "", way_out
         return label, f"{mark}{value:,}", f"{mark}{write(value)}", remark
 
     if model.adapter:
@@ -100,7 +111,7 @@ def block_grid(blocks: list[BlockReport]) -> Grid:
     rows = [
         [
             " ".join([b.stack] * (len(stacks) > 1) + [b.role] * (roles != {"dense"})),
-            b.title + (" + bias" if b.biases else ""),
+            b.title.replace("_", " ") + (" + bias" if b.biases else ""),
             "?" if b.layers is None else ranges(b.layers, most=3),
             (b.storage or "?") if len(stored) > 1 else "",
             _known(b.d_model),
@@ -202,7 +213,8 @@ def deployment_grid(cells: list[Deployment]) -> Grid:
 
 
 def _deployment_cell(cell: Deployment) -> str:
-    padding = "/".join(map(str, list(cell.pad_to.values())[:2])) + "…" * (len(cell.pad_to) > 2)
+    padded = list(dict.fromkeys(cell.pad_to.values()))
+    padding = "/".join(map(str, padded[:2])) + "…" * (len(padded) > 2)
     return _STATUS_WORDS[cell.status] + (f" →{padding}" if padding else "")
 
 
@@ -235,7 +247,7 @@ def _comparison_cells(model: ModelReport) -> list[str]:
     mark = "" if model.certain else "~"
     return [
         block.title + (f" ×{_known(block.per_layer)}" if block.role == "routed" else ""),
-        f"{_known(block.d_model)}→{_known(block.d_ff)}",
+        "→".join(_sizes(model, block)),
         _known(ffn.params, lambda count: mark + rounded(count)),
         _known(ffn.active_params, rounded) if ffn.active_params != ffn.params else "",
         "?" if ffn.share is None else f"{ffn.share:.0%}",

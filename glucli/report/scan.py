@@ -1,4 +1,4 @@
-"""The part of an audit's screen that `--deep` adds."""
+"""The part of an audit that `--deep` adds."""
 
 from collections.abc import Iterator
 
@@ -7,18 +7,44 @@ from rich.text import Text
 
 from glucli.ffn.model import Matrix
 from glucli.report.layer_plot import layer_bars
-from glucli.report.terminal import CAUTION, QUIET, Piece, facts, heading, indented, line
+from glucli.report.markdown import escape, table
+from glucli.report.terminal import CAUTION, QUIET, facts, heading, indented, line
 from glucli.results.places import grouped
 from glucli.results.scan import FP16_MAX, LayerScan, Scan
 from glucli.wording import numbered, plural, rounded
 
+_UNREAD = "not read"
+
 
 def scan_screen(scan: Scan) -> Iterator[RenderableType]:
-    read = f"{scan.values_read:,} values read ({rounded(scan.values_read)}) on {scan.device}"
-    yield heading("Weights", read)
-    rows: list[tuple[str, Piece | Text]] = [
-        ("not read", (str(each), CAUTION)) for each in scan.unread
-    ]
+    yield heading("Weights", _read(scan))
+    rows = [(name, (text, CAUTION if name == _UNREAD else "")) for name, text in _facts(scan)]
+    yield indented(facts(*rows))
+    layers = [layer for layer in scan.layers if layer.rms]
+    for stack, own in grouped(layers, lambda layer: layer.stack).items():
+        yield heading(
+            "Scale", f"RMS of the weights, {stack} {numbered('layer', (x.layer for x in own))}"
+        )
+        matrices = dict.fromkeys(matrix for layer in own for matrix in layer.rms)
+        yield indented(facts(*(row for matrix in matrices for row in _plot(matrix, own))))
+
+
+def scan_markdown(scan: Scan) -> Iterator[str]:
+    yield f"Weights, {escape(_read(scan))}:"
+    yield "\n".join(f"- {name}: {escape(text)}" for name, text in _facts(scan))
+    layers = [layer for layer in scan.layers if layer.rms]
+    if matrices := dict.fromkeys(matrix for layer in layers for matrix in layer.rms):
+        headers = ["stack", "layer", *(f"RMS of {matrix}" for matrix in matrices)]
+        rows = ([x.stack, str(x.layer), *(_rms(x, matrix) for matrix in matrices)] for x in layers)
+        yield table(headers, rows, left=2)
+
+
+def _read(scan: Scan) -> str:
+    return f"{scan.values_read:,} values read ({rounded(scan.values_read)}) on {scan.device}"
+
+
+def _facts(scan: Scan) -> list[tuple[str, str]]:
+    rows = [(_UNREAD, str(each)) for each in scan.unread]
     layers = [layer for layer in scan.layers if layer.rms]
     if layers:
         largest = max(layer.max_abs for layer in layers)
@@ -27,13 +53,12 @@ def scan_screen(scan: Scan) -> Iterator[RenderableType]:
         rows.append(("dead", f"{dead:,} of {plural(channels, 'channel')}"))
     if padding := sum(layer.padding_channels for layer in layers):
         rows.append(("padding", f"{plural(padding, 'channel')}, zero in every layer alike"))
-    yield indented(facts(*rows or [("not read", "no complete FFN was found")]))
-    for stack, own in grouped(layers, lambda layer: layer.stack).items():
-        yield heading(
-            "Scale", f"RMS of the weights, {stack} {numbered('layer', (x.layer for x in own))}"
-        )
-        matrices = dict.fromkeys(matrix for layer in own for matrix in layer.rms)
-        yield indented(facts(*(row for matrix in matrices for row in _plot(matrix, own))))
+    return rows or [(_UNREAD, "no complete FFN was found")]
+
+
+def _rms(layer: LayerScan, matrix: Matrix) -> str:
+    mark = " (outlying)" if matrix in layer.outlying else ""
+    return f"{layer.rms[matrix]:.3g}{mark}" if matrix in layer.rms else ""
 
 
 def _plot(matrix: Matrix, layers: list[LayerScan]) -> Iterator[tuple[str, Text]]:

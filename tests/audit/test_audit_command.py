@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import glucli
+from tests.support import weights
 from tests.support.checkpoints import write_safetensors
 
 SAMPLES = Path(__file__).parents[2] / "sample_configs"
@@ -27,6 +28,11 @@ def test_mixtrals_active_parameters(tmp_path):
 def test_an_inferred_figure_is_never_shown_as_exact(glu):
     assert "~6,442,450,944" in glu("audit", NAIVE).out
     assert "~" not in glu("audit", LLAMA).out
+
+
+def test_an_unknown_total_says_where_to_find_it(glu):
+    (row,) = (row for row in glu("audit", NAIVE).out.splitlines() if "Total param" in row)
+    assert row.split()[2:] == ["unknown", "the", "checkpoint", "would", "tell"]
 
 
 def test_an_unreadable_source_keeps_its_place_and_exits_with_2(glu, tmp_path):
@@ -82,3 +88,23 @@ def test_names_from_an_input_stay_text(glu, tmp_path, output_format):
     assert "[red]" in screen.replace("\n", "")
     assert "\x1b" not in screen
     assert "::error" not in screen
+
+
+def test_a_width_that_varies_by_layer_is_named_as_a_range(glu, tmp_path):
+    config = {"model_type": "gemma3n_text", "num_hidden_layers": 3, "hidden_size": 512}
+    config |= {"intermediate_size": [1280, 2048, 1536], "activation_sparsity_pattern": [0, 0, 0]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert glu("audit", tmp_path).out.startswith("GeGLU (tanh), 512 → 1280-2048, 3 layers")
+    assert "512→1280-2048" in glu("audit", tmp_path, LLAMA).out
+
+
+def test_markdown_holds_the_scan(glu, tmp_path):
+    tensors = weights.dense()
+    tensors[weights.name(2, "gate")] *= 10
+    tensors[weights.name(0, "up")][7] = 0
+    weights.save(tmp_path / "model", tensors)
+    page = glu("audit", tmp_path / "model", "--deep", "--format", "markdown").out
+    assert "786,432 values read" in page
+    assert "- dead: 1 of 2,048 channels" in page
+    (marked,) = (row for row in page.splitlines() if "outlying" in row)
+    assert marked.startswith("| text | 2 | 0.50")
