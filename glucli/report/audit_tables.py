@@ -76,8 +76,9 @@ def figures(model: ModelReport) -> Iterator[tuple[str, str, str, str]]:
     """Yield a label, the exact figure, the rounded one and a remark. ~ marks an inferred one."""
     ffn, total, mark = model.ffn, model.total, "" if model.certain else "~"
 
-    # A config's FFN may be known while its bytes and the rest of the model are not.
-    way_out = "the checkpoint would tell" if ffn.active_params and not model.format else ""
+    # The FFN may be known while the rest of the model, or a config's bytes, are not.
+    teller = "the loaded model" if model.format else "the checkpoint"
+    way_out = f"{teller} would tell" if ffn.active_params else ""
 
     def row(
         label: str, value: int | None, write: Callable[[int], str], remark: str = ""

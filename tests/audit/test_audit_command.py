@@ -108,3 +108,12 @@ def test_markdown_holds_the_scan(glu, tmp_path):
     assert "- dead: 1 of 2,048 channels" in page
     (marked,) = (row for row in page.splitlines() if "outlying" in row)
     assert marked.startswith("| text | 2 | 0.50")
+
+
+def test_a_checkpoints_unknown_total_says_how_to_find_out(glu, tmp_path):
+    shapes = {"up_proj.weight": (256, 64), "down_proj.weight": (64, 256), "expert_bias": (4,)}
+    tensors = {f"layers.0.mlp.{name}": shape for name, shape in shapes.items()}
+    screen = glu("audit", write_safetensors(tmp_path / "model.safetensors", tensors)).out
+    (total,) = (row for row in screen.splitlines() if "Total parameters" in row)
+    assert "unknown" in total
+    assert "the loaded model would tell" in total
