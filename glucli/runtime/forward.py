@@ -1,6 +1,5 @@
 """Building one FFN, running it, and setting what was measured against what was predicted."""
 
-import re
 from pathlib import Path
 
 import safetensors.torch
@@ -23,19 +22,6 @@ from glucli.sources.local import LocalFile
 from glucli.wording import listed, plural
 
 _FLOATS = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
-
-# The [F] vectors saved per token by a plain network whose activation has no named variant.
-# A gate adds two, as it does in the variants; gpt-oss's clamps keep their inputs as well.
-_SAVED_WIDTHS = {
-    activation: widths
-    for widths, activations in {
-        1: "identity sigmoid tanh",
-        2: "hardswish laplace leaky_relu mish prelu relu6 sqrtsoftplus",
-        3: "gelu_10",
-        5: "clamped_swiglu",
-    }.items()
-    for activation in activations.split()
-}
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -86,12 +72,8 @@ def predict(unit: Unit, job: Job) -> Figures:
     flops = forward_flops(unit, job.tokens)
     if not job.backward:
         return Figures(unit.params, flops)
-    values = saved_values(unit, job.tokens)
-    widths = _SAVED_WIDTHS.get(re.sub(r"(?<=clamped_swiglu)_.*", "", unit.activation or ""))
-    if values is None and widths and unit.d_model and unit.d_ff:
-        values = job.tokens * (unit.d_model + (widths + 2 * bool(unit.gated)) * unit.d_ff)
     # Each product is run twice backwards: for its input's gradient and for its weight's.
-    saved_bytes = known_product(values, job.dtype.itemsize)
+    saved_bytes = known_product(saved_values(unit, job.tokens), job.dtype.itemsize)
     return Figures(unit.params, flops, saved_bytes, known_product(flops, 2))
 
 
