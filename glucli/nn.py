@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from glucli.errors import UsageError, choose
 from glucli.ffn.model import ALL_BIASES
-from glucli.ffn.sizing import gated_width
+from glucli.ffn.sizing import usual_width
 from glucli.ffn.variants import variant_named
 
 __all__ = ["ACTIVATIONS", "XIELU", "ClampedSwish", "FeedForward", "Swish"]
@@ -58,7 +58,7 @@ class FeedForward(nn.Module):
         super().__init__()
         kind = variant_named(variant)
         if d_ff is None:
-            d_ff = gated_width(d_model) if kind.gated else 4 * d_model
+            d_ff = usual_width(d_model, kind.gated)
         _require_positive(d_model=d_model, d_ff=d_ff, d_out=d_out, layers=layers)
         if gate_bias is not None and not kind.gated:
             raise UsageError(f"a gate bias needs a gate, and {kind.title} has none")

@@ -64,14 +64,15 @@ def _audit_one(
     if scan_on:
         scan = _scan(reading, name, scan_on, progress)
         findings += run_rules(scan, name)
+    ffn = ffn_figures(reading)
     return ModelReport(
         source=name,
         certain=reading.certain,
         family=reading.family,
         origin=(subject.declared or reading).origin,
         format=source.tensors.format if source.tensors else None,
-        ffn=ffn_figures(reading),
-        total=total_figures(reading),
+        ffn=ffn,
+        total=total_figures(reading.total_params, ffn),
         blocks=block_reports(reading, prediction=False),
         prediction_blocks=block_reports(reading, prediction=True),
         layers=layer_reports(reading) if layers else None,
@@ -90,4 +91,4 @@ def _scan(reading: Reading, name: str, device: str, progress: Progress) -> Scan:
     with needs_extra("torch"):
         from glucli.runtime.scan import scan_weights
 
-        return scan_weights(reading, device=device, progress=progress)
+        return scan_weights(reading.weights, device=device, progress=progress)

@@ -32,11 +32,10 @@ def ffn_figures(reading: Reading) -> FfnFigures:
     )
 
 
-def total_figures(reading: Reading) -> TotalFigures:
-    model, total = reading.model, reading.total_params
-    if model is None or total is None or model.params is None or model.active_params is None:
+def total_figures(total: int | None, ffn: FfnFigures) -> TotalFigures:
+    if total is None or ffn.params is None or ffn.active_params is None:
         return TotalFigures(total)
-    return TotalFigures(total, total - model.params + model.active_params)
+    return TotalFigures(total, total - ffn.params + ffn.active_params)
 
 
 def _layer_bytes(reading: Reading, block: Block) -> tuple[int, ...] | None:

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from glucli.api.unit_choice import choose_place, count_at, unit_at
 from glucli.errors import InputError, UsageError, needs_extra, require_between
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
-from glucli.ffn.sizing import gated_width
+from glucli.ffn.sizing import usual_width
 from glucli.ffn.variants import variant_named
 from glucli.formats.tensors import TensorIndex
 from glucli.identify.reading import Reading
@@ -152,7 +152,7 @@ def _refuse(reason: str, **flags: object) -> None:
 
 def _from_numbers(d: int, d_ff: int | None, variant: str, bias: bool) -> Unit:
     kind = variant_named(variant)
-    d_ff = d_ff or (gated_width(d) if kind.gated else 4 * d)
+    d_ff = d_ff or usual_width(d, kind.gated)
     return Unit(kind.gated, kind.activation, d, d_ff, ALL_BIASES if bias else NO_BIASES)
 
 

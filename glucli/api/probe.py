@@ -140,7 +140,7 @@ def _location(model: str | PathLike[str]) -> HubId:
 def _unreached(model: Model, layers: list[Layer]) -> list[str]:
     missed = []
     for stack in model.stacks:
-        stored = {number for block in stack.blocks for number in block.layers or ()}
-        if unseen := stored - {layer.layer for layer in layers if layer.stack == stack.name}:
+        seen = {layer.layer for layer in layers if layer.stack == stack.name}
+        if unseen := stack.layers - seen:
             missed.append(f"{stack.name} {numbered('layer', unseen)}")
     return [f"Not shown, since the text never reached them: {listed(missed)}."] if missed else []

@@ -97,7 +97,7 @@ def size(
     flags = Flags(target=make_target(tp, ep, quant, group_size))
     kind, target = variant_named(variant), Discovery(flags, isolated=isolated).for_path(".").target
     top_k = _checked_routing(experts, top_k, target.ep)
-    named = bandwidth if device is None else choose("device", device, BANDWIDTHS)
+    named = None if device is None else choose("device", device, BANDWIDTHS)
     setup = _Setup(
         d,
         bias,
@@ -119,7 +119,8 @@ def size(
         lines = writer.lines(setup.unit(kind, choice.recommended), layers, experts, top_k)
     except UsageError as limit:  # The figures stand even where no config can express them.
         lines = []
-        choice.cautions.extend([str(limit)] if framework else [])
+        if framework:
+            choice.cautions.append(str(limit))
     chosen = setup.option(kind, choice.d_ff)
     return Size(
         variant=kind.name,

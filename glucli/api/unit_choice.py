@@ -16,7 +16,7 @@ def choose_place(
     """Fill in what the user left out with the first there is, and refuse what isn't there."""
     stacks = {each.name: each for each in model.stacks if each.blocks}
     tower = choose("stack", stack, stacks) if stack else next(iter(stacks.values()))
-    layers = {number for block in tower.blocks for number in block.layers or ()}
+    layers = tower.layers
     if layer is None:
         layer = min(layers, default=0)
     present = {block.role for block in _blocks_in(tower, layer)}

@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
-from glucli.cli.options import Ep, GroupSize, Quant, Tp
+from glucli.cli.options import Ep, FailOnSetting, GroupSize, Quant, Tp
 from glucli.errors import UsageError
-from glucli.results.common import FailOn
 
 LintFormat = Literal["text", "concise", "json", "github", "sarif", "markdown"]
 
@@ -32,9 +31,7 @@ def command(
     select: Annotated[list[str] | None, _rules("Run only these, separated by commas.")] = None,
     extend_select: Annotated[list[str] | None, _rules("Run these as well.")] = None,
     ignore: Annotated[list[str] | None, _rules("Don't run these.")] = None,
-    fail_on: Annotated[
-        FailOn | None, Option(help="The lowest severity that exits with 1; warning by default.")
-    ] = None,
+    fail_on: FailOnSetting = None,
     exit_zero: Annotated[bool, Option("--exit-zero", help="Exit with 0 on findings.")] = False,
     config: Annotated[
         str | None, Option(help="Use this settings file for all.", metavar="FILE")

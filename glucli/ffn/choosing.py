@@ -77,8 +77,7 @@ def _is_naive(fit: Fit, d_ff: int, gated: bool) -> bool:
 
 def _objections(fit: Fit, d_ff: int, gated: bool) -> Iterator[str]:
     """Yield what `glu lint` would warn of."""
-    need = fit.obstacle(d_ff)
-    if need and need.effect != "padded":
+    if need := fit.blocker(d_ff):
         yield f"{fit.describe(need, str(d_ff))}: {need.consequence}"
     elif (share := d_ff // fit.ranks) % ESSENTIAL_MULTIPLE:
         where = " on each rank" if fit.ranks > 1 else ""

@@ -37,7 +37,7 @@ class Fit(Struct, frozen=True):
 
     def step(self, need: Need) -> int:
         """Return the multiple that the whole d_ff must be to meet a need."""
-        return abs(need.d_ff) * (self.ranks if need.per_rank else 1)
+        return need.d_ff * (self.ranks if need.per_rank else 1)
 
     def obstacle(self, d_ff: int) -> Need | None:
         """Return the gravest need that these sizes don't meet."""
@@ -45,6 +45,11 @@ class Fit(Struct, frozen=True):
             if self.d_model % need.d_model or d_ff % self.step(need):
                 return need
         return None
+
+    def blocker(self, d_ff: int) -> Need | None:
+        """Return the obstacle, unless it is mere padding."""
+        need = self.obstacle(d_ff)
+        return need if need and need.effect != "padded" else None
 
     def describe(self, need: Need, name: str) -> str:
         """Say how the sizes miss a need. `name` is what to call the width."""

@@ -157,6 +157,11 @@ class Stack(Struct, frozen=True):
     kind: StackKind
     blocks: tuple[Block, ...]
 
+    @property
+    def layers(self) -> set[int]:
+        """Those that are known to hold an FFN."""
+        return {layer for block in self.blocks for layer in block.layers or ()}
+
 
 class Model(Struct, frozen=True):
     """Its stacks, the main one first. Totals leave out multi-token-prediction layers."""

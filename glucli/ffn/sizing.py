@@ -19,6 +19,11 @@ def gated_width(d_model: int, *, scale: float = 1.0, multiple_of: int = DEFAULT_
     return round_up(int(scale * (8 * d_model // 3)), multiple_of)
 
 
+def usual_width(d_model: int, gated: bool) -> int:
+    """Return the d_ff to take when nobody chose one: Llama's if gated, and else 4d."""
+    return gated_width(d_model) if gated else 4 * d_model
+
+
 def parity_width(d_model: int, gated: bool) -> float:
     """Return the width, unrounded, that has the weights of a plain 4d network."""
     return 8 * d_model / 3 if gated else 4 * d_model

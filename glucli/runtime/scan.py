@@ -8,12 +8,10 @@ from statistics import median
 import numpy as np
 from msgspec import Struct, structs
 
-from glucli.errors import UsageError
 from glucli.ffn.model import Matrix
 from glucli.formats.tensors import TensorIndex
 from glucli.identify.projections import projections_of
-from glucli.identify.reading import Reading
-from glucli.identify.stored import Projection, StoredUnit
+from glucli.identify.stored import Projection, StoredUnit, StoredWeights
 from glucli.progress import Progress, silent
 from glucli.results.places import Place, grouped
 from glucli.results.scan import Defect, DefectKind, LayerScan, Scan, Unread
@@ -54,11 +52,11 @@ class _UnitScan(Struct):
         return sum(defect.count for defect in self.defects if defect.kind == "dead")
 
 
-def scan_weights(reading: Reading, *, device: str = "auto", progress: Progress = silent) -> Scan:
-    if reading.weights is None:
-        raise UsageError("--deep reads weight values, so it needs a checkpoint and not a config")
-    engine, index = engine_for(device), reading.weights.index
-    units = list(reading.weights.units())
+def scan_weights(
+    weights: StoredWeights, *, device: str = "auto", progress: Progress = silent
+) -> Scan:
+    engine, index = engine_for(device), weights.index
+    units = list(weights.units())
     scans = engine.map(partial(_scan_unit, engine, index), units, "Reading weights", progress)
     padding = _take_out_padding(scans)
     layers = grouped(scans, lambda scan: (scan.place.stack, scan.place.layer))

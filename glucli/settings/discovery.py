@@ -48,9 +48,9 @@ class Discovery:
         return self._default if parent in (folder, "") else self.for_folder(parent)
 
 
-def settings_for(path: str | os.PathLike[str], flags: Flags = NO_FLAGS) -> Settings:
+def settings_for(path: str | os.PathLike[str]) -> Settings:
     """Return the settings for one file or folder. A Hub id gets those of the current folder."""
-    return Discovery(flags).for_path(path)
+    return Discovery().for_path(path)
 
 
 def _settings_file(folder: str) -> str | None:

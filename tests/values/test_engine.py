@@ -36,7 +36,7 @@ def pair(tmp_path_factory):
 @pytest.mark.parametrize("device", ["cpu", *DEVICES])
 def test_torch_finds_what_numpy_finds(pair, monkeypatch, device):
     def run(device):
-        found = scan.scan_weights(open_subject(pair[1]).reading, device=device)
+        found = scan.scan_weights(open_subject(pair[1]).reading.weights, device=device)
         return found, glucli.diff(*pair, device=device)
 
     expected_scan, expected_diff = run("auto")

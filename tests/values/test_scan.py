@@ -32,7 +32,7 @@ def deep(glu, tmp_path):
 
 
 def scan(path):
-    return scan_weights(open_subject(path).reading)
+    return scan_weights(open_subject(path).reading.weights)
 
 
 def channel(tensors, layer, matrix):

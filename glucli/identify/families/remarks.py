@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 
 from glucli.ffn.model import Block, Fact
-from glucli.ffn.sizing import gated_width
+from glucli.ffn.sizing import usual_width
 from glucli.identify.families.activations import ACTIVATIONS
 from glucli.identify.families.family import Ffn
 from glucli.identify.families.stacks import Tower
@@ -109,7 +109,7 @@ def remark_on_defaulted_widths(tower: Tower) -> None:
 def _usual_width(block: Block, d_model: int) -> int:
     if block.role != "dense":
         return block.unit.d_ff or 0
-    return gated_width(d_model) if block.unit.gated else 4 * d_model
+    return usual_width(d_model, bool(block.unit.gated))
 
 
 def remark_on_ignored_keys(tower: Tower) -> None:

@@ -9,7 +9,7 @@ from glucli.identify.tensors.contents import Contents
 from glucli.identify.tensors.faults import Fault, Sighting, key_of, remarks_of, said
 from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.names import mentions
-from glucli.identify.tensors.towers import Tower, census_of, is_tower, layers_of, total_census
+from glucli.identify.tensors.towers import Tower, census_of, is_tower, total_census
 from glucli.identify.tensors.unit_faults import differences, flaws
 from glucli.wording import listed, numbered
 
@@ -52,7 +52,7 @@ def _comparable(
     if stored == declared:
         # Some trainers count from the embedding, and reused weights sit anywhere.
         fixed = config.origin == "transformers" and all(block.uses == 1 for block in stack.blocks)
-        return (fixed and not tower.renumbered) or tower.ffn_layers == layers_of(stack)
+        return (fixed and not tower.renumbered) or tower.ffn_layers == stack.layers
     # One stack can stand for several lists of layers, and one list can hold several stacks.
     paired = {other.name for other in towers if other.declared}
     more_stored = total_census(other for other in towers if other.declared is None)
@@ -62,7 +62,7 @@ def _comparable(
 
 
 def _in_layers(tower: Tower, stack: Stack | None, family: str, slices: int) -> Iterator[Sighting]:
-    last = max(layers_of(stack), default=-1) if stack else -1
+    last = max(stack.layers, default=-1) if stack else -1
     for run in tower.runs:
         faults, places = list(flaws(tower, run, slices, trusted=bool(stack))), list(run.heads)
         if stack and not faults and not any(bank.flaw for bank in run.banks):
@@ -72,7 +72,7 @@ def _in_layers(tower: Tower, stack: Stack | None, family: str, slices: int) -> I
 
 
 def _layer_count(tower: Tower, stack: Stack) -> Iterator[Fault]:
-    declared, block = layers_of(stack), stack.blocks[0]
+    declared, block = stack.layers, stack.blocks[0]
     absent = declared - tower.layers
     extra = max(tower.ffn_layers) > max(declared, default=-1)
     # Where layers are counted through stages, an FFN that glu missed shifts all the numbers.

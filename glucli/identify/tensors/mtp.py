@@ -9,7 +9,7 @@ from glucli.identify.tensors import names
 from glucli.identify.tensors.contents import Contents
 from glucli.identify.tensors.gguf import Metadata
 from glucli.identify.tensors.names import mentions
-from glucli.identify.tensors.towers import kind_of, layers_of
+from glucli.identify.tensors.towers import kind_of
 
 
 def set_apart(
@@ -34,10 +34,10 @@ def _announced(stacks: Sequence[Stack], metadata: Metadata) -> range:
     blocks, predicting = metadata.count("block_count"), metadata.count("nextn_predict_layers")
     if blocks and predicting:
         return range(max(blocks[0] - predicting[0], 1), blocks[0])
-    extra = {layer for stack in stacks if stack.kind == "mtp" for layer in layers_of(stack)}
+    extra = {layer for stack in stacks if stack.kind == "mtp" for layer in stack.layers}
     if not extra or stacks[0].kind == "mtp":
         return range(0)
-    first = max(layers_of(stacks[0]), default=-1) + 1
+    first = max(stacks[0].layers, default=-1) + 1
     return range(first, first + len(extra))
 
 

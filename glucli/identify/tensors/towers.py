@@ -81,10 +81,6 @@ def is_tower(prefix: str) -> bool:
     return bool(prefix) and not mentions(f"{prefix}.", names.NOT_TOWER)
 
 
-def layers_of(stack: Stack) -> set[int]:
-    return {layer for block in stack.blocks for layer in block.layers or ()}
-
-
 def total_census(towers: Iterable[Tower]) -> Census:
     census: Census = Counter()
     for tower in towers:

@@ -166,8 +166,7 @@ def _problem(
 def _other_targets(width: Width) -> Iterator[str]:
     def works(**changes: int) -> bool:
         target = structs.replace(width.fit.target, **changes)
-        need = Fit(width.fit.d_model, width.fit.routed, target).obstacle(width.d_ff)
-        return need is None or need.effect == "padded"
+        return not Fit(width.fit.d_model, width.fit.routed, target).blocker(width.d_ff)
 
     if ranks := [tp for tp in _USUAL_RANKS if works(tp=tp)]:
         yield f"use tp {listed(ranks, 'or')}"

@@ -124,10 +124,9 @@ def width_unaligned(subject: Subject) -> Iterator[Problem]:
     which leaves their output unchanged.
     """
     for width in widths(subject):
-        obstacle = width.fit.obstacle(width.d_ff)
         ranks = width.fit.ranks
         share = width.d_ff // ranks
-        if share % PREFERRED_MULTIPLE == 0 or (obstacle and obstacle.effect != "padded"):
+        if share % PREFERRED_MULTIPLE == 0 or width.fit.blocker(width.d_ff):
             continue
         slow = share % ESSENTIAL_MULTIPLE != 0
         fixed = width.in_side_tower or (ranks == 1 and _settled(subject, width))

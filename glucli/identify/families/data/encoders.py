@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from glucli.ffn.model import Matrix
+from glucli.ffn.sizing import round_up
 from glucli.identify.families.config import Config
 from glucli.identify.families.formulas import count, either, fixed, only_in, times, unless_in
 from glucli.identify.families.patterns import GATED, LLAMA, PLAIN
@@ -18,7 +19,7 @@ def _nomic_gated(c: Config) -> bool:
 def _nomic_width(c: Config) -> int:
     if not _nomic_gated(c):
         return c.get("n_inner") or 4 * c["n_embd"]
-    return -(-(c.get("n_inner") or 8 * c["n_embd"] // 3) // 256) * 256
+    return round_up(c.get("n_inner") or 8 * c["n_embd"] // 3, 256)
 
 
 def _nomic_activation(c: Config) -> str:
