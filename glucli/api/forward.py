@@ -20,7 +20,7 @@ from glucli.progress import Progress, silent
 from glucli.results.forward import Forward, Step
 from glucli.results.places import Place
 from glucli.rules.subject import Subject
-from glucli.sources.local import write_whole
+from glucli.sources.output import write_whole
 
 DEFAULT_TOKENS = 16
 _GELU_NEW = '"(gelu_new|gated-gelu)"'  # The second is T5's name for it.
@@ -116,7 +116,7 @@ def forward(
     )
     y, measured, steps = runtime.run(job, progress)
     if output is not None:
-        write_whole(Path(output), runtime.serialized(y), [*origin.files, Path(input or ".")])
+        write_whole(Path(output), runtime.serialized(y), [*origin.files, *filter(None, [input])])
 
     expected = structs.replace(origin.declared or unit, activation=unit.activation)
     predicted = runtime.predict(expected, job)
@@ -180,7 +180,7 @@ def _from_source(
         unit,
         place,
         gelu_new=bool(document and re.search(_GELU_NEW, document.text)),
-        files=(str(source), document.file) if document else (str(source),),
+        files=(str(source), *subject.files),
         caveats=tuple(doubt.what for doubt in reading.doubts if doubt.assumed),
         notes=subject.notes + ((alone,) if count > 1 and expert is None else ()),
     )
@@ -204,7 +204,6 @@ def _with_weights(origin: _Origin, place: Place, subject: Subject, reading: Read
         unit=stored.unit,
         declared=declared if differs else None,
         stored=(index, stored),
-        files=(*origin.files, index.name, *(shard.source.name for shard in index.shards)),
         caveats=origin.caveats + ((stored.caveat,) if stored.caveat else ()),
         notes=origin.notes + ((mismatch,) if differs else ()),
     )

@@ -205,9 +205,8 @@ class _Run:
         return {rule: need for rule, need in first.items() if all(rule in s for s in per_file)}
 
     def _files_read(self) -> list[str]:
-        documents = (*self._inherited.values(), *(s.document for s, _ in self._subjects))
-        files = {document.file for document in documents if document}
-        files.update(*(settings.files for _, settings in self._subjects))
+        files = {document.file for document in self._inherited.values() if document}
+        files.update(*(subject.files for subject, _ in self._subjects))
         return sorted(files.union(entry.file for entry in self._checked))
 
     def result(self) -> Lint:

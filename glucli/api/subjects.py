@@ -32,7 +32,14 @@ def identified(source: Source, settings: Settings) -> Subject:
     quantized = declared is not None and declared.quantized  # Only trained weights are.
     trained = source.has_weights or source.remote or quantized or stored is not None
     return Subject(
-        source.name, declared, stored, target, trained, budget=settings.budget, notes=source.notes
+        source.name,
+        declared,
+        stored,
+        target,
+        trained,
+        budget=settings.budget,
+        notes=source.notes,
+        files=(*source.files, *settings.files),
     )
 
 

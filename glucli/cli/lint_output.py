@@ -15,7 +15,7 @@ from glucli.report import lint_lines
 from glucli.results.common import Result
 from glucli.results.lint import Lint
 from glucli.settings.outcome import Settings
-from glucli.sources.local import write_whole
+from glucli.sources.output import write_whole
 from glucli.wording import printable
 
 _MOST_NOTICES = 5
@@ -45,7 +45,8 @@ def print_result(result: Lint, view: View, output: str | None, named: Sequence[s
             _print_report(
                 result, view if view.color == "always" else structs.replace(view, color="never")
             )
-        write_whole(output, report.getvalue(), [*named, *result.files_read])
+        unread = (notice.file for notice in (*result.errors, *result.notices))
+        write_whole(output, report.getvalue(), [*named, *result.files_read, *unread])
     _print_asides(result, view)
 
 

@@ -33,7 +33,7 @@ class Lint(Result, kw_only=True):
     """A finding reaches its file's `fail-on` level."""
     checked: list[CheckedFile]
     files_read: list[str]
-    """Every config and settings file that the result depends on."""
+    """Every file that the result depends on."""
     ignored: int
     """Findings that a comment or `per-file-ignores` accepts."""
     skipped_rules: dict[str, str]

@@ -26,6 +26,8 @@ class Subject(Struct, frozen=True):
     """The most FFN parameters that the settings allow."""
     notes: tuple[str, ...] = ()
     """Choices made in opening the source, such as which of two copies of the weights was read."""
+    files: tuple[str, ...] = ()
+    """Those that were read."""
 
     @property
     def reading(self) -> Reading | None:

@@ -19,6 +19,7 @@ from glucli.runtime.devices import memory_for
 from glucli.runtime.measure import measure, trace
 from glucli.runtime.networks import Start, Trained, fresh_network, stored_network
 from glucli.sources.local import LocalFile
+from glucli.sources.output import OUTPUT_TENSOR
 from glucli.wording import listed, plural
 
 _FLOATS = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
@@ -83,7 +84,7 @@ def agrees(predicted: Figures, measured: Figures) -> bool:
 
 
 def serialized(y: Tensor) -> bytes:
-    return safetensors.torch.save({"y": y.cpu().contiguous()})
+    return safetensors.torch.save({OUTPUT_TENSOR: y.cpu().contiguous()})
 
 
 def _network(job: Job) -> FeedForward:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from glucli.errors import InputError, UsageError, reading
+from glucli.errors import InputError, reading
 from glucli.formats.document import Document
 from glucli.formats.text import parse_document
 from glucli.limits import MAX_CONFIG_BYTES
@@ -122,21 +122,3 @@ def config_source(path: str | Path) -> Source:
         has_weights=has_weights_beside(path),
         open_relative=open_relative,
     )
-
-
-def write_whole(path: str | Path, data: bytes | str, inputs: Iterable[str | Path] = ()) -> None:
-    """Write a file whole or not at all, and never over one of `inputs`."""
-    target = _real(path)
-    with reading(path):
-        if target.exists():
-            LocalFile(path)  # Replacing a device or a pipe would destroy it.
-            if any(os.path.exists(file) and target.samefile(file) for file in inputs):
-                raise UsageError(f"{path} is an input; choose another name for the output")
-        draft = target.with_name(f".glu-{os.urandom(8).hex()}")
-        try:
-            draft.write_bytes(data.encode() if isinstance(data, str) else data)
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)

@@ -54,6 +54,12 @@ _NOT_WEIGHTS = re.compile(
     r"|.*imatrix\.gguf|\._.*",
     re.IGNORECASE,
 )
+# What else is saved with a model: its tokenizer, other settings, its code and its card.
+_COMPANIONS = re.compile(
+    r"(.*(token|vocab|merges|chat_template|_config).*\.(json|txt|jinja)|modules\.json|README\.md"
+    r"|.*\.(model|tiktoken|py)|\.metadata)",
+    re.IGNORECASE,
+)
 
 
 def suffix_of(file: str) -> str:
@@ -88,6 +94,12 @@ def weights_among(files: Collection[str]) -> list[str]:
 def unread_among(files: Collection[str]) -> list[str]:
     """Return the weights in formats that glu does not read."""
     return sorted(file for file in files if suffix_of(file) in UNREAD_FORMATS)
+
+
+def model_files_among(files: Collection[str]) -> list[str]:
+    """Return all that is saved as part of a model, whether or not glu reads it."""
+    own = [f for f in files if format_of(f) or suffix_of(f) in UNREAD_FORMATS or f in CONFIGS]
+    return own + [file for file in files if own and _COMPANIONS.fullmatch(file)]
 
 
 def unread_because(file: str) -> str:

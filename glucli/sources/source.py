@@ -23,3 +23,12 @@ class Source(Struct, frozen=True):
     """Choices made on the user's behalf, such as which of two copies of the weights was read."""
     open_relative: Callable[[Document, str], Document | None] | None = None
     """Open a config that another names by a relative path, as one that inherits does."""
+
+    @property
+    def files(self) -> list[str]:
+        """Every file that was read."""
+        documents = self.config, self.adapter_config, self.quantization_config
+        files = [document.file for document in documents if document]
+        if self.tensors:
+            files += [self.tensors.name, *(shard.source.name for shard in self.tensors.shards)]
+        return files
