@@ -24,6 +24,7 @@ bench: .venv/.bench
 generated: .venv/.dev
 	$(BIN)/python docs/generate.py
 	$(BIN)/python schemas/generate.py
+	$(BIN)/pytest --quiet tests/snapshots --snapshot-update
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
