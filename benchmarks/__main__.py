@@ -109,7 +109,7 @@ def values(folder: Path) -> Iterator[Row]:
 
 
 def scaling(folder: Path) -> Iterator[Row]:
-    yield "Ten times the", "Usual", "Tenfold", "Time", "Memory"
+    yield "Ten times the", "TypicalChange", "Tenfold", "Time", "Memory"
     for label, job, make, usual in (
         ("layers (32)", glucli.audit, inputs.llama_file, 32),
         ("experts and tensors (256; 92,000)", glucli.audit, inputs.sharded_experts, 256),

@@ -6,15 +6,15 @@ from glucli.api.figures import block_reports, deployments, ffn_figures, layer_re
 from glucli.api.subjects import identified, required_reading
 from glucli.errors import InputError, needs_extra
 from glucli.ffn.quantization import make_target
-from glucli.identify.reading import Reading
 from glucli.progress import Progress, silent
+from glucli.reading.reading import Reading
 from glucli.results.audit import Audit, FfnFigures, ModelReport, TotalFigures
 from glucli.results.common import FailOn, fails
 from glucli.results.scan import Scan
 from glucli.rules.catalogue import run_rules
 from glucli.settings.discovery import Discovery
 from glucli.settings.ignores import without_ignored
-from glucli.settings.outcome import Flags, Settings
+from glucli.settings.resolved import Flags, Settings
 from glucli.sources.resolve import open_source
 
 
@@ -89,6 +89,7 @@ def _scan(reading: Reading, name: str, device: str, progress: Progress) -> Scan:
     if reading.weights is None:
         raise InputError(name, "holds no FFN weights for --deep to read; name the checkpoint")
     with needs_extra("torch"):
-        from glucli.runtime.scan import scan_weights
+        from glucli.api.engines import engine_for
+        from glucli.weights.scan import scan_weights
 
-        return scan_weights(reading.weights, device=device, progress=progress)
+        return scan_weights(reading.weights, engine_for(device), progress)

@@ -32,11 +32,10 @@ def diff(
     structure = compare_models(before.model, after.model) if before.model and after.model else None
     if before.weights and after.weights:
         with needs_extra("torch"):
-            from glucli.runtime.compare.checkpoints import compare_weights
+            from glucli.api.engines import engine_for
+            from glucli.weights.compare.checkpoints import compare_weights
 
-            weights = compare_weights(
-                before.weights, after.weights, device=device, progress=progress
-            )
+            weights = compare_weights(before.weights, after.weights, engine_for(device), progress)
         settings = settings_for(candidate)
         findings = without_ignored(run_rules(weights, names[1]), settings, subjects[1])
         failed = fails(findings, fail_on or settings.fail_on)

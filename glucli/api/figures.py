@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from glucli.ffn.deployment import Fit
+from glucli.ffn.deployment import WidthRules
 from glucli.ffn.dtypes import bytes_of
 from glucli.ffn.model import Block, Stack, known_sum
 from glucli.ffn.quantization import Effect
 from glucli.ffn.sizing import drift, round_up
 from glucli.ffn.targets import Target
-from glucli.identify.reading import Reading
+from glucli.reading.reading import Reading
 from glucli.results.audit import BlockReport, Deployment, FfnFigures, LayerReport, TotalFigures
 from glucli.rules.subject import Subject
 from glucli.rules.widths import widths
@@ -117,12 +117,12 @@ def deployments(subject: Subject) -> list[Deployment]:
     for quant in dict.fromkeys((*_USUAL_SCHEMES, own.quant)) if main else ():
         for tp in sorted({*_USUAL_RANKS, own.tp or 1}):
             target = Target(tp, own.ep, quant, own.group_size if quant == own.quant else None)
-            fits = [(w.d_ff, Fit(w.fit.d_model, w.fit.routed, target)) for w in main]
+            fits = [(w.d_ff, WidthRules(w.fit.d_model, w.fit.routed, target)) for w in main]
             grid.append(_deployment(quant, tp, fits))
     return grid
 
 
-def _deployment(quant: str | None, tp: int, fits: list[tuple[int, Fit]]) -> Deployment:
+def _deployment(quant: str | None, tp: int, fits: list[tuple[int, WidthRules]]) -> Deployment:
     failed = [(d_ff, fit, need.effect) for d_ff, fit in fits if (need := fit.obstacle(d_ff))]
     if not failed:
         return Deployment(quant, tp, "ok", {})

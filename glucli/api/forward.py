@@ -12,11 +12,11 @@ from glucli.errors import InputError, UsageError, needs_extra, require_between
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
 from glucli.ffn.sizing import usual_width
 from glucli.ffn.variants import variant_named
-from glucli.formats.tensors import TensorIndex
-from glucli.identify.reading import Reading
-from glucli.identify.stored import StoredUnit
+from glucli.formats.binary.tensors import TensorIndex
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.progress import Progress, silent
+from glucli.reading.reading import Reading
+from glucli.reading.stored import StoredUnit
 from glucli.results.forward import Forward, Step
 from glucli.results.places import Place
 from glucli.rules.subject import Subject

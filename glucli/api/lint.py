@@ -14,7 +14,7 @@ from glucli.errors import InputError, UsageError
 from glucli.ffn.change import compare_models
 from glucli.ffn.model import Model
 from glucli.ffn.quantization import make_target
-from glucli.formats.document import Document
+from glucli.formats.text.document import Document
 from glucli.results.common import FailOn, Finding, fails
 from glucli.results.lint import CheckedFile, FileChange, Lint, Notice
 from glucli.rules.catalogue import run_rules
@@ -22,8 +22,8 @@ from glucli.rules.needs import unmet_needs
 from glucli.rules.subject import Subject
 from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
-from glucli.settings.ignores import Sieve
-from glucli.settings.outcome import Flags, Settings
+from glucli.settings.ignores import IgnoreFilter
+from glucli.settings.resolved import Flags, Settings
 from glucli.sources.local import open_relative
 from glucli.sources.source import Source
 
@@ -86,7 +86,7 @@ def _revision(base: str, named: Sequence[str]) -> "Revision":
 class _Run:
     def __init__(self, revision: "Revision | None") -> None:
         self._revision = revision
-        self._sieve = Sieve()
+        self._ignores = IgnoreFilter()
         self._seen: set[str] = set()
         self._inherited: dict[tuple[str, str], Document | None] = {}
         self._subjects: list[tuple[Subject, Settings]] = []
@@ -181,20 +181,22 @@ class _Run:
     def _keep(
         self, findings: Iterable[Finding], settings: Settings, subject: Subject
     ) -> list[Finding]:
-        kept = list(self._sieve.sift(findings, settings, subject))
+        kept = list(self._ignores.sift(findings, settings, subject))
         self._findings |= dict.fromkeys(kept, settings.fail_on)
         return kept
 
     def report_unused_ignores(self, walked: Sequence[str]) -> None:
         by_file: dict[str, tuple[Settings, list[Subject]]] = {}
         for subject, settings in self._subjects:
-            self._keep(self._sieve.unused_comments(settings, subject), settings, subject)
+            self._keep(self._ignores.unused_comments(settings, subject), settings, subject)
             if settings.per_file_ignores:
                 by_file.setdefault(settings.files[-1], (settings, []))[1].append(subject)
         for file, (settings, subjects) in by_file.items():
             # Only a walk of all that the settings govern can show that an entry matches nothing.
             if any(absolute(file).startswith(f"{folder}/") for folder in walked):
-                self._keep(self._sieve.unused_entries(settings, subjects), settings, Subject(file))
+                self._keep(
+                    self._ignores.unused_entries(settings, subjects), settings, Subject(file)
+                )
 
     def _skipped_rules(self) -> dict[str, str]:
         per_file = [
@@ -217,7 +219,7 @@ class _Run:
             failed=any(fails([finding], level) for finding, level in self._findings.items()),
             checked=self._checked,
             files_read=self._files_read(),
-            ignored=len(self._sieve.ignored),
+            ignored=len(self._ignores.ignored),
             skipped_rules=self._skipped_rules(),
             notices=self._notices,
             errors=list(dict.fromkeys(self._errors)),

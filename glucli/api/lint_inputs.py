@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from glucli.errors import InputError, reading
-from glucli.formats.text import SYNTAXES
+from glucli.formats.text.parsing import SYNTAXES
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.results.lint import Notice
 from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
-from glucli.settings.outcome import Settings
+from glucli.settings.resolved import Settings
 from glucli.sources import names
 from glucli.sources.walk import Walker
 

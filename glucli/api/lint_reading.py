@@ -4,10 +4,10 @@ import os
 import re
 
 from glucli.api.lint_inputs import CONFIG_SUFFIXES, Input
+from glucli.configs.sniffing import may_be_config
 from glucli.errors import InputError, ParseError
-from glucli.formats.impostors import impostor
-from glucli.formats.text import decode, parse_document
-from glucli.identify.config import may_be_config
+from glucli.formats.failed_downloads import impostor
+from glucli.formats.text.parsing import decode, parse_document
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.results.common import Finding
 from glucli.results.lint import Notice

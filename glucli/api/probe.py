@@ -9,7 +9,7 @@ from glucli.api.subjects import open_subject, required_reading
 from glucli.api.unit_choice import choose_place, unit_at
 from glucli.errors import InputError, UsageError, needs_extra, require_between
 from glucli.ffn.model import Model
-from glucli.formats.text import decode
+from glucli.formats.text.parsing import decode
 from glucli.limits import MAX_EXPERTS, MAX_WIDTH
 from glucli.progress import Progress, silent
 from glucli.results.places import Place

@@ -7,7 +7,7 @@ from msgspec import Struct
 from glucli.errors import UsageError, choose, require_between
 from glucli.ffn import costs
 from glucli.ffn.choosing import choose_width, examine_width
-from glucli.ffn.deployment import Fit
+from glucli.ffn.deployment import WidthRules
 from glucli.ffn.devices import BANDWIDTHS
 from glucli.ffn.dtypes import SPELLINGS, bytes_of
 from glucli.ffn.frameworks.catalogue import FRAMEWORKS
@@ -19,7 +19,7 @@ from glucli.ffn.variants import VARIANTS, Variant, variant_named
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.results.size import Alternative, Option, Size, Training
 from glucli.settings.discovery import Discovery
-from glucli.settings.outcome import Flags
+from glucli.settings.resolved import Flags
 
 
 class _Setup(Struct, frozen=True):
@@ -109,7 +109,7 @@ def size(
         bandwidth=bandwidth or named,
     )
     rounding = choose("framework", framework or "llama", FRAMEWORKS)
-    fit = Fit(d, (experts or 1) > 1, target)
+    fit = WidthRules(d, (experts or 1) > 1, target)
     if d_ff:
         choice = examine_width(fit, kind.gated, d_ff)
     else:

@@ -2,13 +2,13 @@
 
 from os import PathLike, fspath
 
+from glucli.configs.read import read_config
 from glucli.errors import InputError
-from glucli.identify.config import read_config
-from glucli.identify.reading import Reading
 from glucli.progress import Progress, silent
+from glucli.reading.reading import Reading
 from glucli.rules.subject import Subject
 from glucli.settings.discovery import settings_for
-from glucli.settings.outcome import Settings
+from glucli.settings.resolved import Settings
 from glucli.sources.source import Source
 
 
@@ -23,7 +23,7 @@ def identified(source: Source, settings: Settings) -> Subject:
             aliases=settings.aliases,
         )
     if source.tensors:
-        from glucli.identify.tensors.read import read_tensors
+        from glucli.checkpoints.read import read_tensors
 
         stored = read_tensors(source, declared)
     target = settings.target

@@ -26,7 +26,7 @@ def command(
         Literal["text", "json", "markdown"], Option("--format", help="Output format.")
     ] = "text",
     fail_on: options.FailOnSetting = None,
-    config: options.Config = None,
+    config: options.SettingsPath = None,
     isolated: options.Isolated = False,
 ) -> None:
     """Say what FFN a model has, and whether it matches its config.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from glucli.cli.options import Device, Format
+from glucli.cli.options import DeviceName, Format
 from glucli.cli.output import print_json, print_screen, progress_bar
 from glucli.errors import UsageError
 
@@ -21,7 +21,7 @@ def command(
         int | None, Option(help="For prefill and training. By default, as many as time allows.")
     ] = None,
     seconds: Annotated[float, Option(help="The time to spend measuring.")] = 17,
-    device: Device = "auto",
+    device: DeviceName = "auto",
     dtype: Annotated[
         str | None, Option(help="By default float32 on a CPU, bfloat16 on CUDA, float16 on MPS.")
     ] = None,

@@ -9,7 +9,7 @@ from glucli.cli.output import print_json, print_screen, progress_bar
 def command(
     reference: Annotated[str, Argument(help="The checkpoint or config that is known to be right.")],
     candidate: Annotated[str, Argument(help="The one that was made from it.")],
-    device: options.Device = "auto",
+    device: options.DeviceName = "auto",
     output_format: options.Format = "text",
     fail_on: options.FailOnSetting = None,
 ) -> None:

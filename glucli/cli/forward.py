@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from glucli.cli.options import Device, Format
+from glucli.cli.options import DeviceName, Format
 from glucli.cli.output import print_json, print_screen, progress_bar
 
 
@@ -35,7 +35,7 @@ def command(
         Path | None, Option("--input", help="A safetensors file with x, as tokens × d_model.")
     ] = None,
     output: Annotated[Path | None, Option(help="A safetensors file to write y to.")] = None,
-    device: Device = "auto",
+    device: DeviceName = "auto",
     dtype: Annotated[str, Option(help="float32, bfloat16, float16 or float64.")] = "float32",
     seed: Annotated[int, Option(help="For fresh weights and a random x.")] = 0,
     output_format: Format = "text",

@@ -80,7 +80,7 @@ def command(
     if show_settings:
         from glucli.ffn.quantization import make_target
         from glucli.settings.discovery import Discovery
-        from glucli.settings.outcome import Flags
+        from glucli.settings.resolved import Flags
 
         flags = Flags(*rules, make_target(tp, ep, quant, group_size), fail_on)
         settings = Discovery(flags, config=config, isolated=isolated).for_path(named[0])

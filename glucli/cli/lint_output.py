@@ -10,11 +10,11 @@ from contextlib import redirect_stdout
 from msgspec import Struct, structs
 
 from glucli.cli.output import print_error, print_json, print_screen
-from glucli.formats.document import spell
+from glucli.formats.text.document import spell
 from glucli.report import lint_lines
 from glucli.results.common import Result
 from glucli.results.lint import Lint
-from glucli.settings.outcome import Settings
+from glucli.settings.resolved import Settings
 from glucli.sources.output import write_whole
 from glucli.wording import printable
 

@@ -10,9 +10,9 @@ Format = Annotated[Literal["text", "json"], Option("--format", help="Output form
 FailOnSetting = Annotated[
     FailOn | None, Option(help="The lowest severity that exits with 1; warning by default.")
 ]
-Config = Annotated[str | None, Option(help="Use this settings file, not the nearest one.")]
+SettingsPath = Annotated[str | None, Option(help="Use this settings file, not the nearest one.")]
 Isolated = Annotated[bool, Option("--isolated", help="Use no settings file.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+DeviceName = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Tp = Annotated[int | None, Option(help="Tensor-parallel ranks.")]
 Ep = Annotated[int | None, Option(help="Expert-parallel ranks.")]
 Quant = Annotated[

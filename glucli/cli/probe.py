@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from glucli.cli.options import Device, Format
+from glucli.cli.options import DeviceName, Format
 from glucli.cli.output import print_json, print_screen, progress_bar
 
 
@@ -27,7 +27,7 @@ def command(
     context: Annotated[
         int | None, Option(help="Tokens in a window. By default the model's limit, up to 2048.")
     ] = None,
-    device: Device = "auto",
+    device: DeviceName = "auto",
     dtype: Annotated[str, Option(help="float32, bfloat16, float16 or float64.")] = "float32",
     output_format: Format = "text",
 ) -> None:

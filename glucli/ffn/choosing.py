@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from glucli.errors import UsageError
-from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, NEAR, Fit
+from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, NEAR, WidthRules
 from glucli.ffn.frameworks.catalogue import FRAMEWORKS, Framework
 from glucli.ffn.sizing import drift, gated_width, neighbours, parity_width, round_up
 from glucli.wording import change, listed, ratio
@@ -22,7 +22,9 @@ class Choice(Struct, frozen=True):
     alternatives: list[int]
 
 
-def choose_width(fit: Fit, gated: bool, framework: Framework, multiple_of: int | None) -> Choice:
+def choose_width(
+    fit: WidthRules, gated: bool, framework: Framework, multiple_of: int | None
+) -> Choice:
     """Apply a framework's rounding, then move to the nearest width that the target accepts."""
     d_model, ideal = fit.d_model, parity_width(fit.d_model, gated)
     d_ff = framework.width(d_model, gated, multiple_of)
@@ -43,7 +45,7 @@ def choose_width(fit: Fit, gated: bool, framework: Framework, multiple_of: int |
     return Choice(d_ff, recommended, derivation, cautions, sorted(set(alternatives) - {d_ff}))
 
 
-def examine_width(fit: Fit, gated: bool, d_ff: int) -> Choice:
+def examine_width(fit: WidthRules, gated: bool, d_ff: int) -> Choice:
     """Say which rules produce a given width, and what stands in its way."""
     cautions, alternatives = list(_objections(fit, d_ff, gated)), []
     if _is_naive(fit, d_ff, gated):
@@ -71,11 +73,11 @@ def _derive(
         yield f"for {framework.title}, {d_ff}: {framework.rule}"
 
 
-def _is_naive(fit: Fit, d_ff: int, gated: bool) -> bool:
+def _is_naive(fit: WidthRules, d_ff: int, gated: bool) -> bool:
     return gated and not fit.routed and d_ff == 4 * fit.d_model
 
 
-def _objections(fit: Fit, d_ff: int, gated: bool) -> Iterator[str]:
+def _objections(fit: WidthRules, d_ff: int, gated: bool) -> Iterator[str]:
     """Yield what `glu lint` would warn of."""
     if need := fit.blocker(d_ff):
         yield f"{fit.describe(need, str(d_ff))}: {need.consequence}"
@@ -86,13 +88,13 @@ def _objections(fit: Fit, d_ff: int, gated: bool) -> Iterator[str]:
         yield f"{d_ff} is 4d, at which a gated FFN has 50% more parameters than a plain one"
 
 
-def _require_some_width(fit: Fit) -> None:
+def _require_some_width(fit: WidthRules) -> None:
     if need := fit.blocked_by_d_model():
         others = listed(neighbours(fit.d_model, need.d_model), "or")
         raise UsageError(f"no d_ff can work, since {fit.describe(need, 'd_ff')}; use --d {others}")
 
 
-def _closer(fit: Fit, d_ff: int, gated: bool) -> Iterator[int]:
+def _closer(fit: WidthRules, d_ff: int, gated: bool) -> Iterator[int]:
     ideal = parity_width(fit.d_model, gated)
     for multiple in (128, 64, 32):
         nearest = fit.nearest(ideal, gated=gated, multiple_of=multiple)[0]

@@ -4,7 +4,7 @@ from math import lcm
 
 from msgspec import Struct
 
-from glucli.ffn.quantization import SCHEMES, Need, Placement
+from glucli.ffn.quantization import SCHEMES, Placement, Requirement
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, neighbours
 from glucli.ffn.targets import Target
 
@@ -12,10 +12,10 @@ ESSENTIAL_MULTIPLE = 8  # 16 bytes of 16-bit values: below this, tensor cores sl
 PREFERRED_MULTIPLE = 64  # 128 bytes, the A100's best case.
 NEAR = 0.045  # How far rounding may move a width before it is worth saying so.
 
-UNEVEN_SPLIT = Need("refused", 1, 1, "vLLM and Megatron refuse to split it")
+UNEVEN_SPLIT = Requirement("refused", 1, 1, "vLLM and Megatron refuse to split it")
 
 
-class Fit(Struct, frozen=True):
+class WidthRules(Struct, frozen=True):
     """The FFNs of one d_model and role under one target."""
 
     d_model: int
@@ -27,7 +27,7 @@ class Fit(Struct, frozen=True):
         """How many pieces d_ff is cut into. Expert parallelism keeps routed experts whole."""
         return 1 if self.routed and (self.target.ep or 1) > 1 else self.target.tp or 1
 
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[Requirement]:
         scheme = SCHEMES.get(self.target.quant or "")
         if scheme is None:
             return [UNEVEN_SPLIT]
@@ -35,23 +35,23 @@ class Fit(Struct, frozen=True):
         placement = Placement(chosen or scheme.group, self.routed, self.target.tp or 1)
         return [UNEVEN_SPLIT, *scheme.needs(placement)]
 
-    def step(self, need: Need) -> int:
+    def step(self, need: Requirement) -> int:
         """Return the multiple that the whole d_ff must be to meet a need."""
         return need.d_ff * (self.ranks if need.per_rank else 1)
 
-    def obstacle(self, d_ff: int) -> Need | None:
+    def obstacle(self, d_ff: int) -> Requirement | None:
         """Return the gravest need that these sizes don't meet."""
         for need in self.needs():
             if self.d_model % need.d_model or d_ff % self.step(need):
                 return need
         return None
 
-    def blocker(self, d_ff: int) -> Need | None:
+    def blocker(self, d_ff: int) -> Requirement | None:
         """Return the obstacle, unless it is mere padding."""
         need = self.obstacle(d_ff)
         return need if need and need.effect != "padded" else None
 
-    def describe(self, need: Need, name: str) -> str:
+    def describe(self, need: Requirement, name: str) -> str:
         """Say how the sizes miss a need. `name` is what to call the width."""
         quant = self.target.quant
         if need is UNEVEN_SPLIT:
@@ -62,7 +62,7 @@ class Fit(Struct, frozen=True):
             return f"{name} over {self.ranks} ranks splits {quant} groups of {need.d_ff}"
         return f"{name} is not a multiple of {need.d_ff} for {quant}"
 
-    def blocked_by_d_model(self) -> Need | None:
+    def blocked_by_d_model(self) -> Requirement | None:
         """Return a need that no d_ff could meet. Mere padding blocks nothing."""
         unmet = (need for need in self.needs() if self.d_model % need.d_model)
         return next((need for need in unmet if need.effect != "padded"), None)

@@ -16,7 +16,7 @@ from glucli.limits import MAX_RANKS, MAX_WIDTH
 Effect = Literal["refused", "doubtful", "fallback", "padded"]
 
 
-class Need(Struct, frozen=True):
+class Requirement(Struct, frozen=True):
     """The multiples that two sizes should be, and what happens when either is not."""
 
     effect: Effect
@@ -38,7 +38,7 @@ class Scheme(Struct, frozen=True):
     group: int
     bits: float
     """Per weight, scales included."""
-    needs: Callable[[Placement], Iterator[Need]]
+    needs: Callable[[Placement], Iterator[Requirement]]
     """The gravest first."""
     group_sizes: tuple[int, ...] = ()
     """The choices, where there are any."""
@@ -46,35 +46,37 @@ class Scheme(Struct, frozen=True):
     """Bits per weight of a matrix whose input width the group does not divide."""
 
 
-def _grouped_integers(at: Placement) -> Iterator[Need]:
+def _grouped_integers(at: Placement) -> Iterator[Requirement]:
     if at.group < 0:  # One scale a row, so only packing into 32-bit words is left.
-        yield Need("refused", 8, 8, "vLLM refuses to load it")
+        yield Requirement("refused", 8, 8, "vLLM refuses to load it")
     elif not at.routed:
-        yield Need("refused", at.group, at.group, "vLLM refuses to load it")
+        yield Requirement("refused", at.group, at.group, "vLLM refuses to load it")
     else:
-        yield Need("refused", 32, 32, "vLLM refuses to load it")
-        yield Need("fallback", 128, max(64, at.group), "vLLM runs a slower expert kernel")
+        yield Requirement("refused", 32, 32, "vLLM refuses to load it")
+        yield Requirement("fallback", 128, max(64, at.group), "vLLM runs a slower expert kernel")
 
 
-def _fp8_blocks(at: Placement) -> Iterator[Need]:
+def _fp8_blocks(at: Placement) -> Iterator[Requirement]:
     if at.routed or at.tp > 1:
-        yield Need("refused", 1, at.group, "vLLM refuses to load it")
+        yield Requirement("refused", 1, at.group, "vLLM refuses to load it")
     else:
-        yield Need("doubtful", 1, at.group, "some versions of vLLM refuse to load it")
+        yield Requirement("doubtful", 1, at.group, "some versions of vLLM refuse to load it")
 
 
-def _mxfp4(at: Placement) -> Iterator[Need]:
-    yield Need("refused", at.group, at.group, "the format can't store it", per_rank=False)
+def _mxfp4(at: Placement) -> Iterator[Requirement]:
+    yield Requirement("refused", at.group, at.group, "the format can't store it", per_rank=False)
     if at.routed:
-        yield Need("padded", 256, 128, "vLLM's Marlin kernel pads it")
+        yield Requirement("padded", 256, 128, "vLLM's Marlin kernel pads it")
 
 
-def _whole_blocks(at: Placement) -> Iterator[Need]:
-    yield Need("refused", at.group, at.group, "its kernels refuse it")
+def _whole_blocks(at: Placement) -> Iterator[Requirement]:
+    yield Requirement("refused", at.group, at.group, "its kernels refuse it")
 
 
-def _falls_back(consequence: str) -> Callable[[Placement], Iterator[Need]]:
-    return lambda at: iter([Need("fallback", at.group, at.group, consequence, per_rank=False)])
+def _falls_back(consequence: str) -> Callable[[Placement], Iterator[Requirement]]:
+    return lambda at: iter(
+        [Requirement("fallback", at.group, at.group, consequence, per_rank=False)]
+    )
 
 
 def _gguf(name: str, block: int, bits: float, fallback_bits: float = 16) -> Scheme:

@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from glucli.report import audit_tables as tables
-from glucli.report.audit_tables import Grid
+from glucli.report.audit_tables import TextTable
 from glucli.report.diagnostics import diagnostic
 from glucli.report.findings import tally
 from glucli.report.terminal import (
@@ -103,7 +103,7 @@ def _figures(model: ModelReport) -> Table:
     return grid
 
 
-def _table(grid: Grid) -> Table:
+def _table(grid: TextTable) -> Table:
     drawn = table(*grid.headers, left=grid.left)
     for row in grid.rows:
         add_row(drawn, *((cell, _CELL_STYLES.get(cell.partition(" ")[0], "")) for cell in row))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from glucli.report import audit_tables as tables
-from glucli.report.audit_tables import Grid
+from glucli.report.audit_tables import TextTable
 from glucli.report.markdown import code, escape, findings_list, table
 from glucli.report.scan import scan_markdown
 from glucli.results.audit import Audit, ModelReport
@@ -42,5 +42,5 @@ def _model(model: ModelReport) -> Iterator[str]:
         yield findings_list(model.findings)
 
 
-def _table(grid: Grid) -> str:
+def _table(grid: TextTable) -> str:
     return table(grid.headers, grid.rows, grid.left)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from glucli.identify.stored import Adapter
+from glucli.reading.stored import Adapter
 from glucli.results.audit import BlockReport, Deployment, ModelReport
 from glucli.wording import byte_size, change, listed, plural, ranges, ratio, rounded
 
@@ -24,16 +24,16 @@ _STATUS_KEY = {
 }
 
 
-class Grid(Struct):
+class TextTable(Struct):
     headers: list[str]
     rows: list[list[str]]
     left: int
     """How many columns are words, not figures."""
 
-    def without_blank_columns(self) -> "Grid":
+    def without_blank_columns(self) -> "TextTable":
         kept = [i for i in range(len(self.headers)) if any(row[i] for row in self.rows)]
         rows = [[row[i] for i in kept] for row in self.rows]
-        return Grid([self.headers[i] for i in kept], rows, sum(i < self.left for i in kept))
+        return TextTable([self.headers[i] for i in kept], rows, sum(i < self.left for i in kept))
 
 
 def _known(value: int | None, write: Callable[[int], str] = str) -> str:
@@ -106,7 +106,7 @@ def figures(model: ModelReport) -> Iterator[tuple[str, str, str, str]]:
         yield row("Total active", total.active_params, rounded, "for each token")
 
 
-def block_grid(blocks: list[BlockReport]) -> Grid:
+def block_grid(blocks: list[BlockReport]) -> TextTable:
     stacks, roles = {block.stack for block in blocks}, {block.role for block in blocks}
     stored = {block.storage for block in blocks}
     rows = [
@@ -138,10 +138,10 @@ def block_grid(blocks: list[BlockReport]) -> Grid:
         "units",
         "params",
     ]
-    return Grid(headers, rows, 4).without_blank_columns()
+    return TextTable(headers, rows, 4).without_blank_columns()
 
 
-def adapter_grid(adapter: Adapter) -> Grid:
+def adapter_grid(adapter: Adapter) -> TextTable:
     rows = [
         [
             r.module,
@@ -154,10 +154,10 @@ def adapter_grid(adapter: Adapter) -> Grid:
         ]
         for r in adapter.reached
     ]
-    return Grid(["module", "reaches", "stack", "role", "layers", "rank", "params"], rows, 5)
+    return TextTable(["module", "reaches", "stack", "role", "layers", "rank", "params"], rows, 5)
 
 
-def sections(model: ModelReport) -> Iterator[tuple[str, str, Grid]]:
+def sections(model: ModelReport) -> Iterator[tuple[str, str, TextTable]]:
     """Yield the title, a remark and the table for each account of the model's blocks."""
     if model.blocks:
         yield "", "", block_grid(model.blocks)
@@ -180,7 +180,7 @@ def evidence(blocks: list[BlockReport]) -> dict[str, str]:
     return {", ".join(names): text for text, names in facts.items()}
 
 
-def layer_grid(model: ModelReport) -> Grid:
+def layer_grid(model: ModelReport) -> TextTable:
     layers = model.layers or []
     several, sparse = len({r.stack for r in layers}) > 1, any(r.role != "dense" for r in layers)
     rows = [
@@ -198,10 +198,10 @@ def layer_grid(model: ModelReport) -> Grid:
         for row in layers
     ]
     headers = ["stack", "layer", "role", "stored", "units", "d_ff", "params", "active", "bytes"]
-    return Grid(headers, rows, 4).without_blank_columns()
+    return TextTable(headers, rows, 4).without_blank_columns()
 
 
-def deployment_grid(cells: list[Deployment]) -> Grid:
+def deployment_grid(cells: list[Deployment]) -> TextTable:
     """One row for each quantization, with equal rows merged, and one column for each tp."""
     by_scheme: dict[str, list[Deployment]] = {}
     for cell in cells:
@@ -210,7 +210,7 @@ def deployment_grid(cells: list[Deployment]) -> Grid:
     for name, row in by_scheme.items():
         merged.setdefault(tuple(map(_deployment_cell, row)), []).append(name)
     ranks = dict.fromkeys(f"tp {cell.tp}" for cell in cells)
-    return Grid(["", *ranks], [[", ".join(names), *row] for row, names in merged.items()], 1)
+    return TextTable(["", *ranks], [[", ".join(names), *row] for row, names in merged.items()], 1)
 
 
 def _deployment_cell(cell: Deployment) -> str:
@@ -229,7 +229,7 @@ def deployment_key(cells: list[Deployment]) -> str:
     return "; ".join(parts)
 
 
-def comparison_grid(models: list[ModelReport]) -> Grid:
+def comparison_grid(models: list[ModelReport]) -> TextTable:
     headers = ["source", "variant", "d→d_ff", "FFN", "active", "share", "bytes"]
     folder = models[0].source.rstrip("/")
     while folder and not all(model.source.rstrip("/").startswith(f"{folder}/") for model in models):
@@ -238,7 +238,7 @@ def comparison_grid(models: list[ModelReport]) -> Grid:
         [model.source[len(folder) + 1 if folder else 0 :], *_comparison_cells(model)]
         for model in models
     ]
-    return Grid(headers, rows, 2).without_blank_columns()
+    return TextTable(headers, rows, 2).without_blank_columns()
 
 
 def _comparison_cells(model: ModelReport) -> list[str]:

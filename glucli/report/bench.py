@@ -13,7 +13,7 @@ from glucli.report.terminal import (
     CAUTION,
     GOOD,
     QUIET,
-    Piece,
+    Styled,
     add_row,
     heading,
     line,
@@ -78,7 +78,7 @@ def _timings(result: Bench, verdict: Verdict) -> RenderableType:
     return grid
 
 
-def _standing(timed: Timed, verdict: Verdict) -> Piece:
+def _standing(timed: Timed, verdict: Verdict) -> Styled:
     if any(win.slower == timed.d_ff for win in verdict.wins):
         return "slower", CAUTION
     return ("faster", GOOD) if any(win.faster == timed.d_ff for win in verdict.wins) else ""

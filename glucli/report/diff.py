@@ -15,7 +15,7 @@ from glucli.report.terminal import (
     CAUTION,
     GOOD,
     QUIET,
-    Piece,
+    Styled,
     add_row,
     facts,
     heading,
@@ -84,7 +84,7 @@ def _percent(fraction: float) -> str:
     return "under 0.0001%" if 0 < fraction < 1e-6 else f"{100 * fraction:.3g}%"
 
 
-def _sides(diff: Diff) -> Iterator[tuple[str, Piece | Text]]:
+def _sides(diff: Diff) -> Iterator[tuple[str, Styled | Text]]:
     weights = diff.weights
     storage = (weights.reference_storage, weights.candidate_storage) if weights else ((), ())
     for label, name, formats in zip(
@@ -99,7 +99,7 @@ def _layers(weights: Comparison) -> Iterator[RenderableType]:
     mended = ", once rearranged" if any(fault.mend for fault in weights.faults) else ""
     for stack, layers in grouped(weights.layers, lambda layer: layer.stack).items():
         yield heading("Layers", stack)
-        rows: list[tuple[str, Piece | Text]] = [
+        rows: list[tuple[str, Styled | Text]] = [
             (
                 likeness,
                 (
@@ -112,7 +112,7 @@ def _layers(weights: Comparison) -> Iterator[RenderableType]:
         yield indented(facts(*rows, *_errors(layers, mended)))
 
 
-def _errors(layers: list[LayerComparison], mended: str) -> Iterator[tuple[str, Piece | Text]]:
+def _errors(layers: list[LayerComparison], mended: str) -> Iterator[tuple[str, Styled | Text]]:
     errors = [layer.error for layer in layers]
     if not any(errors):
         if mended:

@@ -13,7 +13,7 @@ from glucli.report.terminal import (
     CAUTION,
     GOOD,
     QUIET,
-    Piece,
+    Styled,
     add_row,
     facts,
     heading,
@@ -101,7 +101,7 @@ def _size(value: float | None) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
-def _headroom(times: float | None) -> Piece:
+def _headroom(times: float | None) -> Styled:
     if times is None or times < 1:
         return "overflows", f"bold {BAD}"
     return f"{_size(times)}×", CAUTION if times < _TIGHT else ""

@@ -18,10 +18,10 @@ CAUTION = "yellow"
 BAD = "red"
 QUIET = "dim"
 
-Piece = str | tuple[str, str]
+Styled = str | tuple[str, str]
 
 
-def line(*pieces: Piece) -> Text:
+def line(*pieces: Styled) -> Text:
     """Join pieces of text, each plain or paired with a style."""
     styled = ((piece, "") if isinstance(piece, str) else piece for piece in pieces)
     return Text.assemble(*((printable(text), style) for text, style in styled))
@@ -50,11 +50,11 @@ def table(*headers: str, left: int = 1) -> Table:
     return grid
 
 
-def add_row(grid: Table, *cells: Piece | Text) -> None:
+def add_row(grid: Table, *cells: Styled | Text) -> None:
     grid.add_row(*(cell if isinstance(cell, Text) else line(cell) for cell in cells))
 
 
-def facts(*rows: tuple[str, Piece | Text]) -> Table:
+def facts(*rows: tuple[str, Styled | Text]) -> Table:
     """Lay out labelled values, one a line."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style=QUIET, no_wrap=True)

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from glucli.ffn.model import Role
-from glucli.identify.reading import Doubt
-from glucli.identify.stored import Adapter
+from glucli.reading.reading import Doubt
+from glucli.reading.stored import Adapter
 from glucli.results.common import Finding, Result
 from glucli.results.scan import Scan
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from glucli.ffn.model import Role
-from glucli.identify.stored import StoredUnit
+from glucli.reading.stored import StoredUnit
 from glucli.wording import listed, numbered
 
 T = TypeVar("T")

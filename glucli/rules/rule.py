@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from glucli.formats.document import Span
-from glucli.identify.reading import Severity
+from glucli.formats.text.document import Span
+from glucli.reading.reading import Severity
 from glucli.results.common import Excerpt, Finding
 from glucli.rules.subject import Subject
 

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from glucli.ffn.model import Block, Fact, KeyPath, Stack
 from glucli.ffn.targets import Target
-from glucli.formats.document import Document, Span
-from glucli.identify.reading import Reading
+from glucli.formats.text.document import Document, Span
+from glucli.reading.reading import Reading
 
 
 class Subject(Struct, frozen=True):

@@ -6,7 +6,7 @@ from math import lcm
 
 from msgspec import Struct, structs
 
-from glucli.ffn.deployment import Fit
+from glucli.ffn.deployment import WidthRules
 from glucli.ffn.model import Block, KeyPath, Stack
 from glucli.ffn.released import released_with
 from glucli.ffn.sizing import round_up
@@ -22,7 +22,7 @@ class Width(Struct, frozen=True):
     """The blocks whose d_ff is set in one place and that are deployed alike: one cause."""
 
     d_ff: int
-    fit: Fit
+    fit: WidthRules
     stack: Stack
     blocks: list[Block]
 
@@ -76,7 +76,7 @@ def widths(subject: Subject, target: Target | None = None) -> Iterator[Width]:
         if d_model and d_ff and not _is_built_by_mistake(subject, block):
             skipped = is_quantized_as(subject, target) and _left_unquantized(subject, stack, block)
             own = structs.replace(target, quant=None) if skipped else target
-            fit = Fit(d_model, block.role == "routed", own)
+            fit = WidthRules(d_model, block.role == "routed", own)
             cause = d_ff, fit, block.unit.gated, stack.kind != "text", _width_key(block)
             found.setdefault(cause, Width(d_ff, fit, stack, [])).blocks.append(block)
     return iter(found.values())

@@ -10,8 +10,8 @@ from torch import Tensor
 from glucli.errors import InputError
 from glucli.ffn.costs import forward_flops, saved_values
 from glucli.ffn.model import Unit, known_product
-from glucli.formats.safetensors_header import read_safetensors
-from glucli.formats.tensors import TensorIndex
+from glucli.formats.binary.safetensors_header import read_safetensors
+from glucli.formats.binary.tensors import TensorIndex
 from glucli.nn import FeedForward
 from glucli.progress import Progress
 from glucli.results.forward import Figures, Step

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from glucli.errors import InputError, UsageError, choose
 from glucli.ffn.model import Unit
-from glucli.formats.tensors import TensorIndex
-from glucli.identify.projections import projections_of
-from glucli.identify.stored import StoredUnit
+from glucli.formats.binary.tensors import TensorIndex
 from glucli.nn import ACTIVATIONS, ClampedSwish, FeedForward
-from glucli.runtime.values import load_bias, load_matrix, stored_slices
+from glucli.reading.stored import Projection, StoredUnit, projections_of
+from glucli.weights.values import open_matrix, read_bias, stored_slices
 
 _CLAMPED = re.compile(r"clamped_swiglu_([0-9.e+-]+)_([0-9.e+-]+)")  # With its own α and limit.
 _STAND_IN = "name one to stand in for it with --activation"
@@ -90,6 +89,17 @@ def stored_network(unit: Unit, trained: Trained) -> FeedForward:
     for name, _ in list(network.activation.named_parameters()):
         network.activation.register_parameter(name, _learnt(index, stored, name))
     return network
+
+
+def load_matrix(index: TensorIndex, projection: Projection) -> Tensor:
+    """Return a whole matrix in float32, as [out, in]."""
+    grid = open_matrix(index, projection)
+    return torch.from_numpy(grid.corner(*grid.shape))
+
+
+def load_bias(index: TensorIndex, projection: Projection) -> Tensor | None:
+    bias = read_bias(index, projection)
+    return None if bias is None else torch.from_numpy(bias)
 
 
 def _activation(name: str) -> str | nn.Module:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.settings.globs import absolute
-from glucli.settings.outcome import Flags, Settings
+from glucli.settings.resolved import Flags, Settings
 from glucli.sources.local import LocalFile, read_document
 
 NO_FLAGS = Flags()

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from msgspec import structs
 
 from glucli.errors import suggestion
-from glucli.formats.document import Document, Span
+from glucli.formats.text.document import Document, Span
 from glucli.results.common import Finding
 from glucli.rules.catalogue import all_rules, run_rules
 from glucli.rules.checks.project import UnusedIgnore, unused_ignore
 from glucli.rules.needs import unmet_needs
 from glucli.rules.subject import Subject
 from glucli.settings.globs import absolute
-from glucli.settings.outcome import Settings, selects
+from glucli.settings.resolved import Settings, selects
 from glucli.sources.local import read_document
 
 _DIRECTIVE = r"(?i)#\s*glu:\s*(file-)?ignore\s*(?:\[([^\][]*)\]|$)"
@@ -24,7 +24,7 @@ _Comments = dict[int, dict[str, Span]]
 """By the line that they cover: each rule selector, and where it is written."""
 
 
-class Sieve:
+class IgnoreFilter:
     """Serves a whole run, since one config's finding can lie in a file that it inherits from."""
 
     def __init__(self) -> None:
@@ -96,7 +96,7 @@ def without_ignored(
     findings: Iterable[Finding], settings: Settings, subject: Subject
 ) -> list[Finding]:
     """Drop the findings about one subject that its settings or its comments ignore."""
-    return Sieve().sift(findings, settings, subject)
+    return IgnoreFilter().sift(findings, settings, subject)
 
 
 def _entries_covering(
@@ -121,7 +121,7 @@ def _ignore_comments(document: Document) -> _Comments:
     ignores: _Comments = {}
     if "glu:" not in document.text.lower():
         return ignores
-    from glucli.formats.comments import comments
+    from glucli.formats.text.comments import comments
 
     for comment in comments(document):
         if found := re.compile(_DIRECTIVE).search(comment.at.text.rstrip(), comment.at.column - 1):

@@ -9,10 +9,10 @@ from msgspec import structs
 from glucli.errors import InputError, UsageError, suggestion
 from glucli.ffn.model import KeyPath
 from glucli.ffn.quantization import make_target
-from glucli.formats.document import Document
+from glucli.formats.text.document import Document
 from glucli.limits import MAX_INHERITANCE
 from glucli.settings.globs import Glob, absolute
-from glucli.settings.outcome import FileIgnore, Flags, Settings, rules_named
+from glucli.settings.resolved import FileIgnore, Flags, Settings, rules_named
 from glucli.settings.schema import SettingsFile, validate
 from glucli.sources.local import LocalFile, read_document
 
@@ -77,7 +77,7 @@ def _merged(base: Settings, written: SettingsFile, document: Document, prefix: K
 
 def _check_families(aliases: dict[str, str]) -> None:
     for known in aliases.values():
-        from glucli.identify.families.registry import all_families, family_named
+        from glucli.configs.transformers.registry import all_families, family_named
 
         if family_named(known) is None:
             nearest = suggestion(known, all_families())

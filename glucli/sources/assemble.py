@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from glucli.errors import InputError
-from glucli.formats.checkpoint import format_by_content
-from glucli.formats.document import Document
-from glucli.formats.text import SYNTAXES
+from glucli.formats.binary.checkpoint import format_by_content
+from glucli.formats.text.document import Document
+from glucli.formats.text.parsing import SYNTAXES
 from glucli.progress import Progress
 from glucli.sources import names
 from glucli.sources.choice import candidates, choose_weights

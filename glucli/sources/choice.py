@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from glucli.formats.checkpoint import read_header
+from glucli.formats.binary.checkpoint import read_header
 from glucli.sources import names
 from glucli.sources.folder import Folder
 from glucli.sources.shards import NUMBERED, RANK_FOLDER, WeightSet, series_of, set_of

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Protocol, TypeVar
 
-from glucli.formats.document import Document
-from glucli.formats.tensors import ByteSource
-from glucli.formats.text import parse_document
+from glucli.formats.binary.tensors import ByteSource
+from glucli.formats.text.document import Document
+from glucli.formats.text.parsing import parse_document
 from glucli.limits import MAX_CONFIG_BYTES
 
 T = TypeVar("T")

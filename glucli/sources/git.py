@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import IO
 
 from glucli.errors import UsageError
-from glucli.formats.document import Document
-from glucli.formats.text import parse_document
+from glucli.formats.text.document import Document
+from glucli.formats.text.parsing import parse_document
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.sources.source import Source
 from glucli.sources.walk import repository_root

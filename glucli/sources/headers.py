@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from glucli.errors import InputError
-from glucli.formats.checkpoint import read_header
-from glucli.formats.tensors import Header, Shard, TensorIndex
+from glucli.formats.binary.checkpoint import read_header
+from glucli.formats.binary.tensors import Header, Shard, TensorIndex
 from glucli.limits import MAX_TENSORS
 from glucli.progress import Progress, silent
 from glucli.sources.folder import Folder

@@ -12,7 +12,7 @@ from huggingface_hub import errors, hf_hub_url, snapshot_download, try_to_load_f
 from msgspec.structs import replace
 
 from glucli.errors import InputError
-from glucli.formats.tensors import ByteSource
+from glucli.formats.binary.tensors import ByteSource
 from glucli.progress import Progress
 from glucli.sources.assemble import file_source, folder_source
 from glucli.sources.folder import Folder

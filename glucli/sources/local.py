@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from glucli.errors import InputError, reading
-from glucli.formats.document import Document
-from glucli.formats.text import parse_document
+from glucli.formats.text.document import Document
+from glucli.formats.text.parsing import parse_document
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.sources import names
 from glucli.sources.source import Source

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Collection
 
-from glucli.formats.tensors import CheckpointFormat
-from glucli.formats.text import syntax_of
+from glucli.formats.binary.tensors import CheckpointFormat
+from glucli.formats.text.parsing import syntax_of
 
 FORMATS: dict[str, CheckpointFormat] = {
     ".safetensors": "safetensors",

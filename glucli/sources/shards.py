@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from glucli.errors import InputError
-from glucli.formats.impostors import impostor
+from glucli.formats.failed_downloads import impostor
 from glucli.limits import MAX_HEADER_BYTES, MAX_SHARDS
 from glucli.sources import names
 from glucli.sources.folder import Folder

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from glucli.formats.document import Document
-from glucli.formats.tensors import TensorIndex
+from glucli.formats.binary.tensors import TensorIndex
+from glucli.formats.text.document import Document
 
 
 class Source(Struct, frozen=True):

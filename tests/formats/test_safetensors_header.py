@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from safetensors.torch import save, save_file
 
 from glucli.errors import InputError
-from glucli.formats.checkpoint import read_header
+from glucli.formats.binary.checkpoint import read_header
 from glucli.sources.local import LocalFile
 from tests.support.checkpoints import write_header, write_safetensors
 from tests.support.damage import Bytes, damaged

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glucli.errors import InputError, ParseError
-from glucli.formats.comments import comments
-from glucli.formats.text import parse_document
+from glucli.formats.text.comments import comments
+from glucli.formats.text.parsing import parse_document
 from glucli.limits import MAX_NESTING
 
 KEYS = st.text("abé😀 #:'\"\\", min_size=1, max_size=4)

@@ -15,8 +15,8 @@ from safetensors import deserialize
 from safetensors.torch import save
 
 from glucli.errors import InputError
-from glucli.formats.checkpoint import read_header
-from glucli.formats.inert_pickle import read_pickle
+from glucli.formats.binary.checkpoint import read_header
+from glucli.formats.binary.inert_pickle import read_pickle
 from glucli.limits import MAX_PICKLE_BYTES
 from glucli.sources.local import LocalFile
 from tests.support.damage import Bytes, damaged
@@ -204,7 +204,7 @@ def test_names_the_fault(data, cause):
 def test_refuses_a_pickle_past_the_limits(monkeypatch):
     with pytest.raises(InputError, match="larger than the limit"):
         read_header(Bytes(rezipped(SOUND, b"N" * (MAX_PICKLE_BYTES + 1))))
-    monkeypatch.setattr("glucli.formats.inert_pickle.MAX_PICKLE_STEPS", 50)
+    monkeypatch.setattr("glucli.formats.binary.inert_pickle.MAX_PICKLE_STEPS", 50)
     with pytest.raises(InputError, match="limit of 50 steps"):
         read_header(Bytes(SOUND))
 

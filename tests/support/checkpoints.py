@@ -4,7 +4,7 @@ import json
 from math import prod
 from pathlib import Path
 
-from glucli.formats.safetensors_header import DTYPE_BITS
+from glucli.formats.binary.safetensors_header import DTYPE_BITS
 
 
 def write_safetensors(path, tensors, *, dtype="BF16", metadata=None, data=None):

@@ -2,8 +2,8 @@
 
 import json
 
-from glucli.formats.json_text import parse_json
-from glucli.identify.families.read import read_transformers
+from glucli.configs.transformers.read import read_transformers
+from glucli.formats.text.json_text import parse_json
 
 
 def read(config, **options):

@@ -2,8 +2,8 @@
 
 from textwrap import dedent
 
-from glucli.formats.text import parse_document
-from glucli.identify.config import read_config
+from glucli.configs.read import read_config
+from glucli.formats.text.parsing import parse_document
 
 
 def read(text, name="config.yaml", **options):

@@ -1,4 +1,4 @@
-"""Rules that hold a checkpoint against its config. `identify.tensors` does the comparing."""
+"""Rules that hold a checkpoint against its config. `checkpoints.verify` does the comparing."""
 
 from collections.abc import Iterator
 

@@ -5,10 +5,10 @@ from math import lcm
 
 from msgspec import structs
 
-from glucli.ffn.deployment import UNEVEN_SPLIT, Fit
-from glucli.ffn.quantization import SCHEMES, Effect, Need
+from glucli.ffn.deployment import UNEVEN_SPLIT, WidthRules
+from glucli.ffn.quantization import SCHEMES, Effect, Requirement
 from glucli.ffn.sizing import neighbours, round_up
-from glucli.identify.reading import Severity
+from glucli.reading.reading import Severity
 from glucli.rules.rule import Problem, rule
 from glucli.rules.subject import Subject
 from glucli.rules.widths import Width, is_quantized_as, widths
@@ -128,8 +128,8 @@ def quant_padded(subject: Subject) -> Iterator[Problem]:
         )
 
 
-def _obstacles(subject: Subject, *effects: Effect) -> Iterator[tuple[Width, Need]]:
-    found: dict[tuple[object, ...], tuple[Width, Need]] = {}
+def _obstacles(subject: Subject, *effects: Effect) -> Iterator[tuple[Width, Requirement]]:
+    found: dict[tuple[object, ...], tuple[Width, Requirement]] = {}
     for width in widths(subject) if subject.target.tp or subject.target.quant else ():
         if (need := width.fit.obstacle(width.d_ff)) and need.effect in effects:
             # Routed and shared experts may take one width from one key.
@@ -138,7 +138,11 @@ def _obstacles(subject: Subject, *effects: Effect) -> Iterator[tuple[Width, Need
 
 
 def _problem(
-    subject: Subject, width: Width, need: Need, severity: Severity | None = None, cost: str = ""
+    subject: Subject,
+    width: Width,
+    need: Requirement,
+    severity: Severity | None = None,
+    cost: str = "",
 ) -> Problem:
     fit, ways = width.fit, list(_other_targets(width))
     fix: tuple[str, ...] = ()
@@ -166,7 +170,7 @@ def _problem(
 def _other_targets(width: Width) -> Iterator[str]:
     def works(**changes: int) -> bool:
         target = structs.replace(width.fit.target, **changes)
-        return not Fit(width.fit.d_model, width.fit.routed, target).blocker(width.d_ff)
+        return not WidthRules(width.fit.d_model, width.fit.routed, target).blocker(width.d_ff)
 
     if ranks := [tp for tp in _USUAL_RANKS if works(tp=tp)]:
         yield f"use tp {listed(ranks, 'or')}"
@@ -175,7 +179,7 @@ def _other_targets(width: Width) -> Iterator[str]:
         yield f"quantize in groups of {listed(groups, 'or')}"
 
 
-def _fallback_bytes(width: Width, need: Need) -> float:
+def _fallback_bytes(width: Width, need: Requirement) -> float:
     scheme = SCHEMES[width.fit.target.quant or ""]
     if scheme.fallback_bits is None:
         return 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from glucli.identify.reading import Severity
+from glucli.reading.reading import Severity
 from glucli.rules.rule import Problem, rule
 from glucli.rules.subject import Subject
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from glucli.errors import ParseError
-from glucli.formats.document import Span
+from glucli.formats.text.document import Span
 from glucli.results.common import Finding
 from glucli.rules.rule import Problem, rule
 from glucli.rules.subject import Subject

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from glucli.errors import UsageError
-from glucli.identify.stored import StoredUnit
+from glucli.reading.stored import StoredUnit
 from glucli.results.probe import Context, Neuron, Promotion
 from glucli.runtime.probe.loading import Loaded
 from glucli.runtime.probe.watching import Product, share_of

@@ -8,11 +8,11 @@ import torch
 from msgspec import Struct, structs
 from torch import Tensor
 
+from glucli.checkpoints.read import read_tensors
 from glucli.errors import InputError, UsageError
-from glucli.formats import tensors as headers
-from glucli.identify.stored import StoredUnit
-from glucli.identify.tensors.read import read_tensors
+from glucli.formats.binary import tensors as headers
 from glucli.progress import Progress
+from glucli.reading.stored import StoredUnit
 from glucli.results.places import Place
 from glucli.results.probe import Layer, Neuron
 from glucli.rules.subject import Subject

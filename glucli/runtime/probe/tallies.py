@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from glucli.identify.stored import StoredUnit
+from glucli.reading.stored import StoredUnit
 from glucli.results.probe import Dead, Experts, Layer
 from glucli.results.scan import FP16_MAX
 from glucli.runtime.probe.watching import Product

@@ -16,9 +16,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from glucli.ffn.model import Matrix
-from glucli.identify.projections import projections_of
-from glucli.identify.stored import Projection, StoredUnit
-from glucli.runtime.values import part_of
+from glucli.reading.stored import Projection, StoredUnit, projections_of
+from glucli.weights.values import part_of
 
 # Where each function takes its input and its weight, and its bias if it can.
 _PRODUCTS: dict[object, tuple[int, int, int | None]] = {

@@ -1,0 +1,93 @@
+"""What a GGUF file's metadata adds to its tensors: the family, the activation and top-k.
+
+The file hardly ever names the activation. llama.cpp fixes it for each architecture, and the
+table gives the one with which that architecture's models were trained.
+"""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from glucli.checkpoints.banks import Bank
+from glucli.checkpoints.towers import Tower
+from glucli.ffn.model import Evidence
+
+_ARCHITECTURES = {
+    "silu": """llama llama4 llama-embed deci baichuan refact eurobert stablelm qwen qwen2 qwen2moe
+        qwen2vl qwen3 qwen3moe qwen3next qwen3vl qwen3vlmoe qwen35 qwen35moe phi3 phimoe plamo
+        plamo2 plamo3 orion internlm2 minicpm minicpm3 jamba xverse command-r cohere2 dbrx olmo
+        olmo2 olmoe openelm arctic deepseek deepseek2 deepseek2-ocr chatglm glm4 glm4moe glm-dsa
+        jais exaone exaone4 exaone-moe granite granitemoe granitehybrid chameleon bailingmoe
+        bailingmoe2 dots1 afmoe ernie4_5 ernie4_5-moe falcon-h1 hunyuan-moe hunyuan-dense
+        hunyuan_vl smollm3 lfm2 lfm2moe dream llada llada-moe seed_oss grovemoe minimax-m2 cogvlm
+        rnd1 pangu-embedded mistral3 mistral4 paddleocr mimo2 kimi-linear neo-bert nomic-bert
+        rwkv6qwen2 arwkv7 cohere2moe muse-glimmer deepseek32 laguna hy_v3 minimax-01 maincoder
+        mellum nanbeige""",
+    "gelu_tanh": """gemma gemma2 gemma3 gemma4 gemma-embedding gpt2 gptj phi2 bloom starcoder
+        starcoder2 codeshell gemma4-assistant""",
+    "gelu": "bert falcon gptneox mpt modern-bert jina-bert-v2 jina-bert-v3 nomic-bert-moe",
+    "relu2": "arcee nemotron nemotron_h nemotron_h_moe jais2 plm rwkv6 rwkv7",
+    "relu": "smallthinker",
+    "clamped_swiglu": "gpt-oss minimax-m3",
+    "xielu": "apertus",
+}
+# Architectures that are not the transformers model type with other separators.
+_FAMILIES = {
+    "qwen2moe": "qwen2_moe",
+    "qwen2vl": "qwen2_vl",
+    "qwen3moe": "qwen3_moe",
+    "qwen3next": "qwen3_next",
+    "qwen3vl": "qwen3_vl",
+    "qwen3vlmoe": "qwen3_vl_moe",
+    "qwen35": "qwen3_5",
+    "qwen35moe": "qwen3_5_moe",
+    "deepseek2": "deepseek_v2",
+    "glm4moe": "glm4_moe",
+    "gptneox": "gpt_neox",
+    "starcoder": "gpt_bigcode",
+    "command-r": "cohere",
+    "phi2": "phi",
+    "modern-bert": "modernbert",
+    "t5encoder": "t5",
+    "gemma3": "gemma3_text",
+}
+
+_WRITTEN = {"gelu": "gelu", "geglu": "gelu", "relu": "relu", "reglu": "relu"}
+_WRITTEN |= dict.fromkeys(("silu", "swish", "swiglu"), "silu")
+
+
+class Metadata(Struct, frozen=True):
+    values: Mapping[str, object]
+
+    @property
+    def architecture(self) -> str:
+        name = self.values.get("general.architecture")
+        return name if isinstance(name, str) else ""
+
+    @property
+    def family(self) -> str:
+        return _FAMILIES.get(self.architecture, self.architecture.replace("-", "_"))
+
+    def count(self, name: str) -> tuple[int, Evidence] | None:
+        """Return one of the architecture's positive numbers, such as block_count."""
+        key = f"{self.architecture}.{name}"
+        value = self.values.get(key)
+        return (
+            (value, Evidence(f"{key} = {value}")) if isinstance(value, int) and value > 0 else None
+        )
+
+    def activation(self, tower: Tower, bank: Bank) -> tuple[str, Evidence] | None:
+        name = self.architecture
+        if name == "clip":  # Its use_gelu stands for either form of GELU, so it tells too little.
+            silu = self.values.get("clip.use_silu") is True and tower.kind == "vision"
+            return ("silu", Evidence("clip.use_silu = true")) if silu else None
+        if isinstance(written := self.values.get(f"{name}.hidden_activation"), str):
+            activation = _WRITTEN.get(written)
+            evidence = Evidence(f"{name}.hidden_activation = {written}")
+            return (activation, evidence) if activation else None
+        activation = next((a for a, names in _ARCHITECTURES.items() if name in names.split()), None)
+        if self.family == "t5":
+            activation = "gelu_tanh" if bank.unit.gated else "relu"
+        if activation is None or tower.kind not in ("text", "mtp"):
+            return None
+        return activation, Evidence(f"general.architecture = {name}")

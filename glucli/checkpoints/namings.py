@@ -1,0 +1,210 @@
+"""What checkpoints call their FFN matrices. Names only suggest a structure; shapes decide it."""
+
+from collections import defaultdict
+from typing import Literal
+
+from msgspec import Struct
+
+from glucli.checkpoints.names import leaf
+from glucli.ffn.model import Matrix
+
+Order = Literal["gate-first", "up-first", "interleaved"]
+
+
+class Naming(Struct, frozen=True):
+    """The ends of the names of one unit's modules, under a common parent."""
+
+    gate: str | None
+    up: str
+    """It holds the gate too when it has twice the outputs that `down` has inputs."""
+    down: str
+    order: Order | None = None
+    """Of gate and up when they are fused; None if the names don't settle it."""
+    fused: bool = False
+    """The name itself says that `up` holds both."""
+    input_first: tuple[Matrix, ...] = ()
+    """Matrices that are always stored as [in, out]."""
+    either_way: bool = False
+    """Some files store all its matrices as [in, out]. Stacked experts always may."""
+    flattened: Literal["routed", "rows"] | None = None
+    """Experts lie end to end in one matrix: as many as the router scores, or one a row."""
+    family: str = ""
+    """The start of the family's name, where the same names mean something else in the others."""
+
+    @property
+    def names(self) -> dict[Matrix, str]:
+        gate: dict[Matrix, str] = {"gate": self.gate} if self.gate else {}
+        return gate | {"up": self.up, "down": self.down}
+
+
+def _pair(up: str, down: str, order: Order | None = None) -> Naming:
+    return Naming(None, up, down, order)
+
+
+def _fused(up: str, down: str, order: Order = "gate-first") -> Naming:
+    return Naming(None, up, down, order, fused=True)
+
+
+_ALL: tuple[Matrix, ...] = ("gate", "up", "down")
+
+# Where several namings fit, the one with more names wins, and then the earlier one.
+NAMINGS = (
+    Naming("gate_proj", "up_proj", "down_proj"),  # Llama and most of transformers
+    _pair("up_proj", "down_proj"),  # Nemotron, Arcee, MPT
+    _fused("gate_up_proj", "down_proj"),  # Phi-3, GLM, stacked experts
+    _fused("up_gate_proj", "down_proj", "up-first"),  # GTE
+    Naming("linear_gate", "up_proj", "down_proj"),  # HY v4
+    Naming(None, "gate_proj", "down_proj", family="timesfm"),
+    Naming("w1", "w3", "w2"),  # Meta, Mistral, Mixtral, InternLM 2
+    Naming("w1", "w2", "w3"),  # xformers
+    Naming("w2", "w1", "c_proj"),  # Qwen 1
+    Naming("w1", "v1", "w2", input_first=("down",), flattened="routed"),  # DBRX
+    _pair("w1", "w2"),  # Molmo's vision tower
+    _pair("w12", "w3", "gate-first"),  # DINOv2, xformers
+    _fused("w13", "w2"),  # vLLM, torchtitan, Inkling
+    _fused("w13_dn", "w2_md", "interleaved"),  # Inkling
+    _fused("shared_w13", "shared_w2", "interleaved"),
+    _fused("weights_in", "weights_out"),  # DINOv2 in transformers
+    _pair("dense_h_to_4h", "dense_4h_to_h", "gate-first"),  # GPT-NeoX, Falcon, ChatGLM
+    _pair("linear_fc1", "linear_fc2", "gate-first"),  # Megatron
+    _pair("linear1", "linear2"),  # torch.nn.TransformerEncoderLayer, conformers
+    _pair("ff_proj", "ff_out", "up-first"),  # OLMo, Molmo
+    Naming("ff_proj", "up_proj", "ff_out"),  # OLMo's Llama block, LLaDA
+    Naming("wi_0", "wi_1", "wo"),  # T5 1.1
+    _pair("wi", "wo"),  # T5
+    _pair("Wi", "Wo", "gate-first"),  # ModernBERT
+    _pair("input_linear", "output_linear", "gate-first"),  # Granite MoE, JetMoE
+    _pair("fc1", "fc2"),  # OPT, BART, Whisper, CLIP, timm
+    Naming("fc1", "fc3", "fc2"),  # dots' vision tower
+    _fused("fc1.proj", "fc2", "up-first"),  # CLVP
+    _pair("fc0", "fc1"),  # Kimi's vision tower
+    Naming("fc1_g", "fc1_x", "fc2"),  # timm
+    Naming("fc12", "fc11", "fc2"),  # Nomic BERT
+    Naming("fc_1", "fc_2", "proj"),  # litgpt
+    _pair("fc", "proj"),
+    Naming(None, "c_fc", "c_proj", either_way=True),  # GPT-2, nanoGPT
+    Naming("c_fc2", "c_fc", "c_proj", either_way=True),  # Jais
+    Naming("c_fc_0", "c_fc_1", "c_proj"),  # EXAONE 3
+    Naming("c_fc1", "c_fc2", "c_proj"),  # lit-llama
+    _pair("fc_in", "fc_out"),  # GPT-J
+    _pair("intermediate.dense", "output.dense"),  # BERT, ViT
+    _pair("intermediate_query.dense", "output_query.dense"),  # Q-Former
+    _pair("layout_intermediate.dense", "layout_output.dense"),  # LiLT
+    _pair("lang_inter.dense", "lang_output.dense"),  # LXMERT
+    _pair("visn_inter.dense", "visn_output.dense"),
+    _pair("intermediate.conv1d", "output.conv1d"),  # SqueezeBERT
+    _pair("dense1", "dense2"),  # SegFormer, Perceiver
+    _pair("pwconv1", "pwconv2"),  # ConvNeXt
+    _pair("pointwise_conv1", "pointwise_conv2"),
+    _pair("output.conv1", "output.conv2"),  # PoolFormer
+    _pair("ffn.conv1.convolution", "ffn.conv2.convolution"),  # MobileViT v2
+    _pair("linear_up", "linear_down"),  # LeViT
+    _pair("proj_in", "proj_out"),  # SAM 2
+    _pair("ff0", "ff1"),  # TimesFM 2.5
+    _pair("ff.0", "ff.3"),  # PatchTST
+    _pair("mlp.layers.0", "mlp.layers.1"),  # D-FINE
+    _pair("intermediate_dense", "output_dense"),  # wav2vec 2.0
+    _pair("intermediate", "output"),  # ProphetNet
+    _pair("dense.dense", "output.dense"),  # Reformer
+    _pair("ffn", "ffn_output"),  # ALBERT
+    _pair("lin1", "lin2"),  # DistilBERT, XLM, SAM
+    _pair("linear_1", "linear_2"),  # Funnel
+    _pair("layer_1", "layer_2"),  # XLNet
+    _pair("ffw_layer_1", "ffw_layer_2"),  # Gemma's audio tower
+    _pair("dense_in", "dense_out"),  # NeMo
+    _pair("proj_1", "proj_2", "gate-first"),  # OpenELM
+    _pair("linear_in", "linear_out", "gate-first"),  # Moshi
+    _pair("net.0.proj", "net.2", "up-first"),  # diffusers
+    _pair("net.0", "net.3"),  # NeMo
+    _pair("ffn.0", "ffn.2"),  # CTRL
+    _pair("mlp.0", "mlp.2"),  # OpenAI's Whisper
+    _pair("mlp.0", "mlp.3"),  # torchvision
+    _pair("feed_forward.key", "feed_forward.value"),  # RWKV in transformers
+    _pair("ffn.key", "ffn.value"),  # RWKV
+    Naming("w_in.w_0", "w_in.w_1", "w_out"),  # CPM-Ant
+    Naming("proj_up_gate", "proj_up", "proj_down"),  # xLSTM
+    _fused("proj_up_gate_z", "proj_down"),
+    Naming("gate", "up", "down"),
+    _pair("up", "down"),  # Ergo
+    Naming(None, "shared_up_proj", "shared_down_proj", input_first=_ALL),
+    _pair("gate_and_up_projs", "down_projs", "gate-first"),  # NeMo AutoModel
+    _fused("mlp1", "mlp2", "interleaved"),  # gpt-oss as OpenAI stores it
+    Naming(None, "down_embed", "up_embed", input_first=("down",), flattened="rows"),  # Doge
+    Naming(  # Llama 4 as Meta stores it
+        "moe_w_in_eD_F", "moe_w_swiglu_eD_F", "moe_w_out_eF_D", input_first=_ALL, flattened="routed"
+    ),
+    Naming("w_in_shared_FD", "w_swiglu_FD", "w_out_shared_DF"),
+    *(  # GGUF
+        naming
+        for end in ("", "_exps", "_shexp", "_chexps")
+        for naming in (
+            Naming(f"ffn_gate{end}", f"ffn_up{end}", f"ffn_down{end}"),
+            _pair(f"ffn_up{end}", f"ffn_down{end}", "gate-first"),
+        )
+    ),
+    _pair("ffn_down", "ffn_up"),  # Early vision files exchanged the names.
+    _fused("ffn_gate_up_exps", "ffn_down_exps"),
+    _pair("channel_mix_key", "channel_mix_value"),
+)
+
+# Where a family fuses gate and up in another order than the naming's, by the start of its name.
+ORDERS: dict[tuple[str, str], Order] = {
+    ("gpt_oss", "gate_up_proj"): "interleaved",
+    ("inkling", "w13"): "interleaved",
+    ("phi4_multimodal", "feed_forward_in.gate_up_proj"): "up-first",
+    ("phi4_multimodal", "feed_forward_out.gate_up_proj"): "up-first",
+    ("moonshine", "fc1"): "up-first",
+    ("moshi", "fc1"): "gate-first",
+    ("kyutai", "fc1"): "gate-first",
+    ("aria", "fc1"): "gate-first",
+    ("llama4", "fc1"): "gate-first",
+    ("phi3small", "up_proj"): "interleaved",
+}
+# Families that store [in, out] where shapes can't show it, because the matrices are square.
+INPUT_FIRST_FAMILIES = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp", "ergo")
+# Families whose router also scores targets that are no routed experts.
+WIDE_ROUTERS = ("longcat", "zaya", "inkling")
+
+# Tensors whose presence means that gate, up, down and an activation are not the whole FFN.
+COMPLICATIONS = {
+    **dict.fromkeys(
+        ("ffn_sub_norm", "ffn_layernorm", "mlp.ffn_ln", "grn."),
+        "a norm sits between the activation and the down projection",
+    ),
+    **dict.fromkeys(
+        ("post_expert_norm", "expert_output_norm"), "each expert's output goes through a norm"
+    ),
+    "mlp.norm": "its module holds a norm, which may sit before the down projection",
+    "linear_up.batch_norm": "a batch norm follows each projection",
+    "mlp.dwconv": "a convolution sits between the up projection and the activation",
+    "suv_gate": "gate and up are multiplied by learnt vectors",
+    "receptance": "a third matrix gates the FFN's output",
+    "adapter_list": "low-rank adapters add to gate and up",
+    ".lora_": "low-rank adapters add to its matrices",
+    "mlp.global_scale": "the output is multiplied by a learnt scale",
+    "_proj.input_max": "each projection's input and output are clipped",
+    "act.scales": "the activation's output is divided by stored scales",
+}
+FAMILY_COMPLICATIONS = {"falcon_h1": "the gate and the output are multiplied by constants"}
+
+_VAGUE_NAMES = """c_proj output.dense dense.dense linear_1 linear_2 proj_1 proj_2 proj_in
+    proj_out"""
+_VAGUE = frozenset(_VAGUE_NAMES.split())
+
+
+def is_distinctive(name: str) -> bool:
+    """Tell whether a naming's name means an FFN matrix wherever it stands, as fc1 does."""
+    return not name.isalpha() and name not in _VAGUE
+
+
+def _by_leaf() -> dict[str, list[tuple[Naming, Matrix, str]]]:
+    found = defaultdict(list)
+    for naming in NAMINGS:
+        for matrix, name in naming.names.items():
+            found[leaf(name)].append((naming, matrix, name))
+    return dict(found)
+
+
+RANKS = {naming: rank for rank, naming in enumerate(NAMINGS)}
+BY_LEAF = _by_leaf()
+"""From the last part of a module's name, to each naming's name that ends in it."""

@@ -1,0 +1,109 @@
+"""Give the final account of a checkpoint: its tensors' structure, and what its config adds."""
+
+from collections.abc import Sequence
+
+from glucli.checkpoints import mtp, names, storage
+from glucli.checkpoints.adapters import is_adapter, read_adapter
+from glucli.checkpoints.banks import Clues
+from glucli.checkpoints.blocks import Fallback, PlacedBank, place, stack_of
+from glucli.checkpoints.doubts import BROKEN, FROM_CONFIG, doubts_about, slice_doubts
+from glucli.checkpoints.gguf import Metadata
+from glucli.checkpoints.layers import layer_kinds
+from glucli.checkpoints.modules import ModuleReader
+from glucli.checkpoints.names import mentions
+from glucli.checkpoints.search import LayerModules, contents_of, with_ffns
+from glucli.checkpoints.totals import Declared, sliced_params, ties_in, total_params
+from glucli.checkpoints.towers import is_tower, towers_of
+from glucli.checkpoints.verify.mismatches import mismatches
+from glucli.checkpoints.weights import Weights
+from glucli.errors import InputError
+from glucli.ffn.model import Model, StackKind
+from glucli.formats.binary.tensors import TensorIndex
+from glucli.limits import MAX_EXPERTS
+from glucli.reading.reading import Reading
+from glucli.sources.source import Source
+
+_NO_CONFIG = Reading(None, "tensors")
+
+
+def read_tensors(source: Source, declared: Reading | None) -> Reading:
+    index = source.tensors
+    if index is None:
+        raise InputError(source.name, "has no weights")
+    kinds = layer_kinds(index)
+    if is_adapter(kinds, source.adapter_config):
+        return read_adapter(kinds, source.adapter_config)
+    config = declared or _NO_CONFIG
+    metadata = Metadata(index.metadata if index.format == "gguf" else {})
+    stacks = config.model.stacks if config.model else ()
+    sizes = frozenset((b.unit.d_model, b.unit.d_ff) for stack in stacks for b in stack.blocks)
+    clues = Clues(config.family or metadata.family, sizes, len(index.shards) if index.sliced else 1)
+
+    reader = ModuleReader(index, storage.quantizer_settings(source))
+    layers = _with_ffns([contents_of(kind, reader) for kind in kinds], clues)
+    layers = list(mtp.set_apart(layers, stacks, metadata))
+    towers = towers_of(layers, stacks, _usual_kind(layers))
+    placed = {tower.name: list(place(tower, Fallback(stacks, metadata))) for tower in towers}
+    banks = [bank for tower in placed.values() for bank in tower]
+    if any(placed.bank.count > MAX_EXPERTS for placed in banks):
+        raise InputError(index.name, f"has more experts than glu's limit of {MAX_EXPERTS:,}")
+
+    model = Model(tuple(stack_of(tower, placed[tower.name], clues.slices) for tower in towers))
+    remarks = mismatches(layers, towers, config, metadata, clues.slices)
+    doubts = doubts_about(layers, towers, banks, config if source.config else None)
+    total = _total(index, layers, banks, source, config)
+    if config.model and stacks and not towers:
+        model, doubts = config.model, [FROM_CONFIG]
+        total = total if total and total > (model.params or 0) else None
+    if any(remark.rule == "missing-tensor" and remark.severity != "note" for remark in remarks):
+        doubts.append(BROKEN)
+    doubts += slice_doubts(index) if index.sliced else ()
+    layout = storage.usual_layout(banks)
+    return Reading(
+        model,
+        "tensors",
+        clues.family or None,
+        config.document,
+        total_params=total,
+        dtype=storage.dtype_of(layout) or config.dtype,
+        quantized=config.quantized or bool(layout and layout.packing),
+        target=config.target.over(storage.target_of(layout)),
+        settings=config.settings,
+        doubts=tuple(dict.fromkeys(doubts)),
+        remarks=remarks,
+        weights=Weights(index, placed, clues.family),
+    )
+
+
+def _with_ffns(layers: Sequence[LayerModules], clues: Clues) -> list[LayerModules]:
+    """Outside numbered layers an FFN-shaped network is a head, unless it is all there is."""
+    found = [with_ffns(c, clues) if is_tower(c.kind.prefix) else c for c in layers]
+    layered = any(c.banks or (c.kind.prefix and len(c.modules) > 2) for c in found)
+    only = names.LONE_FFN if layered else None
+    return [c if c.kind.prefix else with_ffns(c, clues, only) for c in found]
+
+
+def _usual_kind(layers: Sequence[LayerModules]) -> StackKind:
+    """Tell the kind of a model whose layers' names don't, by how it embeds its input."""
+    outside = " ".join(name for c in layers if not c.kind.prefix for name in c.kind.tensors)
+    patches = mentions(outside, names.PATCH_EMBEDDING)
+    return "vision" if patches and not mentions(outside, names.TOKEN_EMBEDDING) else "text"
+
+
+def _total(
+    index: TensorIndex,
+    layers: Sequence[LayerModules],
+    banks: Sequence[PlacedBank],
+    source: Source,
+    config: Reading,
+) -> int | None:
+    counted = [contents for contents in layers if not contents.mtp]
+    if any(placed.bank.flaw == "misshapen" for placed in banks):
+        return None
+    if index.sliced:
+        return sliced_params(counted, len(index.shards))
+    ties = ties_in(source.config.data if source.config else {})
+    placeholders = any(placed.unit.biases != placed.bank.unit.biases for placed in banks)
+    return total_params(
+        counted, Declared(config.total_params, config.family or "", ties, placeholders)
+    )

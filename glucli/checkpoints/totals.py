@@ -1,0 +1,176 @@
+"""Count a checkpoint's logical parameters: unpacked, tied ones once, no buffers or scales.
+
+A header doesn't say which tensors are buffers or copies, so that is told from their names.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from glucli.checkpoints import names
+from glucli.checkpoints.modules import Module
+from glucli.checkpoints.names import leaf, mentions, parent_of
+from glucli.checkpoints.packing import GPTQ
+from glucli.checkpoints.search import LayerModules
+
+Standing = Literal["parameter", "unknown", "placeholder", "router bias", "head", "no parameter"]
+
+_BUFFER_NAMES = """inv_freq position_ids token_type_ids masked_bias causal_mask attn_mask
+    num_batches_tracked running_mean running_var relative_position_index relative_coords_table
+    final_logits_bias freqs freqs_cis cos_cached sin_cached _float_tensor rope_freqs.weight
+    rope_factors_long.weight rope_factors_short.weight .version slope_rate query_decay key_decay
+    diagonal_decay act_fn.beta act_fn.eps encoder.pos_enc pos_encoder.pe tokens_per_expert
+    layer_scalar std_scale std_bias global_mean global_invstd norm_mean norm_std latent_mean
+    latent_std codebook.embed embed_avg embed_sum cluster_size cluster_usage codebook.inited
+    codebook.initialized empty_weight attn_mask_probs inv_timescales pos_idx_to_embed _integer
+    act_scaling_factor fc_scaling_factor weight_scaling_factor LayerNorm.shift x_min x_max _amax
+    _points_scale bin_centers fourier.frequencies fourier.phases head.boundaries dft_mat_hidden
+    emb_mean emb_std _spatial_features _edge_features"""
+_BUFFERS = tuple(_BUFFER_NAMES.split())
+# Buffers in families whose names start so, and parameters in others.
+_FAMILY_BUFFERS = {
+    "_embedding.positional_embedding": ("sam2", "sam3", "edgetam"),
+    "embeddings.position_embedding": ("videoprism",),
+    "mlp.gate.bias": ("inkling",),
+    "mlp.expert_bias": ("hy_v3",),
+    "moe_statics.e_score_correction_bias": (),
+    "experts.e_score_correction_bias": (),
+}
+_DOUBTFUL = tuple(_FAMILY_BUFFERS)
+# They balance the experts' load, and are buffers in all but a few families.
+_ROUTER_BIASES = ("correction_bias", "expert_bias", "router_bias", "probs_b.bias", "ing_biases")
+_LEARNT_ROUTER_BIASES = ("afmoe", "ernie4_5", "laguna")
+_HEADS = ("lm_head", "_out", "out_proj", "decoder", "output_projection", "vocab_projector")
+_EMBEDDINGS = ("embed_tokens", "tokens_embed", "wte", "embed_in", "shared", "embeddings")
+_TEXT_SECTIONS = ("text_config", "language_config", "llm_config", "decoder", "generator")
+_T5_FAMILIES = ("t5", "udop", "pop2piano")
+
+
+class Declared(Struct, frozen=True):
+    """What the config tells about tensors that are parameters in one model and not in another."""
+
+    total: int | None
+    family: str
+    ties: frozenset[bool]
+    """What it says of tying the embeddings: nothing, one thing, or both."""
+    placeholders: bool
+    """The FFN's biases are GPTQ's placeholders, so others may be too."""
+
+
+def ties_in(config: Mapping[str, Any]) -> frozenset[bool]:
+    nested = [s for s in map(config.get, _TEXT_SECTIONS) if isinstance(s, Mapping)]
+    said = (section.get("tie_word_embeddings") for section in (config, *nested))
+    ties = frozenset(value for value in said if isinstance(value, bool))
+    # Until version 5, transformers tied by default and left the key out when it did.
+    by_default = not nested and str(config.get("transformers_version")).startswith("4.")
+    return ties or frozenset([True] if by_default else [])
+
+
+def total_params(layers: Sequence[LayerModules], declared: Declared) -> int | None:
+    """Return None unless the count is exact."""
+    sums: Counter[Standing] = Counter()
+    for contents in layers:
+        special = _statistics(contents)
+        if not contents.kind.prefix:
+            special |= _tables(contents, _copy(declared, layers))
+        for module in contents.modules:
+            copies = len(contents.kind.heads) * (len(module.group.experts) or 1)
+            for name, standing, size in _sizes(module):
+                sums[special.get(name) or _by_name(name, declared) or standing] += size * copies
+    if sums["unknown"]:
+        return None
+    unsure = sums["placeholder"] if declared.placeholders else 0
+    sure = sums["parameter"] + sums["placeholder"] - unsure
+    head, biases = sums["head"], sums["router bias"]
+    choices = (sure, sure + head, sure + biases, sure + head + biases)
+    if declared.total and any(least <= declared.total <= least + unsure for least in choices):
+        return declared.total
+    # A stored head may be a copy that a converter left, or belong to a class that never ties.
+    if unsure or (head and True in declared.ties):
+        return None
+    return sure + head + (biases if declared.family.startswith(_LEARNT_ROUTER_BIASES) else 0)
+
+
+def sliced_params(layers: Sequence[LayerModules], slices: int) -> int | None:
+    """Matrices are cut and norms repeated; biases, routers and positions could be either."""
+    total = 0
+    for contents in layers:
+        for module in contents.modules:
+            either = module.biased or mentions(module.name, ("pos", "rout", "vision"))
+            if contents.router or module.layout.packing or (either and module.is_matrix):
+                return None
+            size = sum(size for _, _, size in _sizes(module))
+            total += size * len(contents.kind.heads) * (slices if module.is_matrix else 1)
+    return total
+
+
+def _by_name(name: str, declared: Declared) -> Standing | None:
+    if not name.endswith(_DOUBTFUL):
+        return "router bias" if name.endswith(_ROUTER_BIASES) else None
+    if not declared.family:
+        return "unknown"
+    families = _FAMILY_BUFFERS[next(filter(name.endswith, _DOUBTFUL))]
+    return "no parameter" if declared.family.startswith(families) else None
+
+
+def _statistics(contents: LayerModules) -> dict[str, Standing]:
+    """Find buffers named as parameters are: a vocoder's mean and scale, and frozen batch norms."""
+    kind = contents.kind
+    found = []
+    for mean in (name for name in kind.tensors if name.endswith("mean") and leaf(name) == "mean"):
+        found += [mean, f"{parent_of(mean)}scale"]
+    norms = [parent_of(name) for name in kind.tensors if name.endswith(".running_var")]
+    norms = [norm for norm in norms if mentions(kind.prefix + norm, ("backbone", "conv_encoder"))]
+    # A detector's frozen norms count no batches, but for a few in the layers of old DETR files.
+    frozen = [norm for norm in norms if f"{norm}num_batches_tracked" not in kind.tensors]
+    for norm in norms if frozen and kind.prefix else frozen:
+        found += [f"{norm}weight", f"{norm}bias"]
+    return dict.fromkeys(found, "no parameter")
+
+
+def _tables(contents: LayerModules, copy: Standing) -> dict[str, Standing]:
+    """Find the embedding's copies: a head that may be tied, and those that T5 and BART keep."""
+    modules = contents.modules
+    tables = {m.shape for m in modules if m.is_matrix and m.name.endswith(_EMBEDDINGS)}
+    shared = {m.shape for m in modules if leaf(m.name) == "shared"}
+    found: dict[str, Standing] = {}
+    for module in modules:
+        if mentions(module.name, names.MTP):
+            found |= dict.fromkeys(module.names.values(), "no parameter")
+        elif module.weight and module.shape in tables:
+            if module.shape in shared and module.name.endswith("coder.embed_tokens"):
+                found[module.names[module.weight]] = copy
+            elif module.name.endswith(_HEADS) and module.layout.weights is not None:
+                found[module.names[module.weight]] = "head"
+    return found
+
+
+def _copy(declared: Declared, layers: Sequence[LayerModules]) -> Standing:
+    """Judge an encoder's or decoder's table beside a shared one. T5 unties only its head."""
+    bare_t5 = any("DenseReluDense" in bank.parent for c in layers for bank in c.banks)
+    t5 = mentions(declared.family, _T5_FAMILIES) if declared.family else bare_t5
+    if t5 or declared.ties == {True}:
+        return "no parameter"
+    return "parameter" if declared.ties == {False} else "unknown"
+
+
+def _sizes(module: Module) -> Iterator[tuple[str, Standing, int]]:
+    """Yield the name, standing and logical size of each tensor that is no known buffer."""
+    packing = module.layout.packing
+    if module.weight and not _is_buffer(module, module.weight):
+        name, weights = module.names[module.weight], module.layout.weights
+        yield (name, "unknown", 1) if weights is None else (name, "parameter", weights)
+    gptq = packing and packing.scheme in GPTQ
+    for suffix, size in module.loose_params():
+        if not _is_buffer(module, suffix):
+            yield module.names[suffix], "placeholder" if gptq else "parameter", size
+
+
+def _is_buffer(module: Module, suffix: str) -> bool:
+    tensor = module.tensor(suffix)
+    mask = suffix == "bias" and len(tensor.shape) == 4 and module.weight is None  # As in GPT-2.
+    packed = suffix == module.weight and module.layout.packing is not None
+    counts = tensor.dtype in ("BOOL", "I64", "I32", "U8") and not packed
+    return mask or counts or module.names[suffix].endswith(_BUFFERS)

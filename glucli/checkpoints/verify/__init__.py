@@ -1,0 +1,1 @@
+"""Holds a checkpoint against its config, and against itself."""

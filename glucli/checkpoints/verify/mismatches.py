@@ -1,0 +1,144 @@
+"""Hold a checkpoint against its config, and against itself. The rules report these remarks."""
+
+from collections.abc import Iterator, Sequence
+
+from glucli.checkpoints import names
+from glucli.checkpoints.gguf import Metadata
+from glucli.checkpoints.names import mentions
+from glucli.checkpoints.search import LayerModules
+from glucli.checkpoints.towers import Tower, census_of, is_tower, total_census
+from glucli.checkpoints.verify.faults import Fault, Sighting, key_of, quote, remarks_of
+from glucli.checkpoints.verify.unit_faults import differences, flaws
+from glucli.ffn.model import KeyPath, Stack
+from glucli.reading.reading import Reading, Remark
+from glucli.wording import listed, numbered
+
+_LAYER_COUNT = "layer-count-mismatch"
+
+
+def mismatches(
+    layers: Sequence[LayerModules],
+    towers: Sequence[Tower],
+    config: Reading,
+    metadata: Metadata,
+    slices: int,
+) -> tuple[Remark, ...]:
+    # A reading that is only a guess can contradict nothing.
+    stacks = config.model.stacks if config.model and config.certain else ()
+    sightings: list[Sighting] = []
+    for tower in towers:
+        stack = tower.declared if stacks and _comparable(tower, towers, stacks, config) else None
+        sightings += _in_layers(tower, stack, config.family or "", slices)
+        if stack:
+            sightings += ((fault, "", ()) for fault in _layer_count(tower, stack))
+    if towers:
+        overall = [*_absent_towers(layers, towers, stacks), *_absent_mtp(towers, stacks)]
+    else:
+        overall = [*_absent_ffns(layers, stacks)]
+    sightings += ((fault, "", ()) for fault in (*overall, *_block_count(layers, metadata)))
+    return tuple(remarks_of(sightings, name_stacks=sum(t.kind != "mtp" for t in towers) > 1))
+
+
+def _comparable(
+    tower: Tower, towers: Sequence[Tower], stacks: Sequence[Stack], config: Reading
+) -> bool:
+    """Tell whether the tower's layers and its stack's are meant to be the same, one by one."""
+    stack = tower.declared
+    if stack is None or tower.kind == "mtp" or any(block.params is None for block in stack.blocks):
+        return False
+    if not tower.prefix:  # Its layers may lie along an axis, or be numbered in some other way.
+        return False
+    stored, declared = tower.census, census_of(stack.blocks)
+    if stored == declared:
+        # Some trainers count from the embedding, and reused weights sit anywhere.
+        fixed = config.origin == "transformers" and all(block.uses == 1 for block in stack.blocks)
+        return (fixed and not tower.renumbered) or tower.ffn_layers == stack.layers
+    # One stack can stand for several lists of layers, and one list can hold several stacks.
+    paired = {other.name for other in towers if other.declared}
+    more_stored = total_census(other for other in towers if other.declared is None)
+    unpaired = (other for other in stacks if other.name not in paired and other.kind != "mtp")
+    more_declared = census_of(block for other in unpaired for block in other.blocks)
+    return not ((declared - stored) & more_stored or (stored - declared) & more_declared)
+
+
+def _in_layers(tower: Tower, stack: Stack | None, family: str, slices: int) -> Iterator[Sighting]:
+    last = max(stack.layers, default=-1) if stack else -1
+    for run in tower.runs:
+        faults, places = list(flaws(tower, run, slices, trusted=bool(stack))), list(run.heads)
+        if stack and not faults and not any(bank.flaw for bank in run.banks):
+            faults = list(differences(run, slices, family))
+            places = [layer for layer in places if layer <= last]  # The rest are one too many.
+        yield from ((fault, tower.name, places) for fault in faults if places)
+
+
+def _layer_count(tower: Tower, stack: Stack) -> Iterator[Fault]:
+    declared, block = stack.layers, stack.blocks[0]
+    absent = declared - tower.layers
+    extra = max(tower.ffn_layers) > max(declared, default=-1)
+    # Where layers are counted through stages, an FFN that glu missed shifts all the numbers.
+    if not (absent or extra) or (tower.renumbered and any(r.contents.strays for r in tower.runs)):
+        return
+    if not absent:
+        advice = "loading drops the extra layers: correct the count, unless you mean to cut them"
+    elif extra:
+        advice = "number the layers from 0, without gaps"
+    else:
+        advice = "correct the count if the model was cut down; else find the missing layers' shard"
+    what = (
+        f"the config declares FFNs in {numbered('layer', declared)}{quote(block, 'layers')}, "
+        f"but {tower.prefix} has {numbered('layer', tower.layers)}"
+    )
+    key = key_of(block, "layers")
+    yield Fault(_LAYER_COUNT, key or stack.name, what, advice, key)
+
+
+def _absent_ffns(layers: Sequence[LayerModules], stacks: Sequence[Stack]) -> Iterator[Fault]:
+    lists = (contents for contents in layers if is_tower(contents.kind.prefix))
+    matrices = [name for c in lists for name, t in c.kind.tensors.items() if len(t.shape) > 1]
+    known = (mentions(f".{name}", (*names.ATTENTION, *names.ROUTING)) for name in matrices)
+    if stacks and matrices and all(known):
+        what = "the layers hold attention, but no FFN"
+        yield Fault("missing-tensor", "all", what, "save or convert the whole model again")
+
+
+def _absent_towers(
+    layers: Sequence[LayerModules], towers: Sequence[Tower], stacks: Sequence[Stack]
+) -> Iterator[Fault]:
+    """Only a note, as one tower is often saved alone. For T5's encoder that is the custom."""
+    if any(is_tower(c.kind.prefix) and (c.strays or c.hides_ffn) for c in layers):
+        return
+    paired = [tower.declared for tower in towers if tower.declared]
+    spare = total_census(towers) - census_of(b for stack in paired for b in stack.blocks)
+    unpaired = (s for s in stacks if s.kind != "mtp" and s.blocks and s not in paired)
+    absent = [stack.name for stack in unpaired if not census_of(stack.blocks) & spare]
+    if absent and absent != ["decoder"]:
+        what = f"the config declares {listed(absent)} layers, but none is stored or counted"
+        advice = "nothing to change if they were left out on purpose; else save the whole model"
+        yield Fault("missing-tensor", "tower", what, advice, severity="note")
+
+
+def _absent_mtp(towers: Sequence[Tower], stacks: Sequence[Stack]) -> Iterator[Fault]:
+    declared = [block for stack in stacks if stack.kind == "mtp" for block in stack.blocks]
+    if declared and all(tower.kind != "mtp" for tower in towers):
+        yield _no_mtp(f"the config{quote(declared[0], 'layers')}", key_of(declared[0], "layers"))
+
+
+def _no_mtp(who: str, key: KeyPath | None = None) -> Fault:
+    what = f"{who} declares multi-token-prediction layers, but none is stored"
+    advice = "nothing to change unless you use them; some converters need the count set to 0"
+    return Fault(_LAYER_COUNT, "mtp", what, advice, key, severity="note")
+
+
+def _block_count(layers: Sequence[LayerModules], metadata: Metadata) -> Iterator[Fault]:
+    """A GGUF file is its own config. Its count includes the multi-token-prediction layers."""
+    stored = {layer for c in layers if c.kind.prefix == "blk" for layer in c.kind.heads}
+    if not stored or not (declared := metadata.count("block_count")):
+        return
+    count, evidence = declared
+    predicting, _ = metadata.count("nextn_predict_layers") or (0, None)
+    gapless = max(stored) + 1 == len(stored)
+    if gapless and predicting and len(stored) == count - predicting:
+        yield _no_mtp("the metadata")
+    elif not gapless or len(stored) != count:
+        what = f"{evidence.text}, but the file has {numbered('layer', stored)}"
+        yield Fault(_LAYER_COUNT, "blocks", what, "convert the model again")

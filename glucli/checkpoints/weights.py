@@ -1,0 +1,135 @@
+"""Say where each unit's matrices are stored, for those who read their values."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from glucli.checkpoints import namings
+from glucli.checkpoints.banks import GATE_UNKNOWN, Bank
+from glucli.checkpoints.blocks import PlacedBank
+from glucli.ffn.model import Matrix
+from glucli.formats.binary.tensors import TensorIndex
+from glucli.reading.stored import FusedPart, Projection, StoredUnit
+
+_PARTS: dict[namings.Order, dict[Matrix, FusedPart]] = {
+    "gate-first": {"gate": "first-half", "up": "second-half"},
+    "up-first": {"gate": "second-half", "up": "first-half"},
+    "interleaved": {"gate": "even", "up": "odd"},
+}
+_ROLE_ORDER = ("dense", "routed", "shared")
+
+
+class _Slot(Struct, frozen=True):
+    """One unit of a bank."""
+
+    placed: PlacedBank
+    expert: int | None
+    """The number in its tensors' names."""
+    position: int | None
+    """Its place within each tensor."""
+
+    @property
+    def order(self) -> tuple[object, ...]:
+        role, parent = _ROLE_ORDER.index(self.placed.role), self.placed.bank.parent
+        return role, len(parent), parent, self.expert or 0, self.position or 0
+
+
+class Weights(Struct, frozen=True):
+    index: TensorIndex
+    stacks: Mapping[str, Sequence[PlacedBank]]
+    family: str
+    telltales: dict[int, list[tuple[str, str]]] = {}
+
+    def units(self, stack: str | None = None, layer: int | None = None) -> Iterator[StoredUnit]:
+        for name, banks in self.stacks.items():
+            if stack in (None, name):
+                layers: dict[int, list[PlacedBank]] = defaultdict(list)
+                for placed in banks:
+                    for number in placed.run.heads:
+                        layers[number].append(placed)
+                for number in sorted(layers):
+                    if layer in (None, number):
+                        yield from self._layer(name, number, layers[number])
+
+    def _layer(self, stack: str, layer: int, banks: Sequence[PlacedBank]) -> Iterator[StoredUnit]:
+        slots = sorted((slot for placed in banks for slot in _slots(placed)), key=lambda s: s.order)
+        caveats = {id(placed): self._caveat(placed.bank) for placed in banks}
+        seen: Counter[str] = Counter()
+        for slot in slots:
+            placed, head = slot.placed, slot.placed.run.heads[layer]
+            numbered = placed.role == "routed" and slot.position is None
+            number = slot.expert if numbered and slot.expert is not None else seen[placed.role]
+            seen[placed.role] += 1
+            if placed.bank.flaw or not (shapes := placed.unit.shapes):
+                continue
+            found = {name: self._projection(slot, head, name, shapes[name]) for name in shapes}
+            router = placed.run.contents.router if placed.role == "routed" else None
+            yield StoredUnit(
+                stack,
+                layer,
+                placed.role,
+                number,
+                placed.unit,
+                found.get("gate"),
+                found["up"],
+                found["down"],
+                head + router.stored_name if router else None,
+                *caveats[id(placed)],
+            )
+
+    def _projection(
+        self, slot: _Slot, head: str, matrix: Matrix, shape: tuple[int, int]
+    ) -> Projection:
+        bank, unit = slot.placed.bank, slot.placed.unit
+        fused = bool(unit.gated) and "gate" not in bank.modules and matrix != "down"
+        holder: Matrix = "up" if fused else matrix
+        module = bank.modules[holder]
+        names = {
+            suffix: head + module.group.stored_name(name, slot.expert)
+            for suffix, name in module.names.items()
+        }
+        weight, bias = names.pop(module.weight or ""), names.pop("bias", None)
+        return Projection(
+            weight,
+            shape,
+            bias if matrix in unit.biases else None,
+            _PARTS[self._order(bank) or "gate-first"][matrix] if fused else "whole",
+            holder in bank.transposed,
+            (slot.position or 0, bank.stacked) if bank.stacked else None,
+            module.layout.packing,
+            names,
+        )
+
+    def _order(self, bank: Bank) -> namings.Order | None:
+        for (family, name), order in namings.ORDERS.items():
+            if self.family.startswith(family) and bank.first.name.endswith(name):
+                return order
+        # With no family to go by: gpt-oss stacks experts under these names, and it has biases.
+        like_gpt_oss = bank.naming.up == "gate_up_proj" and bank.stacked and bank.unit.biases
+        return None if like_gpt_oss and not self.family else bank.naming.order
+
+    def _caveat(self, bank: Bank) -> tuple[str | None, bool]:
+        """Return a bank's caveat, and whether it is that the gate is guessed."""
+        if bank.fused and self._order(bank) is None:
+            return "the names don't tell in which order gate and up are fused", True
+        if "up_bias" in bank.first.names:
+            return "gate and up share a matrix, but their biases are stored apart", False
+        found = (why for name, why in self._complications(bank) if name.startswith(bank.parent))
+        caveat = bank.caveat or next(found, namings.FAMILY_COMPLICATIONS.get(self.family))
+        return caveat, caveat == GATE_UNKNOWN
+
+    def _complications(self, bank: Bank) -> list[tuple[str, str]]:
+        """Return the telltale tensors near a bank, each with what it means."""
+        group = bank.first.group
+        if id(group) not in self.telltales:
+            table = namings.COMPLICATIONS.items()
+            found = [(name, why) for name in group.tensors for word, why in table if word in name]
+            self.telltales[id(group)] = found
+        return self.telltales[id(group)]
+
+
+def _slots(placed: PlacedBank) -> Iterator[_Slot]:
+    experts: Sequence[int | None] = list(placed.bank.first.group.experts) or [None]
+    positions: Sequence[int | None] = range(placed.bank.stacked or 0) or [None]
+    return (_Slot(placed, expert, position) for expert in experts for position in positions)

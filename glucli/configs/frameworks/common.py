@@ -1,0 +1,91 @@
+"""What the readers of several trainers share."""
+
+from collections.abc import Iterable, Mapping
+
+from glucli.configs.frameworks.read import IF_NOT_THE_TRAINERS
+from glucli.configs.layering import Setting, reading_of
+from glucli.configs.options import Found, Options, Rewrite, derived
+from glucli.ffn.frameworks.rules import SWIGLU
+from glucli.ffn.model import Stack, known_product
+from glucli.ffn.released import released_with
+from glucli.ffn.sizing import gated_width
+from glucli.reading.reading import Reading, Severity
+from glucli.wording import listed, ratio
+
+_IMPLAUSIBLE_RATIO = 1.5
+
+
+def trainer_reading(
+    keys: Options,
+    origin: str,
+    *stacks: Stack,
+    family: str | None = None,
+    **settings: Setting | None,
+) -> Reading:
+    return reading_of(keys, origin, *stacks, family=family or _family(stacks), **settings)
+
+
+def _family(stacks: tuple[Stack, ...]) -> str | None:
+    """Trainers name no family. SwiGLU is their Llama, and a Gemma is known by its sizes."""
+    if len(stacks) == 0 or not stacks[0].blocks:
+        return None
+    unit = stacks[0].blocks[0].unit
+    if (unit.gated, unit.activation) == SWIGLU:
+        return "llama"
+    gemmas = ("gemma", "gemma2", "gemma3", "gemma3n", "gemma4")
+    return next((gemma for gemma in gemmas if released_with(unit, gemma)), None)
+
+
+def has_all(keys: Options, *names: str) -> bool:
+    return all(keys.written(name) for name in names)
+
+
+def is_foreign(keys: Options, own: Iterable[str]) -> bool:
+    """Say whether a mapping sets its FFN by a key that the trainer lacks, so is somebody else's."""
+    from glucli.configs.inhouse.sections import states_ffn
+
+    return states_ffn(keys.values, besides=own)
+
+
+def doubt_make(keys: Options, trainer: str) -> None:
+    keys.doubt(
+        f"the keys are {trainer}'s, so its rules were applied, but other code may read them too",
+        IF_NOT_THE_TRAINERS,
+    )
+
+
+def width_or_4d(keys: Options, name: str, d_model: int | None) -> Found[int]:
+    if keys.given(name):
+        return keys.sized(name)
+    return derived(known_product(4, d_model), f"no {name}, so 4d", None, lambda d_ff: {name: d_ff})
+
+
+def times(count: Found[int], width: Found[int]) -> Found[int]:
+    """Return the width of shared experts that are built as one wide FFN."""
+    formula = f"{count.evidence.text}, as one FFN"
+    return derived(known_product(count.value, width.value), formula, count.evidence, _no_key)
+
+
+def _no_key(_: int) -> Mapping[str, object]:
+    return {}
+
+
+def remark_narrowed(
+    keys: Options, how: str, d_model: int, width: Found[int], written: int | None, rewrite: Rewrite
+) -> None:
+    """Report a gated width that is a fraction of the `written` one, or of the default's 4d."""
+    assert width.value is not None
+    implausible = width.value < _IMPLAUSIBLE_RATIO * d_model
+    stated = width.evidence.key or keys.evidence("activation", "activation_type").key
+    message = f"{how}, so the width is {width.value} ({ratio(width.value, d_model)})"
+    advice = "nothing to change if that is the width you meant"
+    instead: Mapping[str, object] = {}
+    if implausible:
+        # A written number in the usual range was meant as the width. Otherwise aim for parity.
+        meant = written if written and 2 * d_model <= written else gated_width(d_model)
+        instead = rewrite(meant)
+        lines = listed(f"{name} {value}" for name, value in instead.items())
+        advice = f"for a width of {meant}, write {lines}"
+    key = stated[len(keys.path) :] if stated else ()
+    severity: Severity = "warning" if implausible else "note"
+    keys.remark("width-not-as-written", key, message, advice, instead, severity)

@@ -1,0 +1,114 @@
+"""llm-foundry's MPT models, in a training, evaluation or MosaicML job file."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from glucli.configs.frameworks.common import trainer_reading
+from glucli.configs.layering import (
+    StatedExperts,
+    StatedFfn,
+    blocks_of,
+    count_setting,
+    dtype_setting,
+)
+from glucli.configs.options import Found, Options, derived, fixed
+from glucli.ffn.frameworks.rules import Kind, tanh_form
+from glucli.ffn.model import KeyPath, Stack
+from glucli.formats.text.document import Document
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
+from glucli.reading.reading import Reading
+
+_DEFAULTS = {"d_model": 2048, "n_layers": 24, "expansion_ratio": 4, "no_bias": False}
+_FFN_DEFAULTS = {"ffn_type": "mptmlp", "mlp_type": "mlp", "moe_num_experts": 1, "moe_top_k": 1}
+_DENSE_TYPES = {"mptmlp": False, "mptglu": True, "te_ln_mlp": False}
+_MOE_TYPES = ("torch_dmoe", "mb_dmoe", "mb_moe")
+_FUNCTIONS = (
+    *("gelu", "quick_gelu", "silu", "relu", "sigmoid", "tanh", "mish", "leaky_relu", "relu6"),
+    *("elu", "selu", "celu", "hardswish", "hardtanh", "hardsigmoid", "softplus", "softsign"),
+    *("logsigmoid", "rrelu", "hardshrink", "softshrink", "tanhshrink"),
+)
+
+
+def read(document: Document) -> Reading | None:
+    top = Options(document, strict=True)
+    run = top.at(("parameters",) if "parameters" in top else ())
+    models = [top.at(path, _DEFAULTS) for path in _places(run)]
+    models = [keys for keys in models if keys.peek("name") in ("mpt_causal_lm", "mosaic_gpt")]
+    if not models:
+        return None
+    if several := len(models) > 1:
+        top.doubt(f"it lists {len(models)} models, which are added up", "read each one's figures")
+    return trainer_reading(
+        top,
+        "llm-foundry",
+        *(_stack(f"models.{keys.path[-2]}" if several else "text", keys) for keys in models),
+        tp=count_setting(run.section("tp_config"), "tensor_parallel_degree"),
+        dtype=dtype_setting(run, "precision"),
+    )
+
+
+def _places(run: Options) -> Iterator[KeyPath]:
+    if isinstance(listed := run.values.get("models"), list):
+        yield from ((*run.path, "models", index, "model") for index in range(len(listed[:100])))
+    else:
+        yield (*run.path, "model")
+
+
+def _stack(name: str, keys: Options) -> Stack:
+    config = keys.section("ffn_config", defaults=_FFN_DEFAULTS)
+    is_moe = config.peek("ffn_type") in _MOE_TYPES
+    if is_moe:
+        gated = config.named("invalid-value", {"mlp": False, "glu": True}, "mlp_type")
+    else:  # Its registry takes layers of the user's own.
+        gated = Found(_DENSE_TYPES.get(config.text("ffn_type") or ""), config.evidence("ffn_type"))
+    if gated.value is None:
+        config.doubt(f"glu does not know the layer in {gated.evidence.text}", "audit a checkpoint")
+    d_model = keys.sized("d_model")
+    width, biased = _width(keys, config, d_model.value), keys.flagged("no_bias", negated=True)
+    ffn = StatedFfn(d_model, width, _kind(config, gated.value), biased, gated.evidence)
+    experts = _experts(config, ffn) if is_moe else None
+    return Stack(name, "text", blocks_of(ffn, keys.sized("n_layers", most=MAX_LAYERS), experts))
+
+
+def _width(keys: Options, config: Options, d_model: int | None) -> Found[int]:
+    if config.given("ffn_hidden_size"):
+        return config.sized("ffn_hidden_size")
+    ratio, source = keys.number("expansion_ratio"), keys.evidence("expansion_ratio")
+    if not (ratio and d_model):
+        return Found(None, source)
+
+    def rewrite(d_ff: int) -> dict[str, object]:
+        if d_model * (exact := d_ff / d_model) == d_ff and round(exact, 8) == exact:
+            return {"expansion_ratio": int(exact) if exact.is_integer() else exact}
+        width = {"ffn_hidden_size": d_ff}
+        return {"ffn_config": {**config.values, **width}}
+
+    if d_model * ratio != int(d_model * ratio):
+        keys.refuse(ratio, ("expansion_ratio",), f"a ratio that makes {d_model} times it whole")
+        return Found(None, source)
+    return derived(int(d_model * ratio), source.text, source, rewrite)
+
+
+def _kind(config: Options, gated: bool | None) -> Found[Kind]:
+    if config.peek("ffn_type") == "te_ln_mlp":
+        if "activation" in config:
+            config.doubt("Transformer Engine reads activation itself", "audit a checkpoint")
+            return Found(None, config.evidence("activation"))
+        return fixed((False, "gelu_tanh"), "Transformer Engine's GELU is the tanh form")
+    function = config.section("ffn_act_fn", defaults={"name": "gelu"})
+    name = function.named("activation-unknown", {name: name for name in _FUNCTIONS}, "name")
+    kind = tanh_form((gated, name.value), function.text("approximate") == "tanh")
+    if name.evidence.defaulted:
+        return fixed(kind, "ffn_act_fn defaults to gelu")
+    return Found(kind, name.evidence)
+
+
+def _experts(config: Options, ffn: StatedFfn) -> StatedExperts:
+    if ffn.biased.value and config.peek("ffn_type") != "torch_dmoe":
+        config.doubt("MegaBlocks' one output bias a layer is not counted", "audit a checkpoint")
+    return StatedExperts(
+        structs.replace(ffn, biased=fixed(False, "these experts have no biases")),
+        config.sized("moe_num_experts", most=MAX_EXPERTS),
+        config.sized("moe_top_k"),
+    )

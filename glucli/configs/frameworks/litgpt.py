@@ -1,0 +1,71 @@
+"""litgpt: a recipe's model_config, or the model_config.yaml beside a checkpoint."""
+
+from msgspec import structs
+
+from glucli.configs.frameworks.common import (
+    has_all,
+    is_foreign,
+    times,
+    trainer_reading,
+    width_or_4d,
+)
+from glucli.configs.layering import (
+    StatedExperts,
+    StatedFfn,
+    count_setting,
+    dtype_setting,
+    from_layer,
+    text_stack,
+)
+from glucli.configs.options import Found, Options
+from glucli.ffn.frameworks.rules import LITGPT_KINDS, tanh_form
+from glucli.formats.text.document import Document
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
+from glucli.reading.reading import Reading
+
+_DEFAULTS = {"n_embd": 4096, "n_layer": 16, "bias": True, "mlp_class_name": "GptNeoxMLP"}
+_CLASS = ("mlp_class_name", "_mlp_class")  # The second until early 2024.
+_MARKS = (*_CLASS, "rotary_percentage", "n_query_groups", "norm_class_name")
+_OWN_KEYS = ("intermediate_size", "moe_intermediate_size")
+
+
+def read(document: Document) -> Reading | None:
+    top = Options(document)
+    keys = top.at(("model_config",) if "model_config" in top else (), _DEFAULTS)
+    marked = keys.written(*_MARKS) or has_all(top, "model_name", "model_config", "out_dir")
+    if not (marked and keys.written("n_embd", "n_layer")) or is_foreign(keys, _OWN_KEYS):
+        return None
+    kind, d_model = keys.named("activation-unknown", LITGPT_KINDS, *_CLASS), keys.sized("n_embd")
+    if kind.value:
+        kind = Found(tanh_form(kind.value, keys.text("gelu_approximate") == "tanh"), kind.evidence)
+    width = width_or_4d(keys, "intermediate_size", d_model.value)
+    if keys.peek(*_CLASS) == "LLaMAMLP" and not keys.given("intermediate_size"):
+        message = "litgpt refuses LLaMAMLP without an intermediate_size"
+        keys.remark("invalid-value", (keys.written(*_CLASS) or "",), message, "write the width")
+        width = Found(None, width.evidence)
+    ffn = StatedFfn(d_model, width, kind, keys.flagged("bias"))
+    experts = _experts(keys, ffn) if keys.peek(*_CLASS) == "LLaMAMoE" else None
+    return trainer_reading(
+        keys,
+        "litgpt",
+        text_stack(ffn, keys.sized("n_layer", most=MAX_LAYERS), experts),
+        dtype=dtype_setting(top, "precision"),
+        expert_groups=count_setting(keys, "n_expert_groups"),
+        groups_chosen=count_setting(keys, "n_topk_groups"),
+    )
+
+
+def _experts(keys: Options, dense: StatedFfn) -> StatedExperts:
+    ffn, shared = dense, None
+    if keys.given("moe_intermediate_size"):
+        ffn = structs.replace(dense, d_ff=keys.sized("moe_intermediate_size"))
+    if (count := keys.sized("n_shared_expert", least=0, nullable=True)).value:
+        shared = structs.replace(ffn, d_ff=times(count, ffn.d_ff))
+    first = keys.size("first_k_dense_replace", least=0, nullable=True)
+    return StatedExperts(
+        ffn,
+        keys.sized("n_expert", most=MAX_EXPERTS),
+        keys.sized("n_expert_per_token"),
+        from_layer(first),
+        shared,
+    )

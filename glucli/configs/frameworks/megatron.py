@@ -1,0 +1,250 @@
+"""Megatron-LM and its DeepSpeed forks: flags in a script or under MODEL_ARGS, and its own YAML."""
+
+from collections.abc import Callable
+
+from msgspec import structs
+
+from glucli.configs.frameworks.common import (
+    doubt_make,
+    has_all,
+    is_foreign,
+    trainer_reading,
+    width_or_4d,
+)
+from glucli.configs.keys import shown
+from glucli.configs.layering import (
+    Chooser,
+    StatedExperts,
+    StatedFfn,
+    blocks_of,
+    count_setting,
+    every_layer,
+    every_nth,
+    text_stack,
+)
+from glucli.configs.options import Found, Options, derived
+from glucli.ffn.frameworks.rules import (
+    MEGATRON_KINDS,
+    SWIGLU,
+    Kind,
+    megatron_swiglu_width,
+    tanh_form,
+)
+from glucli.ffn.model import Evidence, Stack
+from glucli.formats.text.arithmetic import calculate
+from glucli.formats.text.document import Document
+from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
+from glucli.reading.reading import Reading
+
+# Other programs take --hidden-size too.
+_MARKS = ("--tensor-model-parallel-size", "--disable-bias-linear", "--micro-batch-size")
+_FORK_FLAGS = ("--mlp-type", "--glu-activation")
+_OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", *_FORK_FLAGS, *MEGATRON_KINDS)
+_FORK_KINDS: dict[str, Kind] = {
+    "swiglu": SWIGLU,
+    "geglu": (True, "gelu"),
+    "reglu": (True, "relu"),
+    "liglu": (True, "identity"),
+}
+_YAML_KINDS: dict[str, Kind] = {
+    "swiglu": SWIGLU,
+    "squaredrelu": (False, "relu2"),
+    "gelu": (False, "gelu"),
+}
+# Each of these has the model's shape read from somewhere else.
+_OVERRIDES = (
+    "--use-checkpoint-args",
+    "--language-model-type",
+    "--heterogeneous-layers-config-path",
+    "--heterogeneous-layers-config-encoded-json",
+    "--yaml-cfg",
+)
+_DTYPES = {"--bf16": "bfloat16", "--fp16": "float16"}
+_DEEPSPEED_MOE = ("--expert-interval", "--topk", "--moe-expert-parallel-size", "--moe-loss-coeff")
+
+
+def read(document: Document) -> Reading | None:
+    top = Options(document)
+    if has_all(model := top.at(("language_model",)), "hidden_size", "activation_func"):
+        return _read_yaml(top, model)
+    defaults = {"--moe-router-topk": 2, "--topk": 1, "--expert-interval": 2}
+    keys = top.at(() if "--hidden-size" in top else ("MODEL_ARGS",), defaults)
+    if "--hidden-size" not in keys:
+        return None
+    marked, foreign = keys.written(*_MARKS), is_foreign(keys, _OWN_FLAGS)
+    if not marked and (foreign or not keys.written("--num-attention-heads", *_OWN_FLAGS)):
+        return None
+    if foreign:
+        doubt_make(keys, "Megatron")
+    return _read_flags(keys)
+
+
+def _as_flag(name: str) -> str:
+    return "--" + name.replace("num_moe_experts", "num_experts").replace("_", "-")
+
+
+def _switch(keys: Options, flag: str) -> bool | None:
+    """Say whether a flag without a value is passed. In a script, any word may follow it."""
+    if keys.document.syntax != "shell":
+        return keys.flagged(flag).value
+    value = keys.stated(flag)
+    if isinstance(value, Unresolved) and value.maybe_absent:
+        return True if keys.raw(flag) else None
+    return value is not None
+
+
+def _read_flags(keys: Options) -> Reading:
+    if keys.peek("--hidden-size") in (-1, 1):  # Evaluation and data scripts must pass something.
+        keys.doubt("its --hidden-size only stands in for a size", "audit the checkpoint")
+        return trainer_reading(keys, "megatron")
+    if name := keys.written(*_OVERRIDES):
+        keys.doubt(f"{name} can override the sizes written here", "audit the checkpoint")
+    if "--patch-dim" in keys:
+        keys.doubt("its vision tower may be sized in the code", "audit the checkpoint")
+    if unread := keys.peek(MORE_FLAGS):
+        keys.doubt(f"{shown(unread)} may add flags that glu can't see", "audit the checkpoint")
+    d_model, unbiased = keys.sized("--hidden-size"), _switch(keys, "--disable-bias-linear")
+    biased = _switched(keys, "--disable-bias-linear", None if unbiased is None else not unbiased)
+    width = _width(keys, "--ffn-hidden-size", d_model.value, _switch(keys, "--swiglu"))
+    ffn = StatedFfn(d_model, width, _kind(keys, biased.value), biased)
+    dtypes = (((*keys.path, flag), dtype) for flag, dtype in _DTYPES.items() if keys.peek(flag))
+    return trainer_reading(
+        keys,
+        "megatron",
+        *_stacks(keys, ffn),
+        tp=count_setting(keys, "--tensor-model-parallel-size"),
+        ep=count_setting(keys, "--expert-model-parallel-size"),
+        expert_groups=count_setting(keys, "--moe-router-num-groups"),
+        groups_chosen=count_setting(keys, "--moe-router-group-topk"),
+        dtype=next(dtypes, None),
+    )
+
+
+def _switched(keys: Options, flag: str, value: bool | None) -> Found[bool]:
+    if flag in keys:
+        return Found(value, Evidence(flag, (*keys.path, flag)))
+    return Found(value, Evidence(f"no {flag}", defaulted=True))
+
+
+def _kind(keys: Options, biased: bool | None) -> Found[Kind]:
+    if keys.given("--glu-activation"):
+        return keys.named("activation-unknown", _FORK_KINDS, "--glu-activation")
+    for flag, (gated, activation) in MEGATRON_KINDS.items():
+        if (passed := _switch(keys, flag)) is False:
+            continue
+        if gated and keys.given("--activation-func-clamp-value"):
+            activation = "clamped_silu" if activation == "silu" else "clamped_swiglu"
+        return Found(
+            (gated, activation) if passed else None, _switched(keys, flag, passed).evidence
+        )
+    unfused = _switch(keys, "--no-bias-gelu-fusion")
+    fused = False if unfused or biased is False else None if None in (unfused, biased) else True
+    kind = tanh_form((False, "gelu"), _switch(keys, "--openai-gelu") or fused)
+    return Found(kind, Evidence("no activation flag, so GELU", defaulted=True))
+
+
+def _width(keys: Options, name: str, d_model: int | None, swiglu: bool | None) -> Found[int]:
+    if keys.given(name) or swiglu is False:
+        return width_or_4d(keys, name, d_model)
+    width = megatron_swiglu_width(d_model) or None if d_model and swiglu else None
+    return derived(width, "8d/3, rounded down to 64", None, lambda d_ff: {name: d_ff})
+
+
+def _stacks(keys: Options, ffn: StatedFfn) -> list[Stack]:
+    is_deepspeed = keys.written(*_DEEPSPEED_MOE)
+    experts = _deepspeed_experts(keys, ffn) if is_deepspeed else core_experts(keys, ffn, _as_flag)
+    if name := keys.written("--hybrid-layer-pattern", "--hybrid-override-pattern"):
+        return [hybrid_stack(keys, name, ffn, experts)]
+    depth = keys.sized("--num-layers", "--encoder-num-layers", most=MAX_LAYERS)
+    if name := keys.written("--hybrid-mlp-ratio", "--hybrid-attention-ratio"):
+        keys.doubt(f"{name} leaves the layers to the code", "audit the checkpoint")
+        depth = Found(None, keys.evidence(name))
+    if keys.given("--decoder-num-layers"):
+        depths = {"encoder": depth, "decoder": keys.sized("--decoder-num-layers", most=MAX_LAYERS)}
+        return [Stack(name, "text", blocks_of(ffn, n, experts)) for name, n in depths.items()]
+    stacks = [text_stack(ffn, depth, experts)]
+    if (extra := keys.sized("--mtp-num-layers", least=0, most=MAX_LAYERS)).value and depth.value:
+        # Each repeats the last layer's design.
+        sparse = experts and experts.in_layer and experts.in_layer(depth.value - 1)
+        last = structs.replace(experts, in_layer=every_layer) if experts and sparse else None
+        stacks.append(Stack("mtp", "mtp", blocks_of(ffn, extra, last)))
+    return stacks
+
+
+def hybrid_stack(keys: Options, name: str, ffn: StatedFfn, experts: StatedExperts | None) -> Stack:
+    """Only - (dense) and E (experts) are FFNs. A | ends a stage, and a / the main model."""
+    pattern = (keys.text(name) or "").partition("/")[0].replace("|", "")
+    depth = keys.whole(len(pattern), (name,), most=MAX_LAYERS) if pattern else None
+    if experts:
+        experts = structs.replace(experts, in_layer=lambda layer: pattern[layer] == "E")
+    kinds = "-E" if experts else "-"
+    return text_stack(
+        ffn, Found(depth, keys.evidence(name)), experts, lambda i: pattern[i] in kinds
+    )
+
+
+def core_experts(
+    keys: Options, dense: StatedFfn, spelt: Callable[[str], str] = str
+) -> StatedExperts | None:
+    """Read Megatron Core's experts, whose settings NeMo passes on under the same names."""
+    count = keys.sized(spelt("num_moe_experts"), least=0, most=MAX_EXPERTS, nullable=True)
+    own_width = keys.given(spelt("moe_ffn_hidden_size"))
+    if not keys.given(spelt("num_moe_experts")) or count.value in ((0,) if own_width else (0, 1)):
+        return None
+    ffn, shared = dense, None
+    if own_width:
+        ffn = structs.replace(ffn, d_ff=keys.sized(spelt("moe_ffn_hidden_size")))
+    if keys.given(name := spelt("moe_latent_size")):
+        ffn = structs.replace(ffn, d_model=keys.sized(name))
+    if keys.given(name := spelt("moe_shared_expert_intermediate_size")):
+        shared = structs.replace(dense, d_ff=keys.sized(name))
+    in_layer = _sparse_layers(keys, spelt("moe_layer_freq"), spelt("num_layers"))
+    return StatedExperts(ffn, count, keys.sized(spelt("moe_router_topk")), in_layer, shared)
+
+
+def _deepspeed_experts(keys: Options, ffn: StatedFfn) -> StatedExperts | None:
+    written = keys.peek("--num-experts")
+    if written in (None, 1):
+        return None
+    count: Found[int] = Found(None, keys.evidence("--num-experts"))
+    if "," in str(written):
+        keys.doubt("--num-experts gives each layer its own count", "audit the checkpoint")
+    else:
+        count = keys.sized("--num-experts", most=MAX_EXPERTS)
+    in_layer = every_nth(keys.size("--expert-interval"), counted_from=1)
+    shared = ffn if keys.peek("--mlp-type") == "residual" else None
+    return StatedExperts(ffn, count, keys.sized("--topk"), in_layer, shared)
+
+
+def _sparse_layers(keys: Options, name: str, depth_name: str) -> Chooser | None:
+    if not keys.given(name):
+        return every_layer
+    if (written := keys.raw(name)) is None:
+        return None
+    frequency, depth = calculate(str(written)), keys.peek(depth_name)
+    if isinstance(frequency, int) and frequency > 0:
+        return every_nth(frequency, counted_from=0)
+    if isinstance(frequency, list) and (len(frequency) == depth or not isinstance(depth, int)):
+        return {layer for layer, sparse in enumerate(frequency) if sparse}.__contains__
+    keys.refuse(written, (name,), "a positive number, or a list with a 0 or 1 for each layer")
+    return None
+
+
+def _read_yaml(top: Options, keys: Options) -> Reading:
+    keys.defaults = {"add_bias_linear": True, "moe_router_topk": 2}
+    kind = keys.named("activation-unknown", _YAML_KINDS, "activation_func")
+    d_model, swiglu = keys.sized("hidden_size"), kind.value and kind.value == SWIGLU
+    width = _width(keys, "ffn_hidden_size", d_model.value, swiglu)
+    ffn = StatedFfn(d_model, width, kind, keys.flagged("add_bias_linear"))
+    if kind.value and kind.value != SWIGLU and (gate := keys.flagged("gated_linear_unit")).value:
+        gated: Found[Kind] = Found((True, kind.value[1]), kind.evidence)
+        ffn = structs.replace(ffn, kind=gated, gating=gate.evidence)
+    parallel = top.section("model_parallel")
+    return trainer_reading(
+        keys,
+        "megatron",
+        text_stack(ffn, keys.sized("num_layers", most=MAX_LAYERS), core_experts(keys, ffn)),
+        tp=count_setting(parallel, "tensor_model_parallel_size"),
+        ep=count_setting(parallel, "expert_model_parallel_size"),
+    )

@@ -1,0 +1,161 @@
+"""Meta's and Mistral's params.json, the torchchat and ExecuTorch dialects, and lingua's YAML."""
+
+from pathlib import PurePath
+
+from msgspec import structs
+
+from glucli.configs.frameworks.common import doubt_make, has_all, is_foreign, times, trainer_reading
+from glucli.configs.keys import as_number
+from glucli.configs.layering import (
+    StatedExperts,
+    StatedFfn,
+    blocks_of,
+    count_setting,
+    dtype_setting,
+    every_nth,
+    from_layer,
+    text_stack,
+)
+from glucli.configs.options import Found, Options, derived, fixed
+from glucli.ffn.frameworks.rules import SWIGLU, Kind, llama4_expert_width, meta_keys
+from glucli.ffn.model import Stack
+from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width
+from glucli.formats.text.document import Document
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
+from glucli.reading.reading import Reading
+
+_DEFAULTS = {"multiple_of": DEFAULT_MULTIPLE, "act_fn": "silu"}
+_OWN_KEYS = ("hidden_dim", "act_fn", "moe", "moe_args")
+_MARKS = ("multiple_of", "ffn_dim_multiplier", "norm_eps", "n_local_heads")
+_EXECUTORCH_KINDS: dict[str, Kind] = {
+    "silu": SWIGLU,
+    "gelu": (True, "gelu"),
+    "gelu_approx": (True, "gelu_tanh"),
+}
+_NO_BIASES = fixed(False, "this framework's FFN has no biases")
+_SWIGLU = fixed(SWIGLU, "this framework always builds SwiGLU")
+
+
+def read(document: Document) -> Reading | None:
+    keys = Options(document, (), _DEFAULTS, strict=True)
+    if document.syntax == "json" and has_all(keys, "dim", "n_layers", "n_heads"):
+        is_transformer = keys.peek("model_type") in (None, "transformer")
+        return _params(keys) if is_transformer and not is_foreign(keys, _OWN_KEYS) else None
+    return _lingua(Options(document)) if keys.written("distributed", "optim") else None
+
+
+def _params(keys: Options) -> Reading:
+    if PurePath(keys.document.file).name != "params.json" and not keys.written(*_MARKS):
+        doubt_make(keys, "Meta")
+    d_model, depth = keys.sized("dim"), keys.sized("n_layers", most=MAX_LAYERS)
+    width = keys.sized("hidden_dim") if keys.given("hidden_dim") else _by_rule(keys, d_model.value)
+    kind = _SWIGLU
+    if "act_fn" in keys:
+        kind = keys.named("activation-unknown", _EXECUTORCH_KINDS, "act_fn")
+    biased = keys.flagged("feed_forward_bias") if "feed_forward_bias" in keys else _NO_BIASES
+    ffn = StatedFfn(d_model, width, kind, biased)
+    experts = _llama4_experts(keys, ffn) if keys.given("moe_args") else _experts(keys, ffn)
+    if (as_number(keys.peek("vision_chunk_size")) or 0) > 0 or keys.given("multimodal"):
+        keys.doubt(
+            "the layers that see images or sound are sized in the code, and are not counted",
+            "audit the checkpoint",
+        )
+    origin = "mistral" if has_all(keys, "hidden_dim", "head_dim") else "llama"
+    return trainer_reading(keys, origin, text_stack(ffn, depth, experts), *_vision(keys))
+
+
+def _by_rule(keys: Options, d_model: int | None) -> Found[int]:
+    scaled = keys.given("ffn_dim_multiplier")
+    scale = keys.number("ffn_dim_multiplier") if scaled else 1.0
+    multiple = keys.size("multiple_of")
+    source = keys.evidence("ffn_dim_multiplier" if scaled else "multiple_of")
+    if not (d_model and scale and multiple):
+        return Found(None, source)
+
+    def rewrite(d_ff: int) -> dict[str, object]:
+        new_multiple, new_scale = meta_keys(d_model, d_ff, multiple)
+        old = {"multiple_of": multiple, "ffn_dim_multiplier": scale}
+        new = {"multiple_of": new_multiple, "ffn_dim_multiplier": new_scale}
+        return {name: value for name, value in new.items() if value != old[name]}
+
+    width = gated_width(d_model, scale=scale, multiple_of=multiple)
+    formula = f"8d/3{f' × {scale:g}' if scaled else ''}, rounded up to {multiple}"
+    return derived(keys.whole(width, ("ffn_dim_multiplier",)), formula, source, rewrite)
+
+
+def _llama4_experts(keys: Options, dense: StatedFfn) -> StatedExperts:
+    defaults = {"capacity_factor": 1.0, "auto_scale_F": True, "top_k": 1}
+    moe = keys.section("moe_args", defaults=defaults | {"interleave_moe_layer_step": 1})
+    d_model, multiple = dense.d_model.value, keys.size("multiple_of")
+    expansion = keys.number("ffn_exp") if keys.given("ffn_exp") else 4
+    scale = keys.number("ffn_dim_multiplier") if keys.given("ffn_dim_multiplier") else 1
+    capacity = moe.number("capacity_factor") if moe.flag("auto_scale_F") else 0
+    width = None
+    if d_model and multiple and expansion and scale and capacity is not None:
+        width = llama4_expert_width(d_model, expansion, scale, capacity, multiple) or None
+    source = keys.evidence("ffn_exp", "ffn_dim_multiplier")
+    ffn = structs.replace(dense, d_ff=derived(width, "Llama 4's rule", source, lambda _: {}))
+    in_layer = every_nth(moe.size("interleave_moe_layer_step"), counted_from=1)
+    count = moe.sized("num_experts", most=MAX_EXPERTS)
+    return StatedExperts(ffn, count, moe.sized("top_k"), in_layer, shared=ffn)
+
+
+def _experts(keys: Options, dense: StatedFfn) -> StatedExperts | None:
+    if not keys.peek("moe"):
+        return None
+    # ExecuTorch's `moe` is a switch, with the counts beside it.
+    moe = keys if keys.peek("moe") is True else keys.section("moe")
+    ffn = dense
+    if moe.given("expert_hidden_dim"):
+        ffn = structs.replace(dense, d_ff=moe.sized("expert_hidden_dim"))
+    first, shared = moe.size("first_k_dense_replace", least=0), None
+    if (count := moe.sized("num_shared_experts", least=0)).value:
+        shared = structs.replace(ffn, d_ff=times(count, ffn.d_ff))
+    return StatedExperts(
+        ffn,
+        moe.sized("num_experts", most=MAX_EXPERTS),
+        moe.sized("num_experts_per_tok", "num_activated_experts"),
+        from_layer(first),
+        shared,
+    )
+
+
+def _vision(keys: Options) -> list[Stack]:
+    if (tower := keys.section("vision_encoder")).values:  # Pixtral.
+        ffn = StatedFfn(
+            tower.sized("hidden_size"), tower.sized("intermediate_size"), _SWIGLU, _NO_BIASES
+        )
+    elif (tower := keys.section("vision_args")).values:  # Llama 4.
+        d_model, ratio = tower.sized("dim"), tower.number("mlp_ratio")
+        d_ff = int(ratio * d_model.value) or None if ratio and d_model.value else None
+        source = tower.evidence("mlp_ratio")
+        plain: Found[Kind] = fixed((False, "gelu"), "Llama 4's vision tower is plain GELU")
+        width = derived(d_ff, source.text, source, lambda _: {})
+        ffn = StatedFfn(d_model, width, plain, fixed(True, "Llama 4's vision tower has biases"))
+    else:
+        return []
+    depth = tower.sized("num_hidden_layers", "n_layers", most=MAX_LAYERS)
+    return [Stack("vision", "vision", blocks_of(ffn, depth))]
+
+
+def _lingua(top: Options) -> Reading | None:
+    keys = top.section("model", defaults=_DEFAULTS | {"dim": 512, "n_layers": 8})
+    if not has_all(keys, "dim", "n_heads") or "hidden_dim" in keys or is_foreign(keys, ()):
+        return None
+    if name := keys.written("state_dim", "conv_size", "lru_dim_multiplier"):
+        keys.doubt(
+            f"{name} marks lingua's Mamba and recurrent models, whose blocks glu does not size",
+            "audit a checkpoint",
+        )
+        return trainer_reading(keys, "lingua")
+    if not has_all(top, "distributed", "optim"):
+        doubt_make(keys, "lingua")
+    d_model, distributed = keys.sized("dim"), top.section("distributed")
+    ffn = StatedFfn(d_model, _by_rule(keys, d_model.value), _SWIGLU, _NO_BIASES)
+    return trainer_reading(
+        keys,
+        "lingua",
+        text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS)),
+        tp=count_setting(distributed, "tp_size"),
+        dtype=dtype_setting(distributed, "model_dtype"),
+    )

@@ -1,0 +1,85 @@
+"""nanotron: a run's YAML, or the model_config.json beside a checkpoint."""
+
+from msgspec import structs
+
+from glucli.configs.frameworks.common import has_all, trainer_reading, width_or_4d
+from glucli.configs.layering import (
+    StatedExperts,
+    StatedFfn,
+    count_setting,
+    dtype_setting,
+    every_layer,
+    text_stack,
+)
+from glucli.configs.options import Found, Options, fixed
+from glucli.ffn.frameworks.rules import Kind
+from glucli.formats.text.document import Document
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
+from glucli.reading.reading import Reading
+
+_LLAMA = {
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 32,
+    "hidden_act": "silu",
+}
+_STARCODER = {
+    "hidden_size": 2048,
+    "num_hidden_layers": 24,
+    "activation_function": "gelu_pytorch_tanh",
+}
+_MOE = {
+    "num_experts": 8,
+    "top_k": 2,
+    "moe_intermediate_size": 1408,
+    "shared_expert_intermediate_size": 5632,
+}
+_MARKS = ("is_llama_config", "is_qwen2_config", "is_starcoder2_config")
+
+
+def read(document: Document) -> Reading | None:
+    top = Options(document, strict=True)
+    keys = top.at(("model", "model_config") if "model" in top else ())
+    # With no mark at all, nanotron takes the first class that fits, which is Llama's.
+    unmarked = has_all(top, "parallelism", "tokens") and has_all(keys, "hidden_act")
+    unmarked &= not any(key.startswith("is_") for key in keys.values)
+    if not keys.written(*_MARKS) and not unmarked:
+        return None
+    gated = "is_starcoder2_config" not in keys
+    keys.defaults = _LLAMA if gated else _STARCODER
+    d_model, parallelism = keys.sized("hidden_size"), top.section("parallelism")
+    structure = fixed(not gated, f"nanotron's {'Llama and Qwen2' if gated else 'Starcoder2'} MLP")
+    width = width_or_4d(keys, "intermediate_size", d_model.value)
+    ffn = StatedFfn(d_model, width, _kind(keys, gated), structure, structure.evidence)
+    experts = _experts(keys, ffn) if keys.given("moe_config") else None
+    return trainer_reading(
+        keys,
+        "nanotron",
+        text_stack(ffn, keys.sized("num_hidden_layers", most=MAX_LAYERS), experts),
+        tp=count_setting(parallelism, "tp"),
+        ep=count_setting(parallelism, "expert_parallel_size"),
+        dtype=dtype_setting(top.section("model"), "dtype"),
+    )
+
+
+def _kind(keys: Options, gated: bool) -> Found[Kind]:
+    from glucli.configs.transformers.activations import ACTIVATIONS
+
+    name = "hidden_act" if gated else "activation_function"
+    activation = keys.named("activation-unknown", ACTIVATIONS, name)
+    return Found((gated, activation.value), activation.evidence)
+
+
+def _experts(keys: Options, dense: StatedFfn) -> StatedExperts:
+    moe, shared = keys.section("moe_config", defaults=_MOE), None
+    if moe.flagged("enable_shared_expert").value:
+        shared = structs.replace(dense, d_ff=moe.sized("shared_expert_intermediate_size"))
+    layers = moe.raw("layers")
+    chosen = {n for n in layers if isinstance(n, int)} if isinstance(layers, list) else {-1}
+    return StatedExperts(
+        structs.replace(dense, d_ff=moe.sized("moe_intermediate_size")),
+        moe.sized("num_experts", most=MAX_EXPERTS),
+        moe.sized("top_k"),
+        every_layer if chosen == {-1} else chosen.__contains__,
+        shared,
+    )

@@ -1,0 +1,111 @@
+"""NeMo's Megatron models (1.x style): a recipe, or the model_config.yaml of a .nemo archive."""
+
+from msgspec import structs
+
+from glucli.configs.frameworks.common import has_all, trainer_reading, width_or_4d
+from glucli.configs.frameworks.megatron import core_experts, hybrid_stack
+from glucli.configs.layering import (
+    StatedExperts,
+    StatedFfn,
+    blocks_of,
+    count_setting,
+    dtype_setting,
+    every_nth,
+)
+from glucli.configs.options import Found, Options, fixed
+from glucli.ffn.frameworks.rules import NEMO_KINDS, Kind, tanh_form
+from glucli.ffn.model import KeyPath, Stack
+from glucli.formats.text.document import Document
+from glucli.limits import MAX_LAYERS
+from glucli.reading.reading import Reading
+
+_DEFAULTS = {
+    "activation": "gelu",
+    "bias": True,
+    "bias_activation_fusion": True,
+    "moe_frequency": 1,
+    "moe_router_topk": 2,
+}
+_PLACES: tuple[KeyPath, ...] = (("model",), ("training", "model"), ("cfg",), ())
+_TOWERS = ("encoder", "decoder", "text", "vision")
+_MARKS = ("mcore_gpt", "nemo_version", "bias_activation_fusion", "encoder_seq_length")
+
+
+def read(document: Document) -> Reading | None:
+    top = Options(document, strict=True)
+    for path in _PLACES:
+        model, recipe = top.at(path, _DEFAULTS), top.at(path[:-1])
+        marked = model.written(*_MARKS) or has_all(recipe, "trainer", "exp_manager")
+        towers = {name: top.at((*path, name), _DEFAULTS) for name in _TOWERS}
+        towers = {name: keys for name, keys in towers.items() if _is_sized(keys, model)}
+        if marked and (towers or _is_sized(model, model)):
+            return _read(
+                recipe, model, towers or {"vision" if "patch_dim" in model else "text": model}
+            )
+    return None
+
+
+def _is_sized(keys: Options, model: Options) -> bool:
+    is_megatron = "ffn_hidden_size" in keys or "tensor_model_parallel_size" in model
+    return is_megatron and has_all(keys, "hidden_size", "num_layers")
+
+
+def _read(recipe: Options, model: Options, towers: dict[str, Options]) -> Reading:
+    if _inherits(recipe) and not all("activation" in keys for keys in towers.values()):
+        model.doubt(
+            "Hydra's defaults list may set the activation, so NeMo's own default is a guess",
+            "write activation and bias in this file",
+        )
+    if name := model.written("mm_cfg", "retro"):
+        model.doubt(f"the towers that {name} adds are not counted", "audit the checkpoint")
+    return trainer_reading(
+        model,
+        "nemo",
+        *(_stack(name, keys, model) for name, keys in towers.items()),
+        tp=count_setting(model, "tensor_model_parallel_size"),
+        ep=count_setting(model, "expert_model_parallel_size"),
+        dtype=dtype_setting(recipe.section("trainer"), "precision"),
+    )
+
+
+def _inherits(recipe: Options) -> bool:
+    """Say whether Hydra merges another file into the model, and not just into a corner of it."""
+    entries = recipe.values.get("defaults")
+    entries = entries if isinstance(entries, list) else []
+    names = (str(next(iter(e), "") if isinstance(e, dict) else e) for e in entries)
+    packages = (name.partition("@")[2].rpartition(".")[2] for name in names if name != "_self_")
+    return any(package in ("", "model", *_TOWERS) for package in packages)
+
+
+def _stack(name: str, keys: Options, model: Options) -> Stack:
+    d_model, depth = keys.sized("hidden_size"), keys.sized("num_layers", most=MAX_LAYERS)
+    width = width_or_4d(keys, "ffn_hidden_size", d_model.value)
+    ffn = StatedFfn(d_model, width, _kind(keys), keys.flagged("bias"))
+    if keys.peek("arch") in ("perceiver", "retro"):
+        keys.doubt(f"a {keys.peek('arch')} arranges its layers in code", "audit the checkpoint")
+        depth = Found(None, depth.evidence)
+    experts = core_experts(keys, ffn)
+    if experts and not any(model.peek(key) for key in ("mcore_gpt", "mcore_t5", "mcore_bert")):
+        experts = _switch_experts(keys, experts)
+    if keys.given("hybrid_override_pattern"):
+        return hybrid_stack(keys, "hybrid_override_pattern", ffn, experts)
+    blocks = blocks_of(ffn, depth, experts)
+    return Stack(name, "vision" if name == "vision" else "text", blocks)
+
+
+def _kind(keys: Options) -> Found[Kind]:
+    kind = keys.named("activation-unknown", NEMO_KINDS, "activation")
+    if kind.value is None:
+        return kind
+    if keys.flagged("openai_gelu").value:
+        return Found((kind.value[0], "gelu_tanh"), kind.evidence)
+    fused = keys.flagged("bias_activation_fusion", "bias_gelu_fusion")
+    return Found(tanh_form(kind.value, fused.value), kind.evidence)
+
+
+def _switch_experts(keys: Options, experts: StatedExperts) -> StatedExperts:
+    return structs.replace(
+        experts,
+        top_k=fixed(1, "NeMo routes to one expert without mcore"),
+        in_layer=every_nth(keys.size("moe_frequency"), counted_from=1),
+    )

@@ -1,0 +1,76 @@
+"""OLMo's YAML, and the config.json that its own conversion writes."""
+
+from glucli.configs.frameworks.common import (
+    doubt_make,
+    is_foreign,
+    remark_narrowed,
+    trainer_reading,
+)
+from glucli.configs.layering import StatedFfn, dtype_setting, text_stack
+from glucli.configs.options import Found, Options, derived
+from glucli.ffn.frameworks.rules import OLMO_KINDS, olmo_width, olmo_written
+from glucli.formats.text.document import Document
+from glucli.limits import MAX_LAYERS
+from glucli.reading.reading import Reading
+
+_DEFAULTS = {
+    "d_model": 768,
+    "n_layers": 12,
+    "mlp_ratio": 4,
+    "activation_type": "swiglu",
+    "include_bias": True,
+}
+_FFN_KEYS = ("mlp_hidden_size", "activation_type", "mlp_ratio")
+_MARKS = ("block_type", "include_bias", "layer_norm_type", "alibi_bias_max", "attention_layer_norm")
+_RUN_MARKS = ("save_folder", "global_train_batch_size", "device_train_microbatch_size")
+
+
+def read(document: Document) -> Reading | None:
+    top = Options(document)
+    keys = top.at(("model",) if "model" in top else (), _DEFAULTS)
+    if "d_model" not in keys or not _is_olmo(top, keys):
+        return None
+    d_model = keys.sized("d_model")
+    kind = keys.named("activation-unknown", OLMO_KINDS, "activation_type")
+    width: Found[int] = Found(None, kind.evidence)
+    if kind.value and d_model.value:
+        width = _width(keys, d_model.value, bool(kind.value[0]))
+    ffn = StatedFfn(d_model, width, kind, keys.flagged("include_bias"))
+    stack = text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS))
+    return trainer_reading(keys, "olmo", stack, dtype=dtype_setting(top, "precision"))
+
+
+def _is_olmo(top: Options, keys: Options) -> bool:
+    """In-house files use the same few keys and halve nothing, so ask for more than those."""
+    marked = keys.written(*_MARKS) or top.written(*_RUN_MARKS)
+    resembles = "n_layers" in keys and keys.written("mlp_hidden_size", "activation_type")
+    if not (marked or resembles) or not keys.written(*_FFN_KEYS, "block_type"):
+        return False
+    if keys.written("num_layers", "n_layer", "depth") or is_foreign(keys, _FFN_KEYS):
+        return False
+    if not marked:
+        doubt_make(keys, "OLMo")
+    return True
+
+
+def _width(keys: Options, d_model: int, gated: bool) -> Found[int]:
+    absolute = keys.given("mlp_hidden_size")
+    stated = keys.sized("mlp_hidden_size" if absolute else "mlp_ratio")
+    if stated.value is None:
+        return stated
+    written = stated.value if absolute else stated.value * d_model
+
+    def rewrite(d_ff: int) -> dict[str, object]:
+        return {"mlp_hidden_size": olmo_written(d_ff, gated)}
+
+    if gated and written % 2:
+        keys.refuse(written, ("mlp_hidden_size" if absolute else "mlp_ratio",), "even for swiglu")
+        return Found(None, stated.evidence)
+    if absolute and not gated:
+        return stated
+    formula = stated.evidence.text + (", halved" if gated else "")
+    width = derived(olmo_width(written, gated), formula, stated.evidence, rewrite)
+    if gated:
+        how = f"OLMo builds half of {written if absolute else f'mlp_ratio {stated.value}'}"
+        remark_narrowed(keys, how, d_model, width, written, rewrite)
+    return width

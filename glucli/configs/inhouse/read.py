@@ -1,0 +1,278 @@
+"""Infer the FFN from a config whose code glu has not seen, by the usual names of keys."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from glucli.configs.inhouse.towers import TowerKeys, find_towers
+from glucli.configs.inhouse.vocabulary import bare, kind_named
+from glucli.configs.keys import as_number, shown
+from glucli.configs.layering import (
+    StatedExperts,
+    StatedFfn,
+    blocks_of,
+    count_setting,
+    dtype_setting,
+    from_layer,
+    reading_of,
+)
+from glucli.configs.options import Found, Options, derived, fixed
+from glucli.ffn.frameworks.rules import SWIGLU, Kind, meta_keys, ratio_for
+from glucli.ffn.model import Block, Evidence, Stack, StackKind, fold, known_product
+from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, round_up
+from glucli.formats.text.document import Document
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
+from glucli.reading.reading import Reading
+
+_NO_KEY = "\0"
+_LEFT_TO_THE_CODE = {"auto", "none", "null", "default", "-1", ""}
+_MEANT_AS_A_NUMBER = r"[^\W_]+|\d\d?,\d{3}"  # 16k and 16,384 are mistakes, and not formulas.
+_TOWER_WORDS: Mapping[StackKind, tuple[str, ...]] = {
+    "vision": ("vision", "visual", "image", "vit"),
+    "audio": ("audio", "speech"),
+}
+_LLAMA_KEYS = ("rms_norm_eps", "num_key_value_heads")
+_GATED_FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "phi3")
+_LLAMA_ACTIVATIONS = ("silu", "gelu_tanh")
+_SWITCHES: Mapping[str, Kind] = {"swiglu": SWIGLU, "geglu": (True, "gelu")}
+
+
+def read_inhouse(document: Document, key_names: Mapping[str, str]) -> Reading | None:
+    towers = find_towers(document.data, key_names)
+    if not towers:
+        return None
+    keys = Options(document)
+    model_type = document.data.get("model_type")
+    subject = "this file" if model_type is None else f"model_type {shown(model_type)}"
+    keys.doubt(
+        f"glu has not seen the code behind {subject}, so it went by the usual meaning of the keys",
+        "audit a checkpoint, whose tensors show the structure",
+    )
+    readers = [_TowerReader(keys, tower) for tower in towers]
+    stacks = _stacks(readers)
+    if sum(s.kind == "text" and not s.name.startswith(("enc", "dec")) for s in stacks) > 1:
+        keys.doubt(
+            f"{len(stacks)} sections hold sizes, and are added up as towers of one model",
+            "if they are alternatives, read each one's own figures",
+        )
+    if "architectures" in document.data or "auto_map" in document.data:
+        # A released model's own code decides which of its keys are read, and how.
+        keys.remarks[:] = [structs.replace(remark, severity="note") for remark in keys.remarks]
+    first = readers[0]
+    return reading_of(
+        keys,
+        "in-house",
+        *stacks,
+        family=first.family(),
+        tp=count_setting(*first.key("tp")),
+        ep=count_setting(*first.key("ep")),
+        dtype=dtype_setting(*first.key("dtype")),
+    )
+
+
+def _stacks(readers: "list[_TowerReader]") -> list[Stack]:
+    """Name each tower by the part of its path that sets it apart, the language model first."""
+    paths = [[str(key) for key in reader.tower.path] for reader in readers]
+    common = next((i for i, keys in enumerate(zip(*paths, strict=False)) if len({*keys}) > 1), None)
+    start = min(map(len, paths)) if common is None else common
+    stacks = []
+    for reader, path in zip(readers, paths, strict=True):
+        words = bare("".join(path))
+        kinds = (kind for kind, marks in _TOWER_WORDS.items() if any(m in words for m in marks))
+        kind: StackKind = next(kinds, "text")
+        name = ".".join(path[start:]).removesuffix("_config").removesuffix("_cfg") or kind
+        stacks.append(Stack(name, kind, reader.blocks()))
+    return sorted(stacks, key=lambda stack: stack.kind != "text")
+
+
+class _TowerReader:
+    def __init__(self, keys: Options, tower: TowerKeys) -> None:
+        self.keys = keys
+        self.tower = tower
+
+    def key(self, fact: str) -> tuple[Options, str]:
+        """Return the mapping that holds a fact, and its name there."""
+        if entry := self.tower.facts.get(fact):
+            return self.keys.at(entry.path[:-1]), str(entry.path[-1])
+        return self.keys, _NO_KEY
+
+    def has(self, fact: str) -> bool:
+        keys, name = self.key(fact)
+        return keys.given(name) and str(keys.peek(name)).lower() not in _LEFT_TO_THE_CODE
+
+    def size(self, fact: str, least: int = 1, most: int = MAX_WIDTH) -> Found[int]:
+        if not self.has(fact):
+            return Found(None, Evidence("the file does not say"))
+        keys, name = self.key(fact)
+        value = keys.peek(name)
+        is_formula = isinstance(value, str) and not re.fullmatch(_MEANT_AS_A_NUMBER, value)
+        is_formula = is_formula and as_number(value) is None
+        if is_formula or isinstance(value, list | Mapping):
+            keys.doubt(f"{name} is {shown(value)}, which is left to the code", "write the number")
+            return Found(None, keys.evidence(name))
+        return keys.sized(name, least=least, most=most)
+
+    def flag(self, fact: str) -> Found[bool] | None:
+        keys, name = self.key(fact)
+        is_flag = str(keys.peek(name)).lower() in ("true", "false", "yes", "no", "1", "0")
+        return keys.flagged(name) if is_flag else None
+
+    def family(self) -> str | None:
+        """Return the class of transformers that the section is handed to, if it has a gate."""
+        keys, name = self.key("d_model")
+        named = str(keys.peek("model_type", "_target_")).rpartition(".")[2]
+        family = bare(named).removesuffix("config")
+        return family if name == "hidden_size" and family in _GATED_FAMILIES else None
+
+    def blocks(self) -> tuple[Block, ...]:
+        least = 0 if self.tower.path[-1:] in (("encoder",), ("decoder",)) else 1
+        d_model, depth = self.size("d_model"), self.size("layers", least, MAX_LAYERS)
+        keys, name = self.key("d_ff")
+        if not isinstance(widths := keys.values.get(name), list):
+            ffn = self._ffn(d_model, self._width(d_model.value))
+            return blocks_of(ffn, depth, self._experts(ffn))
+        blocks: list[Block] = []
+        for layer, width in enumerate(widths):
+            evidence = Evidence(f"{name}[{layer}] = {shown(width)}", (*keys.path, name, layer))
+            ffn = self._ffn(d_model, Found(keys.whole(width, (name, layer), least=0), evidence))
+            if ffn.d_ff.value != 0:
+                blocks.append(ffn.block((layer,), {"layers": depth.evidence}))
+        return fold(blocks)
+
+    def _ffn(self, d_model: Found[int], d_ff: Found[int]) -> StatedFfn:
+        gated, activation = self._named_kind()
+        if gated.value is None:
+            gated = self._guess_gating(activation, d_ff.value != known_product(4, d_model.value))
+        kind: Found[Kind] = Found((gated.value, activation.value), activation.evidence)
+        biased = self.flag("biases") or fixed(False, "no key mentions biases, so none are counted")
+        return StatedFfn(d_model, d_ff, kind, biased, gated.evidence)
+
+    def _named_kind(self) -> tuple[Found[bool], Found[str]]:
+        """Take the gating and the activation, each from the first key that tells."""
+        gates: list[Found[bool]] = []
+        activations: list[Found[str]] = []
+        for (gated, activation), evidence in self._statements():
+            gates += [Found(gated, evidence)] if gated is not None else []
+            activations += [Found(activation, evidence)] if activation else []
+        gates += filter(None, [self.flag("gated")])
+        if len({gate.value for gate in gates}) > 1:
+            clash = " and ".join(gate.evidence.text for gate in gates)
+            self.keys.doubt(f"{clash} disagree on the gate; the first was taken", "make them agree")
+        keys, name = self.key("activation")
+        silent = keys.evidence(name) if name in keys else Evidence("no key names the activation")
+        return (*gates, Found(None, silent))[0], (*activations, Found(None, silent))[0]
+
+    def _statements(self) -> list[tuple[Kind, Evidence]]:
+        statements = [
+            (kind, switch.evidence)
+            for fact, kind in _SWITCHES.items()
+            if (switch := self.flag(fact)) and switch.value
+        ]
+        for keys, name in map(self.key, filter(self.has, ("variant", "activation"))):
+            if not isinstance(word := keys.raw(name), str):
+                continue
+            if kind := kind_named(word):
+                # As a type of layer, "glu" names the structure and not the sigmoid.
+                structure_only = kind == (True, "sigmoid") and name == self.key("variant")[1]
+                statements.append(((True, None) if structure_only else kind, keys.evidence(name)))
+            else:
+                message = f"{name} is {shown(word)}, which glu does not know as an activation"
+                advice = "check the spelling; glu reads names such as swiglu, geglu, gelu and relu"
+                keys.remark("activation-unknown", (name,), message, advice, severity="note")
+        if not statements and self._uses_metas_rule():
+            statements.append((SWIGLU, Evidence("Meta's sizing keys suggest SwiGLU")))
+        return statements
+
+    def _guess_gating(self, activation: Found[str], unlike_4d: bool) -> Found[bool]:
+        switched_off = [flag for fact in _SWITCHES if (flag := self.flag(fact))]
+        if switched_off:
+            return switched_off[0]
+        if family := self.family():
+            return Found(True, Evidence(f"{family} has a gate"))
+        # Nearly every model with Llama's keys has its gate, but one at 4d may well not.
+        like_llama = self._has_llamas_keys()
+        if like_llama and unlike_4d and activation.value in _LLAMA_ACTIVATIONS:
+            return Found(True, Evidence("Llama's key names suggest a gate"))
+        if activation.value not in (None, "silu") and not like_llama:
+            return Found(False, Evidence("no key adds a gate"))
+        self.keys.doubt(
+            "no key says whether the FFN is gated"
+            + (f", and {activation.value} is used both ways" if activation.value else ""),
+            "write activation: swiglu, or gated: true or false",
+        )
+        return Found(None, Evidence("the file does not say"))
+
+    def _has_llamas_keys(self) -> bool:
+        section, name = self.key("activation")
+        return name.startswith("hidden_act") and bool(section.written(*_LLAMA_KEYS))
+
+    def _uses_metas_rule(self) -> bool:
+        tuned = self.has("multiple_of") or self.has("multiplier")
+        return tuned and not self.has("d_ff") and not self.has("ratio")
+
+    def _width(self, d_model: int | None) -> Found[int]:
+        if self.has("d_ff") or d_model is None:
+            return self.size("d_ff")
+        multiple = self.size("multiple_of").value
+        if self.has("ratio"):
+            return self._width_by_ratio(d_model, multiple)
+        if self._uses_metas_rule():
+            return self._width_by_metas_rule(d_model, multiple or DEFAULT_MULTIPLE)
+        if not self.has("expert_d_ff"):
+            self.keys.doubt(
+                "no key gives the FFN's width",
+                "write d_ff in the file, or name your own key in glu's settings",
+            )
+        return self.size("d_ff")
+
+    def _width_by_ratio(self, d_model: int, multiple: int | None) -> Found[int]:
+        keys, name = self.key("ratio")
+        ratio = as_number(keys.raw(name))
+        source = keys.evidence(name)
+        if ratio is None or keys.number(name) is None:
+            return Found(None, source)
+        width = keys.whole(round_up(int(d_model * ratio), multiple or 1), (name,))
+        formula = f"{source.text} × {d_model}"
+        formula += f", rounded up to {multiple}" if multiple else ""
+        return derived(width, formula, source, lambda d_ff: {name: ratio_for(d_model, d_ff)})
+
+    def _width_by_metas_rule(self, d_model: int, multiple: int) -> Found[int]:
+        keys, name = self.key("multiplier" if self.has("multiplier") else "multiple_of")
+        scale = keys.number(name) if self.has("multiplier") else 1
+        width = gated_width(d_model, scale=scale, multiple_of=multiple) if scale else None
+
+        def rewrite(d_ff: int) -> dict[str, object]:
+            names = "multiple_of", "ffn_dim_multiplier"
+            return dict(zip(names, meta_keys(d_model, d_ff, multiple), strict=True))
+
+        formula = f"Meta's rule, with {keys.evidence(name).text}"
+        return derived(width or None, formula, keys.evidence(name), rewrite)
+
+    def _experts(self, dense: StatedFfn) -> StatedExperts | None:
+        count = self.size("experts", 0, MAX_EXPERTS)
+        switched_off = (switch := self.flag("moe")) and switch.value is False
+        if switched_off or not self.has("experts") or count.value in (0, 1):
+            return None
+        ffn = dense
+        if self.has("expert_d_ff"):
+            ffn = structs.replace(dense, d_ff=self.size("expert_d_ff"))
+        keys, name = self.key("layer_types")
+        in_layer = from_layer(self.size("dense_layers", 0).value)
+        if isinstance(types := keys.peek(name), list):
+            in_layer = {layer for layer, kind in enumerate(types) if kind != "dense"}.__contains__
+        return StatedExperts(ffn, count, self._top_k(), in_layer, self._shared(ffn))
+
+    def _top_k(self) -> Found[int]:
+        keys, name = self.key("top_k")
+        sampling = any(key in keys for key in ("temperature", "top_p", "do_sample"))
+        if bare(name) == "topk" and sampling:
+            return Found(None, Evidence("the file does not say"))
+        return self.size("top_k")
+
+    def _shared(self, expert: StatedFfn) -> StatedFfn | None:
+        width, count = self.size("shared_d_ff", 0), self.size("shared_experts", 0)
+        if not width.value and count.value:
+            formula = f"{count.evidence.text} times the width of an expert"
+            width = Found(known_product(count.value, expert.d_ff.value), Evidence(formula))
+        return structs.replace(expert, d_ff=width) if width.value and count.value != 0 else None

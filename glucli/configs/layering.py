@@ -1,0 +1,166 @@
+"""From the facts that a config states to the blocks of a stack, and on to a Reading."""
+
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+
+from glucli.configs.keys import as_number
+from glucli.configs.options import Found, Options
+from glucli.ffn.dtypes import dtype_spelt
+from glucli.ffn.frameworks.rules import UNKNOWN_KIND, Kind
+from glucli.ffn.model import (
+    ALL_BIASES,
+    NO_BIASES,
+    Block,
+    Evidence,
+    Fact,
+    KeyPath,
+    Model,
+    Role,
+    Stack,
+    Unit,
+    fold,
+)
+from glucli.ffn.targets import Target
+from glucli.limits import MAX_RANKS
+from glucli.reading.reading import Reading
+
+Layers = tuple[int, ...] | None
+Chooser = Callable[[int], bool]
+Setting = tuple[KeyPath, int | str]
+
+
+def every_layer(_: int) -> bool:
+    return True
+
+
+def from_layer(first: int | None) -> Chooser:
+    return (lambda layer: layer >= first) if first else every_layer
+
+
+def every_nth(step: int | None, counted_from: int) -> Chooser | None:
+    """Choose the layers whose number is a multiple of `step`, if that is known."""
+    if step is None or step == 1:
+        return every_layer if step else None
+    return lambda layer: (layer + counted_from) % step == 0
+
+
+class StatedFfn(Struct, frozen=True):
+    """A unit, with the evidence for each of its facts."""
+
+    d_model: Found[int]
+    d_ff: Found[int]
+    kind: Found[Kind]
+    biased: Found[bool]
+    gating: Evidence | None = None
+    """Where another key than the activation's decides on the gate."""
+
+    def block(
+        self,
+        layers: Layers,
+        evidence: Mapping[Fact, Evidence],
+        role: Role = "dense",
+        per_layer: int | None = 1,
+        top_k: int | None = None,
+    ) -> Block:
+        biases = ALL_BIASES if self.biased.value else NO_BIASES
+        unit = Unit(*self.kind.value or UNKNOWN_KIND, self.d_model.value, self.d_ff.value, biases)
+        own: dict[Fact, Evidence] = {
+            "gated": self.gating or self.kind.evidence,
+            "activation": self.kind.evidence,
+            "d_model": self.d_model.evidence,
+            "d_ff": self.d_ff.evidence,
+            "biases": self.biased.evidence,
+        }
+        return Block(unit, layers, role, per_layer, top_k, evidence={**own, **evidence})
+
+
+class StatedExperts(Struct, frozen=True):
+    ffn: StatedFfn
+    count: Found[int]
+    top_k: Found[int]
+    in_layer: Chooser | None = every_layer
+    """Whether a layer holds them in place of the dense FFN. None when the file can't tell."""
+    shared: StatedFfn | None = None
+
+
+def blocks_of(
+    ffn: StatedFfn,
+    depth: Found[int],
+    experts: StatedExperts | None = None,
+    has_ffn: Chooser = every_layer,
+) -> tuple[Block, ...]:
+    layers = None if depth.value is None else tuple(filter(has_ffn, range(depth.value)))
+    evidence: dict[Fact, Evidence] = {"layers": depth.evidence}
+    if experts is None:
+        return fold([ffn.block(layers, evidence)])
+    dense: Layers = () if experts.in_layer is every_layer else None
+    sparse: Layers = None
+    if layers is not None and experts.in_layer:
+        sparse = tuple(filter(experts.in_layer, layers))
+        dense = tuple(sorted({*layers} - {*sparse}))
+    routing: dict[Fact, Evidence] = {
+        **evidence,
+        "experts": experts.count.evidence,
+        "top_k": experts.top_k.evidence,
+    }
+    blocks = [
+        ffn.block(dense, evidence),
+        experts.ffn.block(sparse, routing, "routed", experts.count.value, experts.top_k.value),
+    ]
+    if experts.shared:
+        blocks.append(experts.shared.block(sparse, evidence, "shared"))
+    return fold(blocks)
+
+
+def text_stack(
+    ffn: StatedFfn,
+    depth: Found[int],
+    experts: StatedExperts | None = None,
+    has_ffn: Chooser = every_layer,
+) -> Stack:
+    return Stack("text", "text", blocks_of(ffn, depth, experts, has_ffn))
+
+
+def count_setting(keys: Options, *names: str) -> Setting | None:
+    """Return a count of ranks or groups, if the file states one. No figure rests on it."""
+    name, number = keys.written(*names), as_number(keys.peek(*names))
+    if name is None or not isinstance(number, int) or not 1 <= number <= MAX_RANKS:
+        return None
+    return (*keys.path, name), number
+
+
+def dtype_setting(keys: Options, *names: str) -> Setting | None:
+    """Return the number format, however a trainer spells it: 16, bf16-mixed, amp_bf16."""
+    name = keys.written(*names)
+    word = str(keys.peek(*names)).removeprefix("amp_").partition("-")[0]
+    dtype = dtype_spelt(f"fp{word}" if word.isdigit() else word)
+    return ((*keys.path, name), dtype) if name and dtype else None
+
+
+def reading_of(
+    keys: Options,
+    origin: str,
+    *stacks: Stack,
+    family: str | None = None,
+    **settings: Setting | None,
+) -> Reading:
+    """Gather what was read. With no stacks, the file holds no model that glu can size."""
+    stated = {name: setting for name, setting in settings.items() if setting}
+    values = {name: value for name, (_, value) in stated.items()}
+    # One rank is every trainer's default, and says nothing about where the model will run.
+    tp, ep = (
+        n if isinstance(n := values.get(name), int) and n > 1 else None for name in ("tp", "ep")
+    )
+    dtype = values.get("dtype")
+    return Reading(
+        Model(stacks) if stacks else None,
+        origin,
+        family,
+        keys.document,
+        dtype=dtype if isinstance(dtype, str) else None,
+        target=Target(tp, ep),
+        settings=stated,
+        doubts=tuple(keys.doubts),
+        remarks=tuple(keys.remarks),
+    )

@@ -1,0 +1,62 @@
+"""Tell from its bytes alone whether a file is worth parsing as a model's config."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from glucli.formats.text.parsing import decode
+
+# Configs that list their data reach half a megabyte. Vocabularies and data sets go far beyond.
+_LARGEST_FOUND = 2 * 2**20
+_MOST_QUOTED_KEYS = 10_000
+_SURE_MARKS = (b"--hidden-size", b"base_config", b"_mlp_dim")
+# Every mark and every name for d_model holds one of these, and most other files hold none.
+_STEMS = (b"model", b"dim", b"emb", b"hidden", b"width:", b"baseconfig", b"architectures")
+_AS_KEYS = bytes.maketrans(b"=ABCDEFGHIJKLMNOPQRSTUVWXYZ", b":abcdefghijklmnopqrstuvwxyz")
+
+
+def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
+    """Say, without parsing, whether a file may hold a model's sizes.
+
+    `extra_keys` are the user's own names for them, dotted or not.
+    """
+    if len(raw) > _LARGEST_FOUND:
+        return False
+    if b"\0" in raw[:4]:  # UTF-16 or UTF-32.
+        raw = decode(raw).encode()
+    text = _squeezed(raw)
+    own = any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys)
+    if not (own or any(map(text.__contains__, _STEMS))) or raw.count(b'":') > _MOST_QUOTED_KEYS:
+        return False
+    if own or any(mark in raw for mark in _SURE_MARKS) or _names_a_class(raw):
+        return True
+    widths, companions = _key_endings()
+    return any(key in text for key in widths) and any(key in text for key in companions)
+
+
+def _names_a_class(raw: bytes) -> bool:
+    """Look for transformers' own keys at the top of a JSON object: deeper, anyone uses them."""
+    for key in (b'"model_type"', b'"architectures"'):
+        depth = 0
+        for before in raw.split(key)[:-1]:
+            depth += before.count(b"{") - before.count(b"}")
+            if depth == 1:
+                return True
+    return False
+
+
+def _squeezed(raw: bytes) -> bytes:
+    """Make `"D-Model" = 8` and every other way to write it read `dmodel:8`."""
+    return raw.translate(_AS_KEYS, b"_-\"' \t")
+
+
+@cache
+def _key_endings() -> tuple[list[bytes], list[bytes]]:
+    """Return how the keys for d_model end, and how those end that make it a transformer's."""
+    from glucli.configs.inhouse.vocabulary import NAMES
+
+    def shortest(names: list[str]) -> list[bytes]:
+        return [f"{n}:".encode() for n in names if not any(n != m and n.endswith(m) for m in names)]
+
+    companions = [name for fact in ("heads", "layers", "d_ff", "ratio") for name in NAMES[fact]]
+    anywhere = [b"glu", b"gated", b"ffn", b"mlp", b"feedforward"]
+    return shortest([*NAMES["d_model"]]), [*anywhere, *shortest(companions)]

@@ -1,0 +1,110 @@
+"""Read a transformers config whose `model_type` glu knows."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from glucli.configs.keys import Keys, as_number
+from glucli.configs.transformers import provenance, remarks
+from glucli.configs.transformers.config import UnknownError
+from glucli.configs.transformers.custom import custom_class, doubts_about_code, type_of_code
+from glucli.configs.transformers.family import is_on, size_of
+from glucli.configs.transformers.registry import family_named
+from glucli.configs.transformers.stacks import BuiltConfig, towers_of
+from glucli.configs.transformers.storage import with_storage
+from glucli.configs.transformers.totals import total_params
+from glucli.ffn.model import KeyPath, Model, Stack
+from glucli.formats.text.document import Document
+from glucli.reading.reading import Reading, Remark
+
+Setting = tuple[str, tuple[KeyPath, object]]
+
+
+def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Reading | None:
+    """Return None without a known `model_type`, or for a file that only mentions one.
+
+    `aliases` map a user's own types to known ones.
+    """
+    keys = Keys(document, strict=True)
+    written = keys.raw("model_type")
+    if not isinstance(written, str):
+        return None
+    vouched = written in aliases
+    own_class = None if vouched else custom_class(keys)
+    model_type = aliases[written] if vouched else type_of_code(written, own_class)
+    family = family_named(model_type)
+    if family is None and not own_class and provenance.is_meant_for_transformers(document):
+        model_type = provenance.respelt_type(keys, written) or written
+        family = family_named(model_type)
+    if family is None:
+        return None
+    towers = towers_of(model_type, family, keys, aliases)
+    main = next((tower for tower in towers if tower.stacks), towers[0])
+    model = Model(tuple(_stacks(towers)))
+    doubts = (*(d for t in towers for d in t.doubts), *doubts_about_code(towers, own_class))
+    if own_class:  # To custom code, an activation's name may stand for a structure too.
+        doubts = tuple(replace(doubt, assumed=True) for doubt in doubts)
+    reading = Reading(
+        model,
+        "transformers",
+        main.model_type,
+        document,
+        None if doubts or vouched else total_params(model_type, family, keys, model),
+        settings=dict((*_routing_groups(main), *_class_defaults(main))),
+        doubts=doubts,
+        remarks=_remarks(towers, keys, built_in=not (vouched or own_class or family.remote)),
+    )
+    stated = reading.remarks or provenance.states_a_fact(model)
+    if not (stated or provenance.is_meant_for_transformers(document)):
+        return None
+    return with_storage(reading, (keys, main.config.keys))
+
+
+def _stacks(towers: Sequence[BuiltConfig]) -> Iterator[Stack]:
+    """Yield the stacks under distinct names, with prediction layers last."""
+    seen: Counter[str] = Counter()
+    stacks = (stack for tower in towers for stack in tower.stacks)
+    for stack in sorted(stacks, key=lambda stack: stack.kind == "mtp"):
+        seen[stack.name] += 1
+        suffix = seen[stack.name] if seen[stack.name] > 1 else ""
+        yield Stack(f"{stack.name}{suffix}", stack.kind, stack.blocks)
+
+
+def _remarks(towers: Sequence[BuiltConfig], keys: Keys, *, built_in: bool) -> tuple[Remark, ...]:
+    """Only of transformers' own code is it known which keys are read, and which values pass."""
+    if not built_in:
+        trusted = ("invalid-value",) if towers[0].family.remote else ()
+        keys.remarks[:] = [remark for remark in keys.remarks if remark.rule in trusted]
+    for tower in towers:
+        if built_in or tower.family.remote:
+            remarks.remark_on_rescaled_widths(tower)
+        # A nested config may hold only what differs from its defaults.
+        if built_in and not tower.config.keys.path:
+            remarks.remark_on_ignored_keys(tower)
+            remarks.remark_on_defaulted_widths(tower)
+    return tuple(keys.remarks)
+
+
+def _routing_groups(main: BuiltConfig) -> Iterator[Setting]:
+    config = main.config
+    if "n_group" not in config.defaults or config.raw("topk_method") == "greedy":
+        return
+    for setting, name in (("expert_groups", "n_group"), ("groups_chosen", "topk_group")):
+        key, value = config.find(name)
+        if isinstance(number := as_number(value), int) and number > 0:
+            yield setting, ((*config.keys.path, *key) if key else (), number)
+
+
+def _class_defaults(main: BuiltConfig) -> Iterator[Setting]:
+    """Say so when the main FFN is gated and of the very sizes that the class itself has."""
+    if not (main.stacks and main.family.ffns):
+        return
+    ffn, unit = main.family.ffns[0], main.stacks[0].blocks[0].unit
+    bare = main.config.bare()
+    try:
+        own = (is_on(ffn.gated, bare), size_of(ffn.d_model, bare), size_of(ffn.d_ff, bare))
+    except UnknownError:
+        return
+    if own == (True, unit.d_model, unit.d_ff):
+        yield "class_defaults", ((), True)

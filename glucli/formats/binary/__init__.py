@@ -1,0 +1,1 @@
+"""The headers of safetensors, GGUF and PyTorch files, to a TensorIndex."""

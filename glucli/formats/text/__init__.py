@@ -1,0 +1,1 @@
+"""JSON, YAML, TOML and shell scripts, to a Document."""

@@ -1,0 +1,48 @@
+"""The bytes of a JSON, YAML, TOML or shell file to a Document."""
+
+import io
+import json
+from collections.abc import Callable
+from importlib import import_module
+from os.path import splitext
+
+from msgspec import structs
+
+from glucli.errors import InputError, ParseError
+from glucli.formats.failed_downloads import impostor
+from glucli.formats.text.document import Document, Syntax
+from glucli.limits import MAX_CONFIG_BYTES
+from glucli.wording import byte_size
+
+SYNTAXES: dict[str, Syntax] = {".json": "json", ".yaml": "yaml", ".yml": "yaml", ".toml": "toml"}
+SYNTAXES |= dict.fromkeys((".sh", ".bash", ".sbatch", ".slurm"), "shell")
+
+
+def syntax_of(file: str) -> Syntax | None:
+    return SYNTAXES.get(splitext(file)[1].lower())
+
+
+def decode(raw: bytes) -> str:
+    """Return the text, without a byte-order mark and with every line ending in \\n."""
+    return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), "replace").read()
+
+
+def parse_document(file: str, raw: bytes) -> Document:
+    """Parse a config by its suffix. A file that holds no mapping has no keys."""
+    if len(raw) > MAX_CONFIG_BYTES:
+        raise InputError(file, f"larger than any config (limit {byte_size(MAX_CONFIG_BYTES)})")
+    if cause := impostor(raw):
+        raise ParseError(file, cause)
+    document = _parser(file)(file, decode(raw))
+    return structs.replace(document, encoding=json.detect_encoding(raw))
+
+
+def _parser(file: str) -> Callable[[str, str], Document]:
+    """Import the one parser that a file needs: a JSON run should not pay for YAML's."""
+    syntax = syntax_of(file)
+    if syntax is None:
+        raise InputError(file, f"not a config: its name should end in {', '.join(SYNTAXES)}")
+    name = "shell.script" if syntax == "shell" else f"{syntax}_text"
+    module = import_module(f"glucli.formats.text.{name}")
+    parser: Callable[[str, str], Document] = getattr(module, f"parse_{syntax}")
+    return parser

@@ -1,1 +1,0 @@
-"""A Document or a TensorIndex to a Reading."""

@@ -1,0 +1,1 @@
+"""What every reader hands on. Nothing after this knows which reader it was."""

@@ -1,0 +1,1 @@
+"""Weight values, with NumPy: decoding, scanning and comparing them."""

@@ -1,0 +1,99 @@
+"""Scales that move between matrices without changing what the model computes, as in AWQ.
+
+A channel's up row is divided by what its down column is multiplied by. An input's column in
+gate and up is multiplied by what the norm before the FFN is divided by.
+"""
+
+import numpy as np
+
+from glucli.ffn.model import Matrix
+from glucli.weights.arrays import Floats, Raw
+from glucli.weights.compare.measure import Measure, measure
+from glucli.weights.compare.sides import Pair
+from glucli.weights.engine import squarable
+from glucli.weights.grids import Grid
+
+_FEWEST_ROWS, _MOST_ROWS = 64, 256
+_WORTH_A_PASS = 0.25  # The share of a matrix's difference that scales must explain.
+_UNIFORM = 0.02
+_NOTES = (
+    "channels are rescaled between up and down, as by AWQ",
+    "inputs are rescaled, as by AWQ; the norm that must undo it was not checked",
+)
+
+
+def undo_rescaling(pair: Pair, *, through_activation: bool, inside_activation: bool) -> list[str]:
+    """Rescale the reference as the candidate was, if it was, and say what was found.
+
+    A plain unit's channel scale passes `through_activation` only if that is a ReLU; AWQ
+    otherwise divides by it `inside_activation`, and leaves the up matrix alone.
+    """
+    down, ones = pair.measures["down"], np.ones(pair.reference.width, np.float32)
+    channels = None
+    if through_activation or inside_activation:
+        channels = _fitted(down.products, down.before, down.after, down.change)
+    up_rows = np.reciprocal(channels) if channels is not None and through_activation else ones
+    inputs = _input_scales(pair, {"gate": ones, "up": up_rows})
+    if channels is None and inputs is None:
+        return []
+    rows: dict[Matrix, Floats] = {
+        "gate": ones,
+        "up": up_rows,
+        "down": ones if channels is None else channels,
+    }
+    if up_rows is not ones:
+        # Quantization drowns the smallest down columns. Their up rows, the largest, still tell.
+        up = measure(pair.engine, _scaled(pair, "up", rows, inputs), pair.candidate.matrices["up"])
+        rows["up"] = up_rows * _factors(up.products, up.before, up.after)
+        rows["down"] = np.reciprocal(rows["up"])
+    scaled = {name: _scaled(pair, name, rows, inputs) for name in pair.measures}
+    measures = {n: measure(pair.engine, g, pair.candidate.matrices[n]) for n, g in scaled.items()}
+    if not _better(pair, measures):
+        return []
+    pair.reference.matrices, pair.measures = scaled, measures
+    pair.reference.biases["up"] = pair.reference.biases["up"] * rows["up"]
+    return [
+        note for note, scales in zip(_NOTES, (channels, inputs), strict=True) if scales is not None
+    ]
+
+
+def _scaled(pair: Pair, name: Matrix, rows: dict[Matrix, Floats], inputs: Floats | None) -> Grid:
+    grid = pair.reference.matrices[name]
+    columns = np.ones(grid.shape[1], np.float32) if inputs is None or name == "down" else inputs
+    return grid.times(rows[name], columns)
+
+
+def _input_scales(pair: Pair, row_scales: dict[Matrix, Floats]) -> Floats | None:
+    name: Matrix = "gate" if "gate" in pair.measures else "up"
+    sides = pair.reference.matrices[name], pair.candidate.matrices[name]
+    rows = min(max(pair.reference.width // 16, _FEWEST_ROWS), _MOST_ROWS)
+    before, after = (squarable(grid.corner(rows, grid.shape[1])) for grid in sides)
+    before *= row_scales[name][: len(before), None]
+    change = after - before
+    terms = (before, after), (before, before), (after, after), (change, change)
+    scales = _fitted(*(np.einsum("ij,ij->j", a, b) for a, b in terms))
+    # One factor for all inputs is a lost or doubled scale, and no quantizer's doing.
+    return None if scales is None or scales.std() < _UNIFORM * abs(scales.mean()) else scales
+
+
+def _factors(products: Raw, before: Raw, after: Raw) -> Floats:
+    """Return the least-squares factors; 1 where the two sides are too unlike to have any."""
+    alike = np.square(products) > 0.25 * before * after
+    return np.where(alike & (before * after > 0), products / before, 1).astype(np.float32)
+
+
+def _fitted(products: Raw, before: Raw, after: Raw, change: Raw) -> Floats | None:
+    factors = _factors(products, before, after)
+    explained = (np.square(factors - 1) * before).sum()
+    return factors if explained > _WORTH_A_PASS * change.sum() else None
+
+
+def _better(pair: Pair, measures: dict[Matrix, Measure]) -> bool:
+    """No matrix may pay for another's gain, and together they must gain clearly."""
+    errors = [
+        (found.error, pair.measures[name].error, pair.tolerances[name])
+        for name, found in measures.items()
+    ]
+    if any(new > max(1.05 * old, allowed, 1e-4) for new, old, allowed in errors):
+        return False
+    return sum(new for new, _, _ in errors) < 0.85 * sum(old for _, old, _ in errors)

@@ -1,0 +1,172 @@
+"""The one way of reading a projection's values: whole, or a block at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+
+import numpy as np
+from msgspec import Struct
+
+from glucli.errors import InputError
+from glucli.ffn.model import Matrix
+from glucli.formats.binary.tensors import TensorIndex
+from glucli.reading.stored import FusedPart, Packing, Projection
+from glucli.sources.local import LocalFile
+from glucli.weights.arrays import FLOAT_TYPES, Floats, MappedTensor, map_tensor
+from glucli.weights.dequantize import UnsupportedError, decode
+from glucli.weights.grids import Grid, stacked
+
+
+class UndecodedError(InputError):
+    """The weights are in a format that glu can't dequantize."""
+
+
+class _Rank(Struct):
+    weight: MappedTensor
+    companions: dict[str, MappedTensor]
+    expert: tuple[int, int] | None
+    """Still to be picked, from experts that lie end to end."""
+
+
+def open_matrix(index: TensorIndex, projection: Projection) -> Grid:
+    """Return a matrix as [out, in], with nothing decoded yet."""
+    with _explained(index, projection):
+        slices = [_slice(projection, rank) for rank in _tensors(index, projection)]
+        whole = _joined(slices, projection.shape)
+
+    def read(rows: range, columns: range) -> Floats:
+        with _explained(index, projection):
+            return whole.read(rows, columns)
+
+    return Grid(whole.shape, read, whole.by_columns)
+
+
+def open_channels(index: TensorIndex, matrix: Matrix, projection: Projection) -> Grid:
+    """Return a matrix as [F, D], a row for each channel, which turns the down matrix over."""
+    grid = open_matrix(index, projection)
+    return grid.transposed() if matrix == "down" else grid
+
+
+def read_router(index: TensorIndex, name: str | None) -> Floats | None:
+    """Return a router's weight or bias in two axes, or None if it is absent or packed."""
+    if name is None or not (found := index.find(name)) or not (shape := found[0][1].shape):
+        return None
+    packing = None if found[0][1].dtype in FLOAT_TYPES else Packing("gguf")
+    try:
+        grid = open_matrix(index, Projection(name, (shape[0], prod(shape[1:])), packing=packing))
+    except UndecodedError:
+        return None
+    return grid.corner(*grid.shape)
+
+
+def read_bias(index: TensorIndex, projection: Projection) -> Floats | None:
+    if projection.bias is None:
+        return None
+    size = projection.shape[0]
+    with _explained(index, projection):
+        slices = [bias.floats().ravel() for bias in stored_slices(index, projection.bias)]
+        if projection.expert and slices[0].size > size:  # Otherwise the experts share it.
+            slices = [bias[_share(bias.size, *projection.expert)] for bias in slices]
+        slices = [bias[part_of(bias.size, projection.part)] for bias in slices]
+        return np.concatenate(slices[:1] if slices[0].size == size else slices).reshape(size)
+
+
+def read_scales(index: TensorIndex, projection: Projection) -> Iterator[tuple[str, Floats]]:
+    """Yield the quantizer's floating-point tensors. Packed integers are never read as floats."""
+    if not projection.companions:
+        return
+    microscaled = projection.packing and projection.packing.scheme == "mxfp4"
+    with _explained(index, projection):
+        for rank in _tensors(index, projection):
+            for key, scale in rank.companions.items():
+                if scale.dtype in FLOAT_TYPES:
+                    yield projection.companions[key], scale.floats()
+                elif microscaled and scale.dtype == "U8":
+                    yield projection.companions[key], MappedTensor("F8_E8M0", scale.raw).floats()
+
+
+def stored_slices(index: TensorIndex, name: str) -> list[MappedTensor]:
+    """Map a tensor: one array, or one for each tensor-parallel rank."""
+    found = []
+    for shard in index.shards:
+        if (real := shard.aliases.get(name, name)) in shard.tensors:
+            if not isinstance(shard.source, LocalFile):
+                cause = "weight values are read from disk: fetch them with `hf download` first"
+                raise InputError(index.name, cause)
+            found.append(map_tensor(shard, real))
+    if not found:
+        raise InputError(index.name, f"has no tensor {name}")
+    return found
+
+
+def storage_of(index: TensorIndex, projection: Projection) -> str:
+    """Name a projection's format: its quantizer, or else its number type."""
+    if projection.packing and projection.packing.scheme != "gguf":
+        return projection.packing.scheme
+    name = projection.weight
+    found = (shard.tensors.get(shard.aliases.get(name, name)) for shard in index.shards)
+    return next(filter(None, found)).dtype
+
+
+@contextmanager
+def _explained(index: TensorIndex, projection: Projection) -> Iterator[None]:
+    """Word what goes wrong in decoding. NaN and infinity are values here, not accidents."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except UnsupportedError as error:
+        cause = f"glu can't dequantize {projection.weight} ({storage_of(index, projection)})"
+        raise UndecodedError(index.name, cause) from error
+    except (ValueError, LookupError, ZeroDivisionError) as error:
+        cause = f"the tensors of {projection.weight} don't fit together: {error}"
+        raise InputError(index.name, cause) from error
+
+
+def _tensors(index: TensorIndex, projection: Projection) -> Iterator[_Rank]:
+    """Yield what each rank holds, cut to the expert if that has an axis of its own."""
+    others = {key: stored_slices(index, name) for key, name in projection.companions.items()}
+    for rank, weight in enumerate(stored_slices(index, projection.weight)):
+        companions = {key: slices[rank] for key, slices in others.items()}
+        if projection.expert and weight.raw.ndim > 2:
+            number, count = projection.expert
+            for key, tensor in companions.items():
+                if tensor.raw.shape[:1] == (count,):
+                    companions[key] = tensor[number, ...]
+            yield _Rank(weight[number], companions, None)
+        else:
+            yield _Rank(weight, companions, projection.expert)
+
+
+def _slice(projection: Projection, rank: _Rank) -> Grid:
+    grid = decode(rank.weight, rank.companions, projection.packing)
+    if rank.expert:
+        grid = grid.take_rows(_share(grid.shape[0], *rank.expert))
+    if projection.transposed:
+        grid = grid.transposed()
+    return grid.take_rows(part_of(grid.shape[0], projection.part))
+
+
+def _share(size: int, number: int, count: int) -> slice:
+    return slice(size // count * number, size // count * (number + 1))
+
+
+def part_of(size: int, part: FusedPart) -> slice:
+    return {
+        "whole": slice(None),
+        "first-half": _share(size, 0, 2),
+        "second-half": _share(size, 1, 2),
+        "even": slice(0, None, 2),
+        "odd": slice(1, None, 2),
+    }[part]
+
+
+def _joined(slices: list[Grid], shape: tuple[int, int]) -> Grid:
+    """Join tensor-parallel slices along the axis on which they fall short."""
+    if slices[0].shape == shape:
+        return slices[0]
+    if slices[0].shape[0] == shape[0]:
+        return _joined([grid.transposed() for grid in slices], shape[::-1]).transposed()
+    whole = stacked(slices)
+    if whole.shape != shape:
+        raise ValueError(f"they hold {list(whole.shape)} values, not {list(shape)}")
+    return whole

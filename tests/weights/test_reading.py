@@ -1,0 +1,215 @@
+"""A projection's values, whatever holds them, against what the formats' own libraries read."""
+
+import gguf
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+from glucli.api.subjects import open_subject
+from glucli.errors import InputError
+from glucli.reading.stored import Packing, Projection
+from glucli.runtime.networks import load_bias, load_matrix
+from glucli.sources.resolve import open_source
+from glucli.weights.arrays import Stored
+from glucli.weights.grids import Grid, as_slice, stacked
+from glucli.weights.values import UndecodedError, open_matrix
+from tests.support import weights
+from tests.support.weights import MATRICES, name
+
+WEIGHT = 0.05 * torch.randn(96, 192, generator=torch.Generator().manual_seed(0))
+
+
+def index_of(folder, tensors):
+    return open_source(weights.save(folder, tensors)).tensors
+
+
+def packed(folder, parts, packing, shape=WEIGHT.shape, **layout):
+    """Return the index and projection of one module, whose first tensor holds the values."""
+    values, *others = parts
+    companions = {suffix: suffix for suffix in others}
+    projection = Projection(values, tuple(shape), packing=packing, companions=companions, **layout)
+    return index_of(folder, parts), projection
+
+
+def assert_reads(index, projection, expected):
+    torch.testing.assert_close(load_matrix(index, projection), expected, rtol=0, atol=0)
+    window = open_matrix(index, projection).read(range(5, 42, 2), range(33, 71))
+    np.testing.assert_array_equal(window, expected[5:42:2, 33:71])
+
+
+def assert_holds(path, tensors):
+    stored = open_subject(path).reading.weights
+    units = list(stored.units())
+    assert [unit.layer for unit in units] == [0, 1]
+    for unit in units:
+        for matrix in MATRICES:
+            projection = getattr(unit, matrix)
+            assert_reads(stored.index, projection, tensors[name(unit.layer, matrix)].float())
+            if (bias := tensors.get(name(unit.layer, matrix, "bias"))) is not None:
+                assert torch.equal(load_bias(stored.index, projection), bias.float())
+
+
+@pytest.mark.parametrize(
+    ("label", "held", "dtype"),
+    [
+        ("BF16", "<u2", torch.bfloat16),
+        ("F16", "<f2", torch.float16),
+        ("F8_E4M3", "u1", torch.float8_e4m3fn),
+        ("F8_E5M2", "u1", torch.float8_e5m2),
+        ("F8_E4M3FNUZ", "u1", torch.float8_e4m3fnuz),
+        ("F8_E5M2FNUZ", "u1", torch.float8_e5m2fnuz),
+        ("F8_E8M0", "u1", torch.float8_e8m0fnu),
+    ],
+)
+def test_every_bit_pattern_widens_as_in_torch(label, held, dtype):
+    bits = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}")
+    expected = torch.from_numpy(bits).view(dtype).float().numpy()
+    for kept in (slice(None), np.isfinite(expected), np.isneginf(expected)):
+        np.testing.assert_array_equal(Stored(label, bits.view(held)[kept]).floats(), expected[kept])
+
+
+@pytest.mark.parametrize("convert", [dict, weights.fused, weights.meta_names])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_safetensors_under_any_names(tmp_path, convert, dtype):
+    tensors = weights.cast(weights.dense(2, 96, 160, biases=True), dtype)
+    assert_holds(weights.save(tmp_path, convert(tensors)), tensors)
+
+
+def test_pytorch_views_and_tied_tensors(tmp_path):
+    tensors = weights.dense(2, 96, 160)
+    tensors[name(0, "gate")] = torch.randn(96, 160).T
+    tensors[name(0, "up")] = torch.randn(200, 200)[7:167, 3:195:2]
+    torch.save(tensors, tmp_path / "pytorch_model.bin")
+    assert_holds(tmp_path, tensors)
+
+    torch.save({"a": WEIGHT, "b": WEIGHT}, tmp_path / "tied.bin")
+    assert_reads(open_source(tmp_path / "tied.bin").tensors, Projection("b", (96, 192)), WEIGHT)
+
+
+def test_tensor_parallel_slices_are_joined(tmp_path):
+    tensors = weights.dense(2, 96, 160)
+    for rank in range(4):
+        own = {key: t.chunk(4, dim=int("down" in key))[rank].clone() for key, t in tensors.items()}
+        torch.save(weights.meta_names(own), tmp_path / f"consolidated.{rank:02}.pth")
+    assert_holds(tmp_path, tensors)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("flattened", [False, True])
+@pytest.mark.parametrize(
+    ("part", "rows"),
+    [
+        ("first-half", slice(48)),
+        ("second-half", slice(48, 96)),
+        ("even", slice(0, 96, 2)),
+        ("odd", slice(1, 96, 2)),
+    ],
+)
+def test_one_part_of_one_expert(tmp_path, transposed, flattened, part, rows):
+    experts, biases = torch.stack([-WEIGHT, WEIGHT, 2 * WEIGHT]), torch.randn(3, 96)
+    stored = experts.mT if transposed else experts
+    index = index_of(tmp_path, {"w": stored.flatten(0, 1) if flattened else stored, "b": biases})
+    projection = Projection("w", (48, 192), "b", part, transposed, expert=(1, 3))
+    assert_reads(index, projection, WEIGHT[rows])
+    assert torch.equal(load_bias(index, projection), biases[1, rows])
+
+
+@pytest.mark.parametrize(
+    "kind", ["Q4_0", "Q5_1", "Q8_0", "Q2_K", "Q4_K", "Q6_K", "IQ2_XS", "IQ4_NL", "TQ1_0", "MXFP4"]
+)
+def test_gguf_as_the_gguf_package_reads_it(tmp_path, kind):
+    kind = gguf.GGMLQuantizationType[kind]
+    size, size_bytes = gguf.GGML_QUANT_SIZES[kind]
+    data = np.random.default_rng(0).integers(0, 120, (3, 48, 512 // size * size_bytes), np.uint8)
+    writer = gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
+    writer.add_tensor("w", data, raw_dtype=kind)
+    index = open_source(weights.finish_gguf(writer, tmp_path / "a.gguf")).tensors
+    projection = Projection("w", (48, 512), expert=(2, 3), packing=Packing("gguf"))
+    assert_reads(index, projection, torch.from_numpy(gguf.dequantize(data, kind)[2]))
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4, 8])
+@pytest.mark.parametrize("act_order", [False, True])
+@pytest.mark.parametrize(("version", "scheme"), [(1, "gptq"), (2, "gptq-v2")])
+def test_gptq(tmp_path, bits, act_order, version, scheme):
+    parts, expected = weights.gptq(WEIGHT, bits, 128, act_order=act_order, version=version)
+    if not act_order:
+        del parts["g_idx"]
+    assert_reads(*packed(tmp_path, parts, Packing(scheme, bits, 128)), expected)
+
+
+@pytest.mark.parametrize("zeros", [0x77777777, 0x88888888 - 2**32], ids=["v1", "v2"])
+def test_symmetric_gptq_shows_its_version_without_a_config(tmp_path, zeros):
+    parts = {
+        "qweight": torch.full((4, 8), 0x76543210, dtype=torch.int32),
+        "qzeros": torch.tensor([[zeros]], dtype=torch.int32),
+        "scales": torch.full((1, 8), 0.5).half(),
+    }
+    matrix = load_matrix(*packed(tmp_path, parts, Packing("gptq", 4), (8, 32)))
+    assert matrix[0, :8].tolist() == [-4, -3.5, -3, -2.5, -2, -1.5, -1, -0.5]
+
+
+def test_awq(tmp_path):
+    parts, expected = weights.awq(WEIGHT)
+    assert_reads(*packed(tmp_path, parts, Packing("awq", 4, 32)), expected)
+
+
+@pytest.mark.parametrize("tiles", [(), (96, 1), (3, 3), (96, 6)])
+def test_fp8_as_transformers_reads_it(tmp_path, tiles):
+    values, scales = (100 * WEIGHT).to(torch.float8_e4m3fn), torch.rand(tiles) + 0.5
+    parts = {"weight": values, "input_scale": torch.tensor(9.0), "weight_scale": scales}
+    expected = Fp8Dequantize(None)._dequantize_one(values, scales, torch.float32)
+    assert_reads(*packed(tmp_path, parts, Packing("fp8", 8)), expected)
+
+
+@pytest.mark.parametrize("d_model", [192, 200, 960])
+def test_fp8_whose_last_block_is_short(tmp_path, d_model):
+    tensors = weights.dense(2, d_model, 320)
+    expected = {key: weights.fp8(tensor)[1] for key, tensor in tensors.items()}
+    assert_holds(weights.save(tmp_path, weights.quantized(tensors, weights.fp8)), expected)
+
+
+def test_mxfp4_as_transformers_reads_it(tmp_path):
+    blocks = torch.randint(256, (3, 96, 6, 16), dtype=torch.uint8)
+    scales = torch.randint(120, 130, (3, 96, 6), dtype=torch.uint8)
+    expected = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)[1].T[1::2]
+    parts, packing = {"blocks": blocks, "scales": scales}, Packing("mxfp4", 4, 32)
+    assert_reads(*packed(tmp_path, parts, packing, (48, 192), part="odd", expert=(1, 3)), expected)
+
+
+def test_another_format_is_named(tmp_path):
+    parts = {"weight": WEIGHT.to(torch.int8), "SCB": torch.ones(96)}
+    with pytest.raises(UndecodedError, match=r"can't dequantize weight \(bnb-8bit\)"):
+        load_matrix(*packed(tmp_path, parts, Packing("bnb-8bit", 8)))
+
+
+@pytest.mark.parametrize("group", [99, -1])
+def test_a_group_that_has_no_scale_is_refused(tmp_path, group):
+    parts, _ = weights.gptq(WEIGHT)
+    parts["g_idx"][5] = group
+    with pytest.raises(InputError, match="don't fit together"):
+        load_matrix(*packed(tmp_path, parts, Packing("gptq", 4, 32)))
+
+
+def grid_of(array, by_columns):
+    return Grid(array.shape, lambda r, c: array[as_slice(r), as_slice(c)], by_columns)
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.booleans(), st.integers(0, 99))
+def test_views_agree_with_numpy(rows, columns, by_columns, seed):
+    random = np.random.default_rng(seed)
+    array = random.random((rows, columns), np.float32)
+    grid, order = grid_of(array, by_columns), random.integers(0, rows, 5)
+    for view, expected in [
+        (grid.gather_rows(order), array[order]),
+        (grid.transposed().reshaped(array.shape), array.T.reshape(array.shape)),
+        (stacked([grid, grid]).take_rows(slice(1, None, 2)), np.vstack([array, array])[1::2]),
+    ]:
+        np.testing.assert_array_equal(view.corner(*view.shape), expected)
+        first = random.integers(len(expected))
+        last_rows = view.read(range(first, len(expected)), range(columns))
+        np.testing.assert_array_equal(last_rows, expected[first:])
