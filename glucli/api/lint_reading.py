@@ -6,7 +6,7 @@ import re
 from glucli.api.lint_inputs import CONFIG_SUFFIXES, Input
 from glucli.configs.sniffing import may_be_config
 from glucli.errors import InputError, ParseError
-from glucli.formats.failed_downloads import impostor
+from glucli.formats.failed_downloads import LfsPointerError, failed_download
 from glucli.formats.text.parsing import decode, parse_document
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.results.common import Finding
@@ -31,7 +31,7 @@ def syntax_finding(error: InputError, item: Input) -> Finding | None:
         return None
     piped = item.piped if error.file == item.path else None
     raw = LocalFile(error.file).read(0, MAX_CONFIG_BYTES) if piped is None else piped
-    return unparsed(error, decode(raw))
+    return unparsed(error, decode(raw, "replace"))
 
 
 def _open_config(item: Input) -> Source | Notice | None:
@@ -56,9 +56,11 @@ def _excuse(error: InputError, raw: bytes, likely: bool) -> str | None:
     if not isinstance(error, ParseError):
         data = len(raw) > MAX_CONFIG_BYTES and not (likely or may_be_config(raw[:_HEAD_BYTES]))
         return "not a model config, and larger than any" if data else None
+    if failed_download(error.file, raw):
+        return None if likely else error.cause
     if not likely:
-        return impostor(raw) or f"not a model config, and at line {error.line}: {error.cause}"
-    template = not impostor(raw) and re.search(_PLACEHOLDER, decode(raw))
+        return f"not a model config, and at line {error.line}: {error.cause}"
+    template = re.search(_PLACEHOLDER, decode(raw, "replace"))
     return "a template, which is not a config until it is filled in" if template else None
 
 
@@ -77,8 +79,8 @@ def _looks_like_model(item: Input, raw: bytes) -> bool:
     usual_name = os.path.basename(item.path) in _MODEL_FILES
     if not (usual_name or item.named):
         return False
-    failed_download = bool(raw) and impostor(raw) is not None
-    return failed_download or (usual_name and (item.named or b'"model_type"' in raw))
+    failed = bool(raw) and failed_download(item.path, raw) is not None
+    return failed or (usual_name and (item.named or b'"model_type"' in raw))
 
 
 def _open_checkpoint(item: Input) -> Source | Notice:
@@ -88,7 +90,7 @@ def _open_checkpoint(item: Input) -> Source | Notice:
         return open_source(item.path)
     except InputError as error:
         # CI often checks a model's repository out without its weights.
-        left_in_lfs = "Git LFS" in error.cause and os.path.isdir(item.path)
+        left_in_lfs = isinstance(error, LfsPointerError) and os.path.isdir(item.path)
         if item.named and not left_in_lfs:
             raise
         return Notice(item.path, f"the weights were not checked: {error}")

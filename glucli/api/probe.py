@@ -86,14 +86,19 @@ def probe(
 def _read_text(path: str | PathLike[str] | None, max_tokens: int) -> str:
     if path is None:
         return decode(files("glucli").joinpath("runtime/probe/sample.txt").read_bytes())
-    raw = LocalFile(Path(path)).read(0, _BYTES_A_TOKEN * (max_tokens + 1024))
-    text = decode(raw).removesuffix("\ufffd")  # The read may have cut a character in two.
+    limit = _BYTES_A_TOKEN * (max_tokens + 1024)
+    raw = LocalFile(Path(path)).read(0, limit)
+    try:
+        text = decode(raw)
+    except UnicodeDecodeError as error:
+        if len(raw) < limit or error.end < len(error.object):
+            cause = "a binary file, or text in neither UTF-8 nor UTF-16; save it as UTF-8"
+            raise InputError(path, cause) from None
+        text = decode(raw, "replace")[:-1]  # The read cut a character in two.
     if "\0" in text:
         raise InputError(path, "a binary file, not text")
     if not text.strip():
         raise InputError(path, "holds no text")
-    if text.count("\ufffd") > raw.count("\ufffd".encode()):  # Scraped text has some of its own.
-        raise InputError(path, "not UTF-8 or UTF-16 text; save it as UTF-8")
     return text
 
 

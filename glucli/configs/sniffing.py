@@ -22,7 +22,7 @@ def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
     if len(raw) > _LARGEST_FOUND:
         return False
     if b"\0" in raw[:4]:  # UTF-16 or UTF-32.
-        raw = decode(raw).encode()
+        raw = decode(raw, "replace").encode()
     text = _squeezed(raw)
     own = any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys)
     if not (own or any(map(text.__contains__, _STEMS))) or raw.count(b'":') > _MOST_QUOTED_KEYS:

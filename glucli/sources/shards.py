@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from glucli.errors import InputError
-from glucli.formats.failed_downloads import impostor
+from glucli.formats.failed_downloads import failed_download
 from glucli.limits import MAX_HEADER_BYTES, MAX_SHARDS
 from glucli.sources import names
 from glucli.sources.folder import Folder
@@ -106,7 +106,8 @@ def _files_listed(folder: Folder, index: str) -> tuple[str, ...]:
         text = _SAME_FILE_AGAIN.sub(itemgetter(1), raw.decode(json.detect_encoding(raw)))
         files = set(msgspec.json.decode(text, type=_Index).weight_map.values())
     except (ValueError, RecursionError) as error:
-        raise InputError(path, impostor(raw) or f"not a valid index: {_fault(error)}") from None
+        invalid = InputError(path, f"not a valid index: {_fault(error)}")
+        raise failed_download(path, raw) or invalid from None
     if not 0 < len(files) <= MAX_SHARDS:
         raise InputError(path, f"lists {len(files):,} shards, not 1 to {MAX_SHARDS:,}")
     for file in files:

@@ -2,7 +2,7 @@
 
 from glucli.errors import InputError
 from glucli.formats.binary.tensors import ByteSource, CheckpointFormat, Header
-from glucli.formats.failed_downloads import impostor
+from glucli.formats.failed_downloads import failed_download
 
 _HEAD_BYTES = 256
 
@@ -38,12 +38,11 @@ def read_header(source: ByteSource) -> Header:
             from glucli.formats.binary.torch_header import read_torch
 
             return read_torch(source)
-    raise InputError(source.name, _what_else(source.read(0, _HEAD_BYTES)))
+    head = source.read(0, _HEAD_BYTES)
+    raise failed_download(source.name, head) or InputError(source.name, _what_else(head))
 
 
 def _what_else(head: bytes) -> str:
-    if cause := impostor(head):
-        return cause
     if len(head) < 4:
         return "truncated: too short to hold a header; download or copy it again"
     if not any(head):

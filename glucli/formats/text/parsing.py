@@ -5,11 +5,12 @@ import json
 from collections.abc import Callable
 from importlib import import_module
 from os.path import splitext
+from typing import Literal
 
 from msgspec import structs
 
 from glucli.errors import InputError, ParseError
-from glucli.formats.failed_downloads import impostor
+from glucli.formats.failed_downloads import failed_download
 from glucli.formats.text.document import Document, Syntax
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.wording import byte_size
@@ -22,19 +23,30 @@ def syntax_of(file: str) -> Syntax | None:
     return SYNTAXES.get(splitext(file)[1].lower())
 
 
-def decode(raw: bytes) -> str:
+def decode(raw: bytes, errors: Literal["strict", "replace"] = "strict") -> str:
     """Return the text, without a byte-order mark and with every line ending in \\n."""
-    return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), "replace").read()
+    return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), errors).read()
 
 
 def parse_document(file: str, raw: bytes) -> Document:
     """Parse a config by its suffix. A file that holds no mapping has no keys."""
     if len(raw) > MAX_CONFIG_BYTES:
         raise InputError(file, f"larger than any config (limit {byte_size(MAX_CONFIG_BYTES)})")
-    if cause := impostor(raw):
-        raise ParseError(file, cause)
-    document = _parser(file)(file, decode(raw))
+    if failure := failed_download(file, raw):
+        raise ParseError(file, failure.cause)
+    document = _parser(file)(file, _text(file, raw))
     return structs.replace(document, encoding=json.detect_encoding(raw))
+
+
+def _text(file: str, raw: bytes) -> str:
+    """Refuse a stray byte, as every loader of JSON, YAML and TOML does. A shell takes any."""
+    try:
+        return decode(raw, "replace" if syntax_of(file) == "shell" else "strict")
+    except UnicodeDecodeError as error:
+        lines = decode(error.object[: error.start], "replace").split("\n")
+        byte = error.object[error.start]
+        cause = f"byte {byte:#04x} is not valid {error.encoding.upper()}; save the file as UTF-8"
+        raise ParseError(file, cause, len(lines), len(lines[-1]) + 1) from None
 
 
 def _parser(file: str) -> Callable[[str, str], Document]:
