@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from glucli.errors import UsageError, choose
+from glucli.ffn.activations import SPELLINGS
 from glucli.ffn.model import ALL_BIASES
 from glucli.ffn.sizing import usual_width
 from glucli.ffn.variants import variant_named
@@ -155,38 +156,33 @@ def _clamped_plus_one(z: Tensor, limit: float) -> Tensor:
     return z.clamp(-limit, limit) + 1
 
 
-_gelu_tanh = partial(nn.GELU, approximate="tanh")
-
-ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+_MODULES: dict[str, Callable[..., nn.Module]] = {
     "relu": nn.ReLU,
     "relu2": partial(_Elementwise, _squared_relu),
     "gelu": nn.GELU,
-    "gelu_tanh": _gelu_tanh,
+    "gelu_tanh": partial(nn.GELU, approximate="tanh"),
     "quick_gelu": partial(Swish, 1.702),
     "silu": nn.SiLU,
-    "swish": Swish,
+    "swish_beta": Swish,
     "sigmoid": nn.Sigmoid,
     "identity": nn.Identity,
     "clamped_swiglu": ClampedSwish,
-    # The rest of what transformers' configs can name.
     "gelu_10": partial(_Elementwise, _clipped_gelu),
-    "gelu_accurate": _gelu_tanh,
-    "gelu_fast": _gelu_tanh,
-    "gelu_new": _gelu_tanh,
-    "gelu_python": nn.GELU,
-    "gelu_python_tanh": _gelu_tanh,
-    "gelu_pytorch_tanh": _gelu_tanh,
     "hardswish": nn.Hardswish,
     "laplace": partial(_Elementwise, _laplace),
     "leaky_relu": nn.LeakyReLU,
-    "linear": nn.Identity,
     "mish": nn.Mish,
     "prelu": nn.PReLU,
     "relu6": nn.ReLU6,
     "sqrtsoftplus": partial(_Elementwise, _root_softplus),
     "tanh": nn.Tanh,
     "xielu": XIELU,
+    "elu": nn.ELU,
+    "selu": nn.SELU,
+    "softplus": nn.Softplus,
+    "softsign": nn.Softsign,
 }
+ACTIVATIONS = {word: _MODULES[name] for word, name in SPELLINGS.items()}
 
 
 class _Linear(nn.Linear):
@@ -207,10 +203,10 @@ class _Linear(nn.Linear):
 
 
 def _activation(given: str | nn.Module, beta: float | None, learn_beta: bool) -> nn.Module:
-    make = choose("activation", given, ACTIVATIONS) if isinstance(given, str) else lambda: given
+    name = choose("activation", given, SPELLINGS) if isinstance(given, str) else ""
     if beta is None and not learn_beta:
-        return make()
-    if make not in (nn.SiLU, Swish):
+        return ACTIVATIONS[name]() if isinstance(given, str) else given
+    if name not in ("silu", "swish_beta"):
         raise UsageError(f"β belongs to Swish (silu, swish and swiglu), not to {given}")
     return Swish(1.0 if beta is None else beta, learnt=learn_beta)
 

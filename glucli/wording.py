@@ -85,3 +85,8 @@ def printable(text: str) -> str:
         text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
     # GitHub obeys ::word at the start of a line, where wrapping may put it, and ##[ anywhere.
     return _RUNNER_COMMAND.sub(r"\g<0>\\", text)
+
+
+def bare(name: object) -> str:
+    """Drop the letter case and the separators, in which names for one thing differ."""
+    return str(name).lower().replace("_", "").replace("-", "").replace(" ", "").replace(".", "")

@@ -5,7 +5,7 @@ from os import PathLike, fspath
 from glucli.api.figures import block_reports, deployments, ffn_figures, layer_reports, total_figures
 from glucli.api.subjects import identified, required_reading
 from glucli.errors import InputError, needs_extra
-from glucli.ffn.quantization import make_target
+from glucli.ffn.targets import make_target
 from glucli.progress import Progress, silent
 from glucli.reading.reading import Reading
 from glucli.results.audit import Audit, FfnFigures, ModelReport, TotalFigures

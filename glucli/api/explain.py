@@ -1,9 +1,11 @@
 """Teach a topic, or show a rule's page."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from glucli.errors import choose
-from glucli.ffn.curves import CURVES
+from glucli.ffn.activations import ACTIVATIONS
 from glucli.results.explain import Explanation
 from glucli.rules.catalogue import all_rules
 from glucli.rules.rule import Rule
@@ -25,12 +27,16 @@ _TOPIC_CURVES = {
 _SYNONYMS = {
     "relu": ("relu2", "squared-relu"),
     "gelu": ("gelu_tanh", "quick_gelu"),
-    "silu": ("swish",),
+    "silu": ("swish", "swish_beta"),
     "swiglu": ("swiglu_beta",),
     "glu": ("bilinear", "reglu", "reglu2", "geglu", "geglu_tanh", "quick_geglu"),
     "width": ("8d/3", "parity"),
     "activations": ("curves",),
     "initialisation": ("init", "initialization"),
+}
+_CURVES: dict[str, Callable[[float], float]] = {
+    **ACTIVATIONS,
+    **{f"swish β={beta}": partial(ACTIVATIONS["swish_beta"].curve, beta=beta) for beta in (0.5, 4)},
 }
 _INPUTS = [step / 10 for step in range(-40, 21)]
 
@@ -45,7 +51,7 @@ def explain(topic: str = "lineage") -> Explanation:
         return Explanation(name, rule_page(rules[name]), see_also=["rules"])
     if name == "rules":
         return Explanation(name, rule_list())
-    curves = {curve: list(map(CURVES[curve], _INPUTS)) for curve in _TOPIC_CURVES[name]}
+    curves = {curve: list(map(_CURVES[curve], _INPUTS)) for curve in _TOPIC_CURVES[name]}
     return Explanation(
         name,
         (_PAGES / f"{name}.md").read_text(encoding="utf-8"),

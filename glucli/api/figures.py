@@ -5,7 +5,7 @@ from typing import get_args
 
 from glucli.ffn.deployment import WidthRules
 from glucli.ffn.dtypes import bytes_of
-from glucli.ffn.model import Block, Stack, known_sum
+from glucli.ffn.model import Block, SizeFact, Stack, known_sum
 from glucli.ffn.quantization import Effect
 from glucli.ffn.sizing import drift, round_up
 from glucli.ffn.targets import Target
@@ -14,6 +14,7 @@ from glucli.results.audit import BlockReport, Deployment, FfnFigures, LayerRepor
 from glucli.rules.subject import Subject
 from glucli.rules.widths import widths
 
+_SHOWN = get_args(SizeFact)
 _USUAL_RANKS = (1, 2, 4, 8, 16)
 _USUAL_SCHEMES = (None, "gptq", "awq", "fp8-block", "mxfp4", "q4_k")
 
@@ -76,7 +77,7 @@ def _block_report(reading: Reading, stack: Stack, block: Block) -> BlockReport:
         variant=unit.variant.name if unit.variant else None,
         title=unit.title,
         gated=unit.gated,
-        activation=unit.activation,
+        activation=unit.activation_label,
         d_model=unit.d_model,
         d_ff=unit.d_ff,
         biases=[name for name in ("gate", "up", "down") if name in unit.biases],
@@ -91,7 +92,7 @@ def _block_report(reading: Reading, stack: Stack, block: Block) -> BlockReport:
         bytes=_bytes(reading, block),
         storage=_storage(reading, block),
         parity=parity,
-        evidence={fact: evidence.text for fact, evidence in block.evidence.items()},
+        evidence={fact: each.text for fact, each in block.evidence.items() if fact in _SHOWN},
     )
 
 

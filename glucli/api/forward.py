@@ -1,14 +1,14 @@
 """Run one FFN, and set what is measured against what `size` predicts."""
 
-import re
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, structs
 
-from glucli.api.unit_choice import choose_place, count_at, unit_at
-from glucli.errors import InputError, UsageError, needs_extra, require_between
+from glucli.api.unit_choice import block_at, choose_place, count_at, unit_at
+from glucli.errors import InputError, UsageError, choose, needs_extra, require_between
+from glucli.ffn.activations import SPELLINGS
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
 from glucli.ffn.sizing import usual_width
 from glucli.ffn.variants import variant_named
@@ -23,7 +23,6 @@ from glucli.rules.subject import Subject
 from glucli.sources.output import write_whole
 
 DEFAULT_TOKENS = 16
-_GELU_NEW = '"(gelu_new|gated-gelu)"'  # The second is T5's name for it.
 
 
 class _Origin(Struct, frozen=True):
@@ -94,9 +93,11 @@ def forward(
     with needs_extra("torch"):
         from glucli.runtime import forward as runtime
         from glucli.runtime.devices import dtype_name, pick_device, pick_dtype
-        from glucli.runtime.networks import Start, Trained, activation_named
+        from glucli.runtime.networks import Start, Trained
 
-    origin = _overridden(origin, variant, activation and activation_named(activation))
+    origin = _overridden(
+        origin, variant, activation and choose("activation", activation, SPELLINGS)
+    )
     start = Start(**{name: value for name, value in fresh.items() if value is not None})
     unit = _as_started(origin.unit, beta is not None or learn_beta, gate_bias is not None)
     if unit.gated is None or not (unit.activation and unit.d_model and unit.d_ff):
@@ -127,7 +128,7 @@ def forward(
         variant=unit.variant.name if unit.variant else None,
         title=unit.title,
         gated=unit.gated,
-        activation=unit.activation,
+        activation=unit.activation_label or unit.activation,
         d_model=unit.d_model,
         d_ff=unit.d_ff,
         tokens=job.tokens,
@@ -172,14 +173,14 @@ def _from_source(
         reasons = "".join(f"; {doubt.what}" for doubt in reading.doubts[:1])
         raise InputError(source, f"glu found no FFN to run{reasons}")
     place = choose_place(reading.model, stack, layer, role, expert)
-    unit, count = unit_at(reading.model, place), count_at(reading.model, place)
-    assert unit
+    block, count = block_at(reading.model, place), count_at(reading.model, place)
+    assert block
     alone = f"This is one of the layer's {count:,} {place.role} FFNs; --expert picks another."
-    document = subject.document
+    evidence = block.evidence.get("activation")
     origin = _Origin(
-        unit,
+        block.unit,
         place,
-        gelu_new=bool(document and re.search(_GELU_NEW, document.text)),
+        gelu_new=evidence is not None and evidence.spelling == "gelu_new",
         files=(str(source), *subject.files),
         caveats=tuple(doubt.what for doubt in reading.doubts if doubt.assumed),
         notes=subject.notes + ((alone,) if count > 1 and expert is None else ()),
@@ -217,9 +218,9 @@ def _overridden(origin: _Origin, variant: str | None, activation: str | None) ->
         if origin.stored and kind.gated != bool(origin.stored[1].gate):
             has, fits = ("no gate", "gelu") if kind.gated else ("a gate", "swiglu or geglu")
             raise UsageError(f"--variant {variant} doesn't fit a layer with {has}; try {fits}")
-        unit = structs.replace(unit, gated=kind.gated, activation=kind.activation)
+        unit = structs.replace(unit, gated=kind.gated, activation=kind.activation, constants=())
     if activation:
-        unit = structs.replace(unit, activation=activation)
+        unit = structs.replace(unit, activation=activation, constants=())
     replaced = origin.place and before.activation and before.gated is not None and unit != before
     caveat = (f"the model's own FFN is {before.title}, and this one is {unit.title}",)
     return structs.replace(origin, unit=unit, caveats=origin.caveats + (caveat if replaced else ()))
@@ -228,7 +229,7 @@ def _overridden(origin: _Origin, variant: str | None, activation: str | None) ->
 def _as_started(unit: Unit, has_beta: bool, has_gate_bias: bool) -> Unit:
     """Count what the options for fresh weights add: a scaled sigmoid, a gate's bias."""
     if has_beta and unit.activation == "silu":
-        unit = structs.replace(unit, activation="swish")
+        unit = structs.replace(unit, activation="swish_beta")
     return structs.replace(unit, biases=unit.biases | {"gate"}) if has_gate_bias else unit
 
 

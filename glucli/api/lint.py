@@ -13,7 +13,7 @@ from glucli.api.subjects import identified
 from glucli.errors import InputError, UsageError
 from glucli.ffn.change import compare_models
 from glucli.ffn.model import Model
-from glucli.ffn.quantization import make_target
+from glucli.ffn.targets import make_target
 from glucli.formats.text.document import Document
 from glucli.results.common import FailOn, Finding, fails
 from glucli.results.lint import CheckedFile, FileChange, Lint, Notice

@@ -12,9 +12,9 @@ from glucli.ffn.devices import BANDWIDTHS
 from glucli.ffn.dtypes import SPELLINGS, bytes_of
 from glucli.ffn.frameworks.catalogue import FRAMEWORKS
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
-from glucli.ffn.quantization import make_target
 from glucli.ffn.released import released_with
 from glucli.ffn.sizing import drift
+from glucli.ffn.targets import make_target
 from glucli.ffn.variants import VARIANTS, Variant, variant_named
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.results.size import Alternative, Option, Size, Training

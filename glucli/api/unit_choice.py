@@ -47,11 +47,16 @@ def count_at(model: Model, place: Place) -> int:
 
 
 def unit_at(model: Model, place: Place) -> Unit | None:
+    block = block_at(model, place)
+    return block.unit if block else None
+
+
+def block_at(model: Model, place: Place) -> Block | None:
     number = place.number or 0
     for block in _blocks_at(model, place):
         number -= block.per_layer or 1
         if number < 0:
-            return block.unit
+            return block
     return None
 
 

@@ -12,7 +12,8 @@ from glucli.checkpoints.names import leaf, mentions, unnested
 from glucli.checkpoints.towers import is_tower, kind_of, side_of
 from glucli.ffn.model import Matrix, Role
 from glucli.formats.text.document import Document
-from glucli.reading.reading import Reading, Remark
+from glucli.reading.problems import Problem
+from glucli.reading.reading import Reading
 from glucli.reading.stored import Adapter, Reach
 from glucli.wording import listed
 
@@ -62,8 +63,8 @@ def read_adapter(kinds: Sequence[LayerKind], config: Document | None) -> Reading
         reached,
     )
     sizes = (prod(t.shape) * len(kind.heads) for kind in kinds for t in kind.tensors.values())
-    remarks = tuple(_missed(config, targets, reached)) if config else ()
-    return Reading(None, "tensors", None, config, sum(sizes), remarks=remarks, adapter=adapter)
+    problems = tuple(_missed(config, targets, reached)) if config else ()
+    return Reading(None, "tensors", None, config, sum(sizes), problems=problems, adapter=adapter)
 
 
 def _targets(kinds: Sequence[LayerKind]) -> dict[ModulePath, _Adapted]:
@@ -121,7 +122,7 @@ def _matrices(
 
 def _missed(
     config: Document, targets: Mapping[ModulePath, _Adapted], reached: Sequence[Reach]
-) -> Iterator[Remark]:
+) -> Iterator[Problem]:
     wanted = config.data.get("target_modules")
     if not isinstance(wanted, list) or _covers_all(reached):
         return
@@ -134,13 +135,13 @@ def _missed(
     if missed:
         unmatched = listed(dict.fromkeys(missed.values()))
         found = listed(dict.fromkeys(leaf(reach.module) for reach in reached))
-        yield Remark(
-            "lora-target-missed",
+        yield Problem(
             f"target_modules names {unmatched}, but the adapter reaches "
             + (f"only {found} in the FFN" if found else "no FFN matrix"),
             "use the base model's own names (a fused gate and up is often gate_up_proj) "
             "or all-linear, and train again",
             ("target_modules", min(missed)),
+            rule="lora-target-missed",
         )
 
 

@@ -6,15 +6,14 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from glucli.checkpoints import names, namings
+from glucli.checkpoints import names
 from glucli.checkpoints.modules import Module
 from glucli.checkpoints.names import mentions
 from glucli.checkpoints.namings import Naming
 from glucli.checkpoints.packing import Shape
 from glucli.ffn.model import NO_BIASES, Matrix, Role, Unit
+from glucli.ffn.traits import traits_of
 
-ORIENTATION_UNKNOWN = "nothing tells whether it is stored as [out, in] or [in, out]"
-GATE_UNKNOWN = "the names don't tell the gate from the up projection"
 _UNKNOWN = Unit(None, None, None, None)
 
 
@@ -44,7 +43,8 @@ class Bank(Struct, frozen=True):
     """The units in each tensor, where it has an axis or a run of rows for them."""
     transposed: frozenset[Matrix] = frozenset()
     flaw: Literal["incomplete", "misshapen"] | None = None
-    caveat: str | None = None
+    guessed: Literal["orientation", "gate"] | None = None
+    """What neither its names nor its shapes tell."""
 
     @property
     def first(self) -> Module:
@@ -164,8 +164,8 @@ def _likelier(usual: Bank, transposed: Bank, clues: Clues) -> Bank:
         if test(usual) != test(transposed):
             return usual if test(usual) else transposed
     if clues.family:
-        return transposed if clues.family in namings.INPUT_FIRST_FAMILIES else usual
-    return structs.replace(usual, caveat=ORIENTATION_UNKNOWN)
+        return transposed if traits_of(clues.family).input_first else usual
+    return structs.replace(usual, guessed="orientation")
 
 
 def _biases_fit(bank: Bank) -> bool:

@@ -100,7 +100,7 @@ def _completed(stored: Unit, declared: Unit, *, sound: bool) -> Unit:
     """Take the activation, unless it is another structure's, and the sizes that packing hides."""
     if None not in (stored.gated, declared.gated) and stored.gated != declared.gated:
         return stored
-    unit = structs.replace(stored, activation=declared.activation)
+    unit = structs.replace(stored, activation=declared.activation, constants=declared.constants)
     if not sound:
         return unit
     hidden = [fact for fact in ("gated", "d_model", "d_ff") if getattr(stored, fact) is None]

@@ -74,7 +74,12 @@ def _mended(
     placed: PlacedBank, bank: Bank, turned: tuple[Matrix, ...], like: StoredUnit
 ) -> PlacedBank:
     biased = (name for name in projections_of(like) if bank.modules.get(name, bank.first).biased)
-    unit = structs.replace(like.unit, activation=placed.unit.activation, biases=frozenset(biased))
+    unit = structs.replace(
+        like.unit,
+        activation=placed.unit.activation,
+        constants=placed.unit.constants,
+        biases=frozenset(biased),
+    )
     stacked = bank.first.shape[0] if len(bank.first.shape) == 3 else None
     way = frozenset(bank.naming.input_first) ^ frozenset(turned)
     bank = structs.replace(bank, unit=unit, stacked=stacked, transposed=way, flaw=None)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from glucli.checkpoints.banks import ORIENTATION_UNKNOWN, routed_by
+from glucli.checkpoints.banks import routed_by
 from glucli.checkpoints.blocks import PlacedBank, described, has_placeholders
 from glucli.checkpoints.names import COPY, mentions
 from glucli.checkpoints.search import LayerModules
@@ -117,7 +117,7 @@ def _unusual(banks: Sequence[PlacedBank]) -> Iterator[str]:
     for placed in banks:
         bank, router = placed.bank, placed.run.contents.router
         width = placed.run.contents.width
-        if bank.caveat == ORIENTATION_UNKNOWN and bank.unit.d_model != bank.unit.d_ff:
+        if bank.guessed == "orientation" and bank.unit.d_model != bank.unit.d_ff:
             yield f"{described(bank.first)} is taken to be [out, in]"
         if (bank.stacked and placed.role == "dense") or bank.naming.flattened == "rows":
             yield f"{described(bank.first)} is taken to hold {bank.stacked} units"

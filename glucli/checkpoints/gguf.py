@@ -11,6 +11,7 @@ from msgspec import Struct
 from glucli.checkpoints.banks import Bank
 from glucli.checkpoints.towers import Tower
 from glucli.ffn.model import Evidence
+from glucli.ffn.variants import UNKNOWN_KIND, kind_named
 
 _ARCHITECTURES = {
     "silu": """llama llama4 llama-embed deci baichuan refact eurobert stablelm qwen qwen2 qwen2moe
@@ -52,9 +53,6 @@ _FAMILIES = {
     "gemma3": "gemma3_text",
 }
 
-_WRITTEN = {"gelu": "gelu", "geglu": "gelu", "relu": "relu", "reglu": "relu"}
-_WRITTEN |= dict.fromkeys(("silu", "swish", "swiglu"), "silu")
-
 
 class Metadata(Struct, frozen=True):
     values: Mapping[str, object]
@@ -82,7 +80,7 @@ class Metadata(Struct, frozen=True):
             silu = self.values.get("clip.use_silu") is True and tower.kind == "vision"
             return ("silu", Evidence("clip.use_silu = true")) if silu else None
         if isinstance(written := self.values.get(f"{name}.hidden_activation"), str):
-            activation = _WRITTEN.get(written)
+            _, activation = kind_named(written) or UNKNOWN_KIND
             evidence = Evidence(f"{name}.hidden_activation = {written}")
             return (activation, evidence) if activation else None
         activation = next((a for a, names in _ARCHITECTURES.items() if name in names.split()), None)

@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from glucli.checkpoints.names import leaf
 from glucli.ffn.model import Matrix
-
-Order = Literal["gate-first", "up-first", "interleaved"]
+from glucli.ffn.traits import FusedOrder
 
 
 class Naming(Struct, frozen=True):
@@ -18,7 +17,7 @@ class Naming(Struct, frozen=True):
     up: str
     """It holds the gate too when it has twice the outputs that `down` has inputs."""
     down: str
-    order: Order | None = None
+    order: FusedOrder | None = None
     """Of gate and up when they are fused; None if the names don't settle it."""
     fused: bool = False
     """The name itself says that `up` holds both."""
@@ -28,8 +27,6 @@ class Naming(Struct, frozen=True):
     """Some files store all its matrices as [in, out]. Stacked experts always may."""
     flattened: Literal["routed", "rows"] | None = None
     """Experts lie end to end in one matrix: as many as the router scores, or one a row."""
-    family: str = ""
-    """The start of the family's name, where the same names mean something else in the others."""
 
     @property
     def names(self) -> dict[Matrix, str]:
@@ -37,15 +34,17 @@ class Naming(Struct, frozen=True):
         return gate | {"up": self.up, "down": self.down}
 
 
-def _pair(up: str, down: str, order: Order | None = None) -> Naming:
+def _pair(up: str, down: str, order: FusedOrder | None = None) -> Naming:
     return Naming(None, up, down, order)
 
 
-def _fused(up: str, down: str, order: Order = "gate-first") -> Naming:
+def _fused(up: str, down: str, order: FusedOrder = "gate-first") -> Naming:
     return Naming(None, up, down, order, fused=True)
 
 
 _ALL: tuple[Matrix, ...] = ("gate", "up", "down")
+GATE_PROJ_AS_UP = _pair("gate_proj", "down_proj")
+"""Only where a family's traits say so: in any other, the unit has lost its up projection."""
 
 # Where several namings fit, the one with more names wins, and then the earlier one.
 NAMINGS = (
@@ -54,7 +53,7 @@ NAMINGS = (
     _fused("gate_up_proj", "down_proj"),  # Phi-3, GLM, stacked experts
     _fused("up_gate_proj", "down_proj", "up-first"),  # GTE
     Naming("linear_gate", "up_proj", "down_proj"),  # HY v4
-    Naming(None, "gate_proj", "down_proj", family="timesfm"),
+    GATE_PROJ_AS_UP,
     Naming("w1", "w3", "w2"),  # Meta, Mistral, Mixtral, InternLM 2
     Naming("w1", "w2", "w3"),  # xformers
     Naming("w2", "w1", "c_proj"),  # Qwen 1
@@ -147,24 +146,6 @@ NAMINGS = (
     _pair("channel_mix_key", "channel_mix_value"),
 )
 
-# Where a family fuses gate and up in another order than the naming's, by the start of its name.
-ORDERS: dict[tuple[str, str], Order] = {
-    ("gpt_oss", "gate_up_proj"): "interleaved",
-    ("inkling", "w13"): "interleaved",
-    ("phi4_multimodal", "feed_forward_in.gate_up_proj"): "up-first",
-    ("phi4_multimodal", "feed_forward_out.gate_up_proj"): "up-first",
-    ("moonshine", "fc1"): "up-first",
-    ("moshi", "fc1"): "gate-first",
-    ("kyutai", "fc1"): "gate-first",
-    ("aria", "fc1"): "gate-first",
-    ("llama4", "fc1"): "gate-first",
-    ("phi3small", "up_proj"): "interleaved",
-}
-# Families that store [in, out] where shapes can't show it, because the matrices are square.
-INPUT_FIRST_FAMILIES = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp", "ergo")
-# Families whose router also scores targets that are no routed experts.
-WIDE_ROUTERS = ("longcat", "zaya", "inkling")
-
 # Tensors whose presence means that gate, up, down and an activation are not the whole FFN.
 COMPLICATIONS = {
     **dict.fromkeys(
@@ -185,7 +166,6 @@ COMPLICATIONS = {
     "_proj.input_max": "each projection's input and output are clipped",
     "act.scales": "the activation's output is divided by stored scales",
 }
-FAMILY_COMPLICATIONS = {"falcon_h1": "the gate and the output are multiplied by constants"}
 
 _VAGUE_NAMES = """c_proj output.dense dense.dense linear_1 linear_2 proj_1 proj_2 proj_in
     proj_out"""

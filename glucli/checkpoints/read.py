@@ -49,13 +49,13 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         raise InputError(index.name, f"has more experts than glu's limit of {MAX_EXPERTS:,}")
 
     model = Model(tuple(stack_of(tower, placed[tower.name], clues.slices) for tower in towers))
-    remarks = mismatches(layers, towers, config, metadata, clues.slices)
+    problems = mismatches(layers, towers, config, metadata, clues.slices)
     doubts = doubts_about(layers, towers, banks, config if source.config else None)
     total = _total(index, layers, banks, source, config)
     if config.model and stacks and not towers:
         model, doubts = config.model, [FROM_CONFIG]
         total = total if total and total > (model.params or 0) else None
-    if any(remark.rule == "missing-tensor" and remark.severity != "note" for remark in remarks):
+    if any(remark.rule == "missing-tensor" and remark.severity != "note" for remark in problems):
         doubts.append(BROKEN)
     doubts += slice_doubts(index) if index.sliced else ()
     layout = storage.usual_layout(banks)
@@ -70,7 +70,7 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         target=config.target.over(storage.target_of(layout)),
         settings=config.settings,
         doubts=tuple(dict.fromkeys(doubts)),
-        remarks=remarks,
+        problems=problems,
         weights=Weights(index, placed, clues.family),
     )
 

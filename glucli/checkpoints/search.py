@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct, structs
 
 from glucli.checkpoints import names, namings
-from glucli.checkpoints.banks import GATE_UNKNOWN, Bank, Clues, bank_of
+from glucli.checkpoints.banks import Bank, Clues, bank_of
 from glucli.checkpoints.layers import LayerKind, expert_groups
 from glucli.checkpoints.modules import Module, ModuleReader
 from glucli.checkpoints.names import leaf, mentions, parent_of, unnested
 from glucli.checkpoints.namings import Naming
 from glucli.ffn.model import Matrix
+from glucli.ffn.traits import traits_of
 
 Candidates = dict[tuple[str, Naming], dict[Matrix, Module]]
 
@@ -126,9 +127,10 @@ def _preference(bank: Bank, clues: Clues) -> tuple[int, ...]:
 
 def _candidates(modules: Iterable[Module], family: str) -> Candidates:
     found: Candidates = defaultdict(dict)
+    barred = None if traits_of(family).gate_proj_is_up else namings.GATE_PROJ_AS_UP
     for module in modules:
         for naming, matrix, name in namings.BY_LEAF.get(leaf(module.name), ()):
-            if f".{module.name}".endswith(f".{name}") and family.startswith(naming.family):
+            if f".{module.name}".endswith(f".{name}") and naming is not barred:
                 found[module.name.removesuffix(name), naming][matrix] = module
     return found
 
@@ -156,7 +158,7 @@ def _by_shape(modules: Iterable[Module], clues: Clues) -> Iterator[Bank]:
         bank = bank_of(parent, naming, found, clues)
         if not bank.flaw and bank.unit.d_out is None:
             unsure = gate is not None and "gate" not in gate
-            yield structs.replace(bank, caveat=GATE_UNKNOWN if unsure else None)
+            yield structs.replace(bank, guessed="gate" if unsure else None)
 
 
 def _remains(candidates: Candidates, free: Mapping[str, Module], clues: Clues) -> Iterator[Bank]:

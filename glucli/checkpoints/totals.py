@@ -14,6 +14,7 @@ from glucli.checkpoints.modules import Module
 from glucli.checkpoints.names import leaf, mentions, parent_of
 from glucli.checkpoints.packing import GPTQ
 from glucli.checkpoints.search import LayerModules
+from glucli.ffn.traits import TRAITS, traits_of
 
 Standing = Literal["parameter", "unknown", "placeholder", "router bias", "head", "no parameter"]
 
@@ -29,23 +30,17 @@ _BUFFER_NAMES = """inv_freq position_ids token_type_ids masked_bias causal_mask 
     _points_scale bin_centers fourier.frequencies fourier.phases head.boundaries dft_mat_hidden
     emb_mean emb_std _spatial_features _edge_features"""
 _BUFFERS = tuple(_BUFFER_NAMES.split())
-# Buffers in families whose names start so, and parameters in others.
-_FAMILY_BUFFERS = {
-    "_embedding.positional_embedding": ("sam2", "sam3", "edgetam"),
-    "embeddings.position_embedding": ("videoprism",),
-    "mlp.gate.bias": ("inkling",),
-    "mlp.expert_bias": ("hy_v3",),
-    "moe_statics.e_score_correction_bias": (),
-    "experts.e_score_correction_bias": (),
-}
-_DOUBTFUL = tuple(_FAMILY_BUFFERS)
+_DOUBTFUL = (
+    *{end for traits in TRAITS.values() for end in traits.buffers},
+    "moe_statics.e_score_correction_bias",
+    "experts.e_score_correction_bias",
+)
+"""Buffers in some families, and parameters in others."""
 # They balance the experts' load, and are buffers in all but a few families.
 _ROUTER_BIASES = ("correction_bias", "expert_bias", "router_bias", "probs_b.bias", "ing_biases")
-_LEARNT_ROUTER_BIASES = ("afmoe", "ernie4_5", "laguna")
 _HEADS = ("lm_head", "_out", "out_proj", "decoder", "output_projection", "vocab_projector")
 _EMBEDDINGS = ("embed_tokens", "tokens_embed", "wte", "embed_in", "shared", "embeddings")
 _TEXT_SECTIONS = ("text_config", "language_config", "llm_config", "decoder", "generator")
-_T5_FAMILIES = ("t5", "udop", "pop2piano")
 
 
 class Declared(Struct, frozen=True):
@@ -90,7 +85,7 @@ def total_params(layers: Sequence[LayerModules], declared: Declared) -> int | No
     # A stored head may be a copy that a converter left, or belong to a class that never ties.
     if unsure or (head and True in declared.ties):
         return None
-    return sure + head + (biases if declared.family.startswith(_LEARNT_ROUTER_BIASES) else 0)
+    return sure + head + (biases if traits_of(declared.family).learnt_selection_bias else 0)
 
 
 def sliced_params(layers: Sequence[LayerModules], slices: int) -> int | None:
@@ -111,8 +106,7 @@ def _by_name(name: str, declared: Declared) -> Standing | None:
         return "router bias" if name.endswith(_ROUTER_BIASES) else None
     if not declared.family:
         return "unknown"
-    families = _FAMILY_BUFFERS[next(filter(name.endswith, _DOUBTFUL))]
-    return "no parameter" if declared.family.startswith(families) else None
+    return "no parameter" if name.endswith(traits_of(declared.family).buffers) else None
 
 
 def _statistics(contents: LayerModules) -> dict[str, Standing]:
@@ -150,7 +144,7 @@ def _tables(contents: LayerModules, copy: Standing) -> dict[str, Standing]:
 def _copy(declared: Declared, layers: Sequence[LayerModules]) -> Standing:
     """Judge an encoder's or decoder's table beside a shared one. T5 unties only its head."""
     bare_t5 = any("DenseReluDense" in bank.parent for c in layers for bank in c.banks)
-    t5 = mentions(declared.family, _T5_FAMILIES) if declared.family else bare_t5
+    t5 = traits_of(declared.family).shares_embeddings if declared.family else bare_t5
     if t5 or declared.ties == {True}:
         return "no parameter"
     return "parameter" if declared.ties == {False} else "unknown"

@@ -6,16 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from glucli.checkpoints import namings
-from glucli.checkpoints.banks import GATE_UNKNOWN, Bank
+from glucli.checkpoints.banks import Bank
 from glucli.checkpoints.blocks import PlacedBank
 from glucli.ffn.model import Matrix
+from glucli.ffn.traits import FusedOrder, traits_of
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.stored import FusedPart, Projection, StoredUnit
 
-_PARTS: dict[namings.Order, dict[Matrix, FusedPart]] = {
+_PARTS: dict[FusedOrder, dict[Matrix, FusedPart]] = {
     "gate-first": {"gate": "first-half", "up": "second-half"},
     "up-first": {"gate": "second-half", "up": "first-half"},
     "interleaved": {"gate": "even", "up": "odd"},
+}
+_GUESSES = {
+    "orientation": "nothing tells whether it is stored as [out, in] or [in, out]",
+    "gate": "the names don't tell the gate from the up projection",
 }
 _ROLE_ORDER = ("dense", "routed", "shared")
 
@@ -101,9 +106,9 @@ class Weights(Struct, frozen=True):
             names,
         )
 
-    def _order(self, bank: Bank) -> namings.Order | None:
-        for (family, name), order in namings.ORDERS.items():
-            if self.family.startswith(family) and bank.first.name.endswith(name):
+    def _order(self, bank: Bank) -> FusedOrder | None:
+        for name, order in traits_of(self.family).fused_orders.items():
+            if bank.first.name.endswith(name):
                 return order
         # With no family to go by: gpt-oss stacks experts under these names, and it has biases.
         like_gpt_oss = bank.naming.up == "gate_up_proj" and bank.stacked and bank.unit.biases
@@ -115,9 +120,10 @@ class Weights(Struct, frozen=True):
             return "the names don't tell in which order gate and up are fused", True
         if "up_bias" in bank.first.names:
             return "gate and up share a matrix, but their biases are stored apart", False
+        if bank.guessed:
+            return _GUESSES[bank.guessed], bank.guessed == "gate"
         found = (why for name, why in self._complications(bank) if name.startswith(bank.parent))
-        caveat = bank.caveat or next(found, namings.FAMILY_COMPLICATIONS.get(self.family))
-        return caveat, caveat == GATE_UNKNOWN
+        return next(found, traits_of(self.family).complication), False
 
     def _complications(self, bank: Bank) -> list[tuple[str, str]]:
         """Return the telltale tensors near a bank, each with what it means."""

@@ -78,7 +78,7 @@ def command(
     if statistics and output_format not in ("text", "concise", "json"):
         raise UsageError(f"--statistics has no {output_format} form; use text, concise or json")
     if show_settings:
-        from glucli.ffn.quantization import make_target
+        from glucli.ffn.targets import make_target
         from glucli.settings.discovery import Discovery
         from glucli.settings.resolved import Flags
 

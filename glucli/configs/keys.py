@@ -8,7 +8,7 @@ from glucli.errors import InputError
 from glucli.ffn.model import Evidence, KeyPath
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_WIDTH
-from glucli.reading.reading import Remark, Severity
+from glucli.reading.problems import Problem, ReaderRule, Severity
 
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True}
 _FLAGS |= {"false": False, "no": False, "off": False, "0": False}
@@ -56,22 +56,22 @@ class Keys:
         defaults: Mapping[str, Any] | None = None,
         *,
         strict: bool = False,
-        remarks: list[Remark] | None = None,
+        problems: list[Problem] | None = None,
     ) -> None:
         self.document = document
         self.path = path
         self.defaults = defaults or {}
         self.strict = strict
-        self.remarks = [] if remarks is None else remarks
+        self.problems = [] if problems is None else problems
         values: Any = document.data
         for key in path:
             values = _member(values, key)
         self.values: Mapping[str, Any] = values if isinstance(values, Mapping) else {}
 
     def section(self, *path: str | int, defaults: Mapping[str, Any] | None = None) -> "Keys":
-        """Return the mapping under `path`, empty if there is none. Remarks go to one list."""
+        """Return the mapping under `path`, empty if there is none. Problems go to one list."""
         return Keys(
-            self.document, (*self.path, *path), defaults, strict=self.strict, remarks=self.remarks
+            self.document, (*self.path, *path), defaults, strict=self.strict, problems=self.problems
         )
 
     def __contains__(self, name: str) -> bool:
@@ -161,16 +161,20 @@ class Keys:
 
     def remark(
         self,
-        rule: str,
+        rule: ReaderRule,
         key: KeyPath,
         message: str,
         advice: str,
         instead: Mapping[str, object] | None = None,
         severity: Severity | None = None,
     ) -> None:
-        remark = Remark(rule, message, advice, (*self.path, *key), instead or {}, severity)
-        if _cause(remark) not in map(_cause, self.remarks):  # Several blocks may read one key.
-            self.remarks.append(remark)
+        at = (*self.path, *key)
+        # Several blocks may read one key, and items of one list that break one rule are one fault.
+        cause = tuple(part for part in at if not str(part).isdecimal())
+        if all((each.rule, each.cause) != (rule, cause) for each in self.problems):
+            self.problems.append(
+                Problem(message, advice, at, "", instead or {}, severity, rule, cause)
+            )
 
     def refuse(self, value: object, key: KeyPath, wanted: str) -> None:
         message = f"{dotted(key)} is {shown(value)}, but must be {wanted}"
@@ -184,11 +188,6 @@ class Keys:
 
     def _key(self, names: tuple[str, ...]) -> KeyPath:
         return (self.written(*names) or names[0],)
-
-
-def _cause(remark: Remark) -> tuple[str, ...]:
-    """Items of one list that break one rule are one fault."""
-    return (remark.rule, *(str(part) for part in remark.key or () if not str(part).isdecimal()))
 
 
 def _member(container: object, key: str | int) -> object:

@@ -7,7 +7,6 @@ from msgspec import Struct
 from glucli.configs.keys import as_number
 from glucli.configs.options import Found, Options
 from glucli.ffn.dtypes import dtype_spelt
-from glucli.ffn.frameworks.rules import UNKNOWN_KIND, Kind
 from glucli.ffn.model import (
     ALL_BIASES,
     NO_BIASES,
@@ -22,6 +21,7 @@ from glucli.ffn.model import (
     fold,
 )
 from glucli.ffn.targets import Target
+from glucli.ffn.variants import UNKNOWN_KIND, Kind
 from glucli.limits import MAX_RANKS
 from glucli.reading.reading import Reading
 
@@ -159,8 +159,9 @@ def reading_of(
         family,
         keys.document,
         dtype=dtype if isinstance(dtype, str) else None,
+        dtype_key=stated["dtype"][0] if dtype else None,
         target=Target(tp, ep),
         settings=stated,
         doubts=tuple(keys.doubts),
-        remarks=tuple(keys.remarks),
+        problems=tuple(keys.problems),
     )

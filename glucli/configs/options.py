@@ -11,6 +11,7 @@ from glucli.errors import suggestion
 from glucli.ffn.model import Evidence, KeyPath
 from glucli.formats.text.unresolved import Unresolved
 from glucli.limits import MAX_WIDTH
+from glucli.reading.problems import ReaderRule
 from glucli.reading.reading import Doubt
 
 T = TypeVar("T")
@@ -47,8 +48,10 @@ class Options(Keys):
         return []
 
     def at(self, path: KeyPath, defaults: Mapping[str, Any] | None = None) -> Self:
-        """Return the mapping at a path from the top. Remarks and doubts go to the same lists."""
-        other = type(self)(self.document, path, defaults, strict=self.strict, remarks=self.remarks)
+        """Return the mapping at a path from the top. Problems and doubts go to the same lists."""
+        other = type(self)(
+            self.document, path, defaults, strict=self.strict, problems=self.problems
+        )
         other.doubts = self.doubts
         return other
 
@@ -101,7 +104,7 @@ class Options(Keys):
         size = self.size(*names, least=least, most=most, nullable=nullable)
         return Found(size, self.evidence(*names))
 
-    def named(self, rule: str, table: Mapping[str, T], *names: str) -> Found[T]:
+    def named(self, rule: ReaderRule, table: Mapping[str, T], *names: str) -> Found[T]:
         """Look a value up among the names that the framework accepts."""
         word = self.text(*names)
         if word is not None and word not in table:

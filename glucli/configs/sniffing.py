@@ -52,7 +52,7 @@ def _squeezed(raw: bytes) -> bytes:
 @cache
 def _key_endings() -> tuple[list[bytes], list[bytes]]:
     """Return how the keys for d_model end, and how those end that make it a transformer's."""
-    from glucli.configs.inhouse.vocabulary import NAMES
+    from glucli.configs.vocabulary import NAMES
 
     def shortest(names: list[str]) -> list[bytes]:
         return [f"{n}:".encode() for n in names if not any(n != m and n.endswith(m) for m in names)]

@@ -14,7 +14,11 @@ from glucli.ffn.variants import Variant, variant_of
 Matrix = Literal["gate", "up", "down"]
 Role = Literal["dense", "routed", "shared"]
 StackKind = Literal["text", "vision", "audio", "other", "mtp"]
-Fact = Literal["gated", "activation", "d_model", "d_ff", "biases", "layers", "experts", "top_k"]
+SizeFact = Literal["gated", "activation", "d_model", "d_ff", "biases", "layers", "experts", "top_k"]
+RoutingFact = Literal[
+    "scoring", "renormalised", "scale", "groups", "groups_chosen", "selection_bias"
+]
+Fact = SizeFact | RoutingFact
 KeyPath = tuple[str | int, ...]
 
 NO_BIASES: frozenset[Matrix] = frozenset()
@@ -46,10 +50,17 @@ class Unit(Struct, frozen=True):
     biases: frozenset[Matrix] = NO_BIASES
     d_out: int | None = None
     """The output width, in the rare unit where it is not d_model."""
+    constants: tuple[float, ...] = ()
+    """The activation's, where they are not its usual ones."""
 
     def __post_init__(self) -> None:
         if self.gated is False and "gate" in self.biases:
             structs.force_setattr(self, "biases", self.biases - {"gate"})
+
+    @property
+    def activation_label(self) -> str | None:
+        """Under other constants it is another function, and is shown with them."""
+        return self.activation and self.activation + "".join(f"_{c:g}" for c in self.constants)
 
     @property
     def variant(self) -> Variant | None:
@@ -61,7 +72,7 @@ class Unit(Struct, frozen=True):
         if self.variant:
             return self.variant.title
         structure = {True: "gated", False: "plain", None: "unknown structure"}[self.gated]
-        return f"{structure} ({self.activation})" if self.activation else structure
+        return f"{structure} ({self.activation_label})" if self.activation else structure
 
     @property
     def shapes(self) -> dict[Matrix, tuple[int, int]] | None:
@@ -96,6 +107,24 @@ class Evidence(Struct, frozen=True):
     rewrite: Callable[[int], Mapping[str, object]] | None = None
     """The keys and values that would give another value of the fact, where setting `key` to
     that value would not: a ratio, a tripled width, a key that is absent."""
+    spelling: str | None = None
+    """The framework's own name for an activation, which can tell how it is worked out."""
+
+
+class Routing(Struct, frozen=True):
+    """How a router's logits choose the top k experts, and weigh their outputs."""
+
+    scoring: str | None = None
+    """What makes scores of the logits: softmax, sigmoid, or the name of a rarer function."""
+    renormalised: bool | None = None
+    """The chosen experts' weights are made to add up to 1."""
+    scale: float | None = None
+    """A factor on those weights."""
+    groups: int | None = None
+    """The experts are split into so many groups; 1 when they are not."""
+    groups_chosen: int | None = None
+    selection_bias: bool | None = None
+    """A stored bias is added to the scores to choose, but not to weigh."""
 
 
 class Block(Struct, frozen=True):
@@ -116,6 +145,7 @@ class Block(Struct, frozen=True):
     layer_bytes: tuple[int, ...] | None = None
     """Bytes stored for each of `layers`, scales and zero points included."""
     evidence: Mapping[Fact, Evidence] = {}
+    routing: Routing = Routing()
 
     @property
     def depth(self) -> int | None:
@@ -149,6 +179,26 @@ class Block(Struct, frozen=True):
     def stored_bytes(self) -> int | None:
         return None if self.layer_bytes is None else sum(self.layer_bytes)
 
+    def key_of(self, *facts: Fact) -> KeyPath | None:
+        """Return the key that sets the first of these facts that the config spells out."""
+        keys = (self.evidence[fact].key for fact in facts if fact in self.evidence)
+        return next(filter(None, keys), None)
+
+    def keys_for(self, fact: Fact, value: int) -> Mapping[str, object]:
+        """Return the keys and values that would give a fact another value."""
+        evidence = self.evidence.get(fact)
+        if evidence and evidence.rewrite:
+            return evidence.rewrite(value)
+        name = evidence.key[-1] if evidence and evidence.key else None
+        return {name: value} if isinstance(name, str) else {}
+
+
+class Heads(Struct, frozen=True):
+    """A count of attention heads, which tensor parallelism splits as it does the FFN."""
+
+    count: int
+    evidence: Evidence
+
 
 class Stack(Struct, frozen=True):
     """A tower of layers, such as text, encoder, decoder or vision."""
@@ -156,6 +206,8 @@ class Stack(Struct, frozen=True):
     name: str
     kind: StackKind
     blocks: tuple[Block, ...]
+    heads: Heads | None = None
+    kv_heads: Heads | None = None
 
     @property
     def layers(self) -> set[int]:

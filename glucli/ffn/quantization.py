@@ -9,9 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from glucli.errors import UsageError, choose, require_between
-from glucli.ffn.targets import Target
-from glucli.limits import MAX_RANKS, MAX_WIDTH
+from glucli.errors import choose
 
 Effect = Literal["refused", "doubtful", "fallback", "padded"]
 
@@ -118,17 +116,5 @@ SCHEMES = {
 _NAMES = SCHEMES | {f"q{n}_k_{size}": SCHEMES[f"q{n}_k"] for n in "345" for size in "sm"}
 
 
-def make_target(
-    tp: int | None = None,
-    ep: int | None = None,
-    quant: str | None = None,
-    group_size: int | None = None,
-) -> Target:
-    """Check a target that the user stated."""
-    require_between(1, MAX_RANKS, tp=tp, ep=ep)
-    scheme = None if quant is None else choose("quantization", quant, _NAMES)
-    if group_size is not None:
-        require_between(1, MAX_WIDTH, group_size=None if group_size == -1 else group_size)
-        if scheme and not scheme.group_sizes:
-            raise UsageError(f"{scheme.name} has fixed groups of {scheme.group}: drop --group-size")
-    return Target(tp, ep, scheme.name if scheme else None, group_size)
+def scheme_named(name: str) -> Scheme:
+    return choose("quantization", name, _NAMES)

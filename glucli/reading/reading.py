@@ -1,16 +1,14 @@
 """What glu made of one input: a model, the reasons for it, and what it can't be sure of."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 from msgspec import Struct
 
 from glucli.ffn.model import KeyPath, Model
 from glucli.ffn.targets import Target
 from glucli.formats.text.document import Document
+from glucli.reading.problems import Problem
 from glucli.reading.stored import Adapter, StoredWeights
-
-Severity = Literal["error", "warning", "note"]
 
 
 class Doubt(Struct, frozen=True):
@@ -22,37 +20,27 @@ class Doubt(Struct, frozen=True):
     """A reported figure rests on a guess about it. False when the figure is simply null."""
 
 
-class Remark(Struct, frozen=True):
-    """Something odd that only the reader could notice, for the rule of that name to report."""
-
-    rule: str
-    message: str
-    help: str
-    key: KeyPath | None = None
-    instead: Mapping[str, object] = {}
-    """Keys and values to write in its place."""
-    severity: Severity | None = None
-    """Where it is not the rule's own."""
-
-
 class Reading(Struct, frozen=True):
     model: Model | None
     origin: str
     """Whose conventions were followed: transformers, a trainer's name, in-house or tensors."""
     family: str | None = None
-    """The transformers model type of the main stack; llama for any trainer's Llama too."""
+    """The transformers model type of the main stack, where the input names it."""
     document: Document | None = None
     total_params: int | None = None
     dtype: str | None = None
     """The declared number format, as a name in `glucli.ffn.dtypes.BITS`."""
+    dtype_key: KeyPath | None = None
     quantized: bool = False
+    quant_skips: tuple[str, ...] = ()
+    """The patterns of the modules that are left unquantized."""
     target: Target = Target()
     """The deployment that the input itself declares."""
+    class_defaults: bool = False
+    """The main FFN is gated, and has the very sizes that its class has when given none."""
     settings: Mapping[str, tuple[KeyPath, object]] = {}
-    """Where other values that rules need are written, and what they are: tp, ep, quant, dtype,
-    expert_groups, groups_chosen, and quant_skips (the module patterns left unquantized)."""
     doubts: tuple[Doubt, ...] = ()
-    remarks: tuple[Remark, ...] = ()
+    problems: tuple[Problem, ...] = ()
     weights: StoredWeights | None = None
     adapter: Adapter | None = None
     """In place of a model, when the tensors are a LoRA adapter."""

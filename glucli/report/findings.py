@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import get_args
 
-from glucli.reading.reading import Severity
+from glucli.reading.problems import Severity
 from glucli.results.common import Finding
 from glucli.wording import plural
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from glucli.reading.reading import Severity
+from glucli.reading.problems import Severity
 
 FailOn = Literal["error", "warning", "note"]
 _RANK = {"note": 0, "warning": 1, "error": 2}

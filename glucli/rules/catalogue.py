@@ -7,6 +7,7 @@ from pkgutil import iter_modules
 from glucli.results.common import Finding
 from glucli.rules import checks
 from glucli.rules.rule import Rule
+from glucli.rules.subject import Subject
 
 
 @cache
@@ -18,8 +19,9 @@ def all_rules() -> dict[str, Rule]:
 
 def run_rules(subject: object, file: str) -> list[Finding]:
     """Apply the rules that judge this kind of subject. `file` is for findings with no line."""
+    document = subject.document if isinstance(subject, Subject) else None
     findings = (
-        rule.finding(problem, file)
+        rule.finding(problem, file, document)
         for rule in all_rules().values()
         if isinstance(subject, rule.on)
         for problem in rule.check(subject)

@@ -6,24 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from glucli.formats.text.document import Span
-from glucli.reading.reading import Severity
+from glucli.formats.text.document import Document, Span
+from glucli.reading.problems import Problem, ReaderRule, Severity
 from glucli.results.common import Excerpt, Finding
 from glucli.rules.subject import Subject
 
 _EXCERPT_MARGIN = 40  # A minified config is one line, and none of the rest belongs in a log.
-
-
-class Problem(Struct, frozen=True):
-    """What a rule yields. It becomes a Finding under the rule's name."""
-
-    message: str
-    help: str
-    at: Span | None = None
-    label: str = ""
-    fix: tuple[str, ...] = ()
-    severity: Severity | None = None
-    """Where it is not the rule's own."""
 
 
 Check = Callable[[Any], Iterable[Problem]]
@@ -32,40 +20,42 @@ Check = Callable[[Any], Iterable[Problem]]
 class Rule(Struct, frozen=True):
     name: str
     severity: Severity
+    page: str
+    """Markdown, whose first line is the summary."""
     check: Check
     on: type
     """What `check` takes: a Subject, unless the rule judges weight values or a comparison."""
 
     @property
-    def page(self) -> str:
-        """Markdown, whose first line is the summary."""
-        return cleandoc(self.check.__doc__ or self.name)
-
-    @property
     def summary(self) -> str:
         return self.page.partition("\n")[0]
 
-    def finding(self, problem: Problem, file: str) -> Finding:
+    def finding(self, problem: Problem, file: str, document: Document | None = None) -> Finding:
         head = self.name, problem.severity or self.severity, problem.message, problem.help
-        if (span := problem.at) is None:
-            return Finding(*head, file, fix=problem.fix)
+        fix = tuple(document.spell(*item) for item in problem.instead.items()) if document else ()
+        span = problem.at
+        if isinstance(span, tuple):
+            span = document.locate(span) if document and span else None
+        if span is None:
+            return Finding(*head, file, fix=fix)
         place = span.file, span.line, span.column, span.end_column
-        return Finding(*head, *place, _excerpt(span, problem.label), problem.fix)
+        return Finding(*head, *place, _excerpt(span, problem.label), fix)
 
 
 def rule(name: str, *, severity: Severity, on: type = Subject) -> Callable[[Check], Rule]:
-    return lambda check: Rule(name, severity, check, on)
+    return lambda check: Rule(name, severity, cleandoc(check.__doc__ or name), check, on)
 
 
-def remarked(subject: Subject, name: str) -> Iterator[Problem]:
-    """Yield what the readers noticed on behalf of the rule called `name`."""
-    for reading in filter(None, (subject.declared, subject.stored)):
-        document = reading.document or subject.document
-        for remark in reading.remarks:
-            if remark.rule == name:
-                at = document.locate(remark.key) if document and remark.key else None
-                fix = subject.spell(remark.instead)
-                yield Problem(remark.message, remark.help, at, "", fix, remark.severity)
+def reader_rule(
+    name: ReaderRule, *, severity: Severity, unless: Callable[[Subject], bool] = lambda _: False
+) -> Callable[[Callable[[], None]], Rule]:
+    """Declare the page of a rule whose problems the readers notice."""
+
+    def check(subject: Subject) -> Iterator[Problem]:
+        for reading in filter(None, (subject.declared, subject.stored)):
+            yield from (p for p in reading.problems if p.rule == name and not unless(subject))
+
+    return lambda page: Rule(name, severity, cleandoc(page.__doc__ or name), check, Subject)
 
 
 def _excerpt(span: Span, label: str) -> Excerpt:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from glucli.ffn.model import Block, Fact, KeyPath, Stack
 from glucli.ffn.targets import Target
-from glucli.formats.text.document import Document, Span
+from glucli.formats.text.document import Document
 from glucli.reading.reading import Reading
 
 
@@ -38,7 +38,8 @@ class Subject(Struct, frozen=True):
 
     @property
     def document(self) -> Document | None:
-        return self.declared.document if self.declared else None
+        reading = self.declared or self.stored
+        return reading.document if reading else None
 
     def blocks(self) -> Iterator[tuple[Stack, Block]]:
         reading = self.reading
@@ -49,24 +50,6 @@ class Subject(Struct, frozen=True):
         key, value = (self.declared.settings if self.declared else {}).get(setting, ((), 0))
         return key, value if isinstance(value, int) else 0
 
-    def locate(self, key: KeyPath | None) -> Span | None:
-        return self.document.locate(key) if self.document and key else None
-
-    def locate_fact(self, block: Block, *facts: Fact) -> Span | None:
-        """Return where the first of these facts that the config spells out is written."""
-        keys = (block.evidence[fact].key for fact in facts if fact in block.evidence)
-        return self.locate(next(filter(None, keys), None))
-
-    def spell(self, values: Mapping[str, object]) -> tuple[str, ...]:
-        document = self.document
-        return tuple(document.spell(*item) for item in values.items()) if document else ()
-
-    def rewrite(self, block: Block, fact: Fact, value: int) -> tuple[str, ...]:
-        """Return the config lines that give a fact another value; none once it is trained."""
-        evidence = block.evidence.get(fact)
-        if evidence is None or self.trained:
-            return ()
-        if evidence.rewrite:
-            return self.spell(evidence.rewrite(value))
-        name = evidence.key[-1] if evidence.key else None
-        return self.spell({name: value}) if isinstance(name, str) else ()
+    def rewrite(self, block: Block, fact: Fact, value: int) -> Mapping[str, object]:
+        """Return the keys that give a fact another value; none once it is trained."""
+        return {} if self.trained else block.keys_for(fact, value)

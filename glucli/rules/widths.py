@@ -1,7 +1,7 @@
 """The widths that a model really builds, as the rules about sizes see them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import lcm
 
 from msgspec import Struct, structs
@@ -36,7 +36,7 @@ class Width(Struct, frozen=True):
 
     @property
     def key(self) -> KeyPath | None:
-        return _width_key(self.block)
+        return self.block.key_of("d_ff")
 
     @property
     def in_side_tower(self) -> bool:
@@ -51,16 +51,16 @@ class Width(Struct, frozen=True):
             return f"{evidence.key[-1]} {self.d_ff}"
         return f"{_WIDTH_NOUNS[self.block.role]} {self.d_ff}"
 
-    def remedy(self, subject: Subject, multiple_of: int = 1) -> tuple[str, tuple[str, ...]]:
+    def remedy(self, subject: Subject, multiple_of: int = 1) -> tuple[str, Mapping[str, object]]:
         """Return advice on reaching a working width, and the lines to write if it is a choice."""
         padded = round_up(self.d_ff, lcm(self.fit.working_step(), multiple_of))
         padding = f"pad the weights with zero channels to {self._against(padded)}"
         if subject.trained:
-            return padding, ()
+            return padding, {}
         nearest = self.fit.nearest(self.d_ff, gated=self.gated, multiple_of=multiple_of)
         advice = f"use {listed(map(self._against, nearest), 'or')}"
         if _is_released(subject):
-            return f"before training, {advice}; after it, {padding}", ()
+            return f"before training, {advice}; after it, {padding}", {}
         return advice, subject.rewrite(self.block, "d_ff", nearest[0])
 
     def _against(self, other: int) -> str:
@@ -77,7 +77,7 @@ def widths(subject: Subject, target: Target | None = None) -> Iterator[Width]:
             skipped = is_quantized_as(subject, target) and _left_unquantized(subject, stack, block)
             own = structs.replace(target, quant=None) if skipped else target
             fit = WidthRules(d_model, block.role == "routed", own)
-            cause = d_ff, fit, block.unit.gated, stack.kind != "text", _width_key(block)
+            cause = d_ff, fit, block.unit.gated, stack.kind != "text", block.key_of("d_ff")
             found.setdefault(cause, Width(d_ff, fit, stack, [])).blocks.append(block)
     return iter(found.values())
 
@@ -90,18 +90,14 @@ def _is_released(subject: Subject) -> bool:
     return any(released_with(block.unit, reading.family) for _, block in subject.blocks())
 
 
-def _width_key(block: Block) -> KeyPath | None:
-    return block.evidence["d_ff"].key if "d_ff" in block.evidence else None
-
-
 def _is_built_by_mistake(subject: Subject, block: Block) -> bool:
     """A width that the author never meant has its own warning, and any other would mislead."""
-    remarks = subject.declared.remarks if subject.declared else ()
-    key = _width_key(block)
+    problems = subject.declared.problems if subject.declared else ()
+    key = block.key_of("d_ff")
     return any(
         (remark.rule, remark.severity) == ("width-not-as-written", "warning")
-        and key in (None, remark.key)  # A default width is reported at the activation.
-        for remark in remarks
+        and key in (None, remark.at)  # A default width is reported at the activation.
+        for remark in problems
     )
 
 
@@ -116,10 +112,9 @@ def _left_unquantized(subject: Subject, stack: Stack, block: Block) -> bool:
         return block.storage in ("F32", "F16", "BF16")
     if stack.kind != "text":
         return True
-    _, patterns = subject.declared.settings.get("quant_skips", ((), ()))
     layers = set(block.layers or (0,))
-    for pattern in patterns if isinstance(patterns, list | tuple) else ():
-        layers -= _layers_skipped(str(pattern), block, layers)
+    for pattern in subject.declared.quant_skips:
+        layers -= _layers_skipped(pattern, block, layers)
     return not layers
 
 

@@ -1,21 +1,19 @@
 """A Unit as a torch module, with fresh weights or with a checkpoint's."""
 
 import math
-import re
 from typing import Any
 
 import torch
 from msgspec import Struct, structs
 from torch import Tensor, nn
 
-from glucli.errors import InputError, UsageError, choose
+from glucli.errors import InputError, UsageError
 from glucli.ffn.model import Unit
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.nn import ACTIVATIONS, ClampedSwish, FeedForward
+from glucli.nn import ACTIVATIONS, FeedForward
 from glucli.reading.stored import Projection, StoredUnit, projections_of
 from glucli.weights.values import open_matrix, read_bias, stored_slices
 
-_CLAMPED = re.compile(r"clamped_swiglu_([0-9.e+-]+)_([0-9.e+-]+)")  # With its own α and limit.
 _STAND_IN = "name one to stand in for it with --activation"
 
 
@@ -52,12 +50,6 @@ class _SteppedGelu(nn.GELU):
         return y
 
 
-def activation_named(name: str) -> str:
-    """Return the one name that glu uses for an activation: gelu_tanh for gelu_new."""
-    make = choose("activation", name, ACTIVATIONS)
-    return next(first for first, other in ACTIVATIONS.items() if other is make)
-
-
 def network_of(unit: Unit, **options: Any) -> FeedForward:
     """Build a unit whose facts are all known."""
     assert unit.d_model
@@ -65,7 +57,7 @@ def network_of(unit: Unit, **options: Any) -> FeedForward:
         unit.d_model,
         unit.d_ff,
         "swiglu" if unit.gated else "gelu",
-        activation=_activation(unit.activation or ""),
+        activation=_activation(unit),
         bias=unit.biases,
         d_out=unit.d_out,
         **options,
@@ -102,12 +94,11 @@ def load_bias(index: TensorIndex, projection: Projection) -> Tensor | None:
     return None if bias is None else torch.from_numpy(bias)
 
 
-def _activation(name: str) -> str | nn.Module:
-    if clamped := _CLAMPED.fullmatch(name):
-        return ClampedSwish(*map(float, clamped.groups()))
-    if name not in ACTIVATIONS:
-        raise UsageError(f"glu can't compute this model's activation ({name}) exactly; {_STAND_IN}")
-    return name
+def _activation(unit: Unit) -> str | nn.Module:
+    if unit.activation not in ACTIVATIONS:
+        cause = f"glu can't compute this model's activation ({unit.activation}) exactly"
+        raise UsageError(f"{cause}; {_STAND_IN}")
+    return ACTIVATIONS[unit.activation](*unit.constants) if unit.constants else unit.activation
 
 
 def _learnt(index: TensorIndex, stored: StoredUnit, name: str) -> nn.Parameter:

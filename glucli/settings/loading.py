@@ -8,7 +8,7 @@ from msgspec import structs
 
 from glucli.errors import InputError, UsageError, suggestion
 from glucli.ffn.model import KeyPath
-from glucli.ffn.quantization import make_target
+from glucli.ffn.targets import make_target
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_INHERITANCE
 from glucli.settings.globs import Glob, absolute

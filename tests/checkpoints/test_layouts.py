@@ -76,7 +76,7 @@ def test_an_unknown_model_type_has_its_tensors_structure_and_is_inferred(tmp_pat
     settings = config("never_seen", hidden_act="gelu", intermediate_size=2 * F)
     reading = read(tmp_path, in_layers(gated()), settings)
     assert units(reading) == [(True, D, F, 2)]
-    assert reading.remarks == ()
+    assert reading.problems == ()
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_prediction_layers_stand_apart(tmp_path, extra):
     reading = read(tmp_path / "mtp", in_layers(gated()) | extra, config())
     assert [stack.kind for stack in reading.model.stacks] == ["text", "mtp"]
     assert (units(reading), reading.total_params) == (units(plain), plain.total_params)
-    assert (reading.certain, reading.remarks) == (True, ())
+    assert (reading.certain, reading.problems) == (True, ())
 
 
 def test_towers_are_named_with_the_language_model_first(tmp_path):

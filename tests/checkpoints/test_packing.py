@@ -153,7 +153,7 @@ def test_mlx_takes_its_group_size_from_the_config_module_by_module(tmp_path):
 
     own = {"model.layers.0.mlp.down_proj": {"group_size": 32, "bits": 4}}
     reading, _ = read(tmp_path, mixed, {"quantization": {"group_size": 64, "bits": 4} | own})
-    assert (reading.total_params, reading.remarks) == (3 * D * F, ())
+    assert (reading.total_params, reading.problems) == (3 * D * F, ())
 
 
 def test_gptq_placeholder_biases_are_bytes_but_not_parameters(tmp_path):
@@ -162,7 +162,7 @@ def test_gptq_placeholder_biases_are_bytes_but_not_parameters(tmp_path):
 
     assert not read(tmp_path, biased)[0].certain
     reading, size = read(tmp_path, biased, {})
-    assert (reading.certain, reading.remarks) == (True, ())
+    assert (reading.certain, reading.problems) == (True, ())
     assert (reading.model.params, reading.model.stored_bytes) == (3 * D * F, size)
     assert next(reading.weights.units()).up.bias is None
 
@@ -174,7 +174,7 @@ def test_an_unknown_packing_is_never_counted_as_stored(tmp_path):
     bare, _ = read(tmp_path, ternary)
     assert (bare.certain, bare.model.params, bare.total_params) == (False, None, None)
     reading, _ = read(tmp_path, ternary, {})
-    assert (reading.certain, reading.model.params, reading.remarks) == (False, 3 * D * F, ())
+    assert (reading.certain, reading.model.params, reading.problems) == (False, 3 * D * F, ())
 
 
 def test_a_short_last_tile_does_not_shrink_the_fp8_block(tmp_path):
@@ -225,7 +225,7 @@ def test_gguf_metadata_gives_top_k_and_prediction_layers(tmp_path):
     }
     counts = {"expert_used_count": 2, "nextn_predict_layers": 1}
     reading = read_gguf(tmp_path, "glm4moe", layer, layers=3, **counts)
-    assert (reading.family, reading.remarks) == ("glm4_moe", ())
+    assert (reading.family, reading.problems) == ("glm4_moe", ())
     assert (reading.model.params, reading.model.active_params) == (24 * D * F, 12 * D * F)
     assert reading.model.stacks[1].blocks[0].layers == (2,)
 
@@ -234,5 +234,5 @@ def test_gguf_metadata_gives_top_k_and_prediction_layers(tmp_path):
     ("counts", "severity"), [({}, None), ({"nextn_predict_layers": 1}, "note")]
 )
 def test_a_gguf_is_held_against_its_own_block_count(tmp_path, counts, severity):
-    (remark,) = read_gguf(tmp_path, "llama", GATED, block_count=3, **counts).remarks
+    (remark,) = read_gguf(tmp_path, "llama", GATED, block_count=3, **counts).problems
     assert (remark.rule, remark.severity) == ("layer-count-mismatch", severity)

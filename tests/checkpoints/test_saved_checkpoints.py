@@ -86,7 +86,7 @@ def test_a_sound_checkpoint_is_read_exactly_with_and_without_its_config(tmp_path
     subject = open_subject(tmp_path)
     stored = subject.stored
     assert stored.certain
-    assert [remark for remark in stored.remarks if remark.severity != "note"] == []
+    assert [remark for remark in stored.problems if remark.severity != "note"] == []
     assert (counted(stored), stored.model.params) == (wanted, truth.params)
     assert stored.model.active_params == subject.declared.model.active_params
     assert stored.model.stored_bytes == 4 * truth.params

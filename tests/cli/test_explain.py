@@ -1,9 +1,6 @@
 import pytest
-import torch
-from torch.nn import functional
 
 import glucli
-from glucli.ffn.curves import CURVES
 from glucli.ffn.variants import VARIANTS
 from glucli.rules.catalogue import all_rules
 
@@ -21,15 +18,6 @@ def test_every_topic_variant_and_rule_has_a_page_that_fits(glu, topic):
 def test_every_rule_says_why_and_how(rule):
     assert "## Why it matters" in rule.page
     assert "## How to fix it" in rule.page
-
-
-@pytest.mark.parametrize(
-    ("name", "reference"),
-    [("silu", functional.silu), ("gelu", functional.gelu), ("sigmoid", torch.sigmoid)],
-)
-def test_the_plotted_curves_are_torchs(name, reference):
-    inputs = torch.linspace(-4, 4, 33, dtype=torch.float64)
-    assert list(map(CURVES[name], inputs.tolist())) == pytest.approx(reference(inputs).tolist())
 
 
 def test_a_mistyped_topic_gets_a_suggestion(glu):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from glucli import lint
-from glucli.configs.inhouse.vocabulary import NAMES
+from glucli.configs.vocabulary import NAMES
 from glucli.settings.discovery import settings_for
 from glucli.settings.globs import Glob
 from glucli.settings.schema import KeyNames

@@ -21,7 +21,7 @@ def test_every_activation_that_transformers_names_has_its_values(name):
 
 @pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 def test_each_variant_computes_its_formula(variant):
-    names = {"gelu_tanh": "gelu_new", "identity": "linear"}
+    names = {"gelu_tanh": "gelu_new", "identity": "linear", "swish_beta": "swish"}
     act = ACT2FN[names.get(variant.activation, variant.activation)]
     ffn, x = FeedForward(8, 20, variant.name), torch.randn(2, 3, 8)
     up = x @ ffn.up.weight.T

@@ -28,7 +28,7 @@ def first_block(reading):
 
 
 def remarks(reading):
-    return [(remark.rule, remark.severity) for remark in reading.remarks]
+    return [(remark.rule, remark.severity) for remark in reading.problems]
 
 
 def doubts(reading):

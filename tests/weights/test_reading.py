@@ -14,7 +14,7 @@ from glucli.errors import InputError
 from glucli.reading.stored import Packing, Projection
 from glucli.runtime.networks import load_bias, load_matrix
 from glucli.sources.resolve import open_source
-from glucli.weights.arrays import Stored
+from glucli.weights.arrays import MappedTensor
 from glucli.weights.grids import Grid, as_slice, stacked
 from glucli.weights.values import UndecodedError, open_matrix
 from tests.support import weights
@@ -69,7 +69,9 @@ def test_every_bit_pattern_widens_as_in_torch(label, held, dtype):
     bits = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}")
     expected = torch.from_numpy(bits).view(dtype).float().numpy()
     for kept in (slice(None), np.isfinite(expected), np.isneginf(expected)):
-        np.testing.assert_array_equal(Stored(label, bits.view(held)[kept]).floats(), expected[kept])
+        np.testing.assert_array_equal(
+            MappedTensor(label, bits.view(held)[kept]).floats(), expected[kept]
+        )
 
 
 @pytest.mark.parametrize("convert", [dict, weights.fused, weights.meta_names])

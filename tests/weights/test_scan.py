@@ -8,6 +8,7 @@ import torch
 from glucli.api.subjects import open_subject
 from glucli.results.scan import Scan
 from glucli.rules.catalogue import all_rules
+from glucli.weights.engine import Engine
 from glucli.weights.scan import scan_weights
 from tests.support import weights
 from tests.support.weights import MATRICES, expert_name, name
@@ -32,7 +33,7 @@ def deep(glu, tmp_path):
 
 
 def scan(path):
-    return scan_weights(open_subject(path).reading.weights)
+    return scan_weights(open_subject(path).reading.weights, Engine())
 
 
 def channel(tensors, layer, matrix):

@@ -1,19 +1,21 @@
-"""Hold a checkpoint against its config, and against itself. The rules report these remarks."""
+"""Hold a checkpoint against its config, and against itself."""
 
 from collections.abc import Iterator, Sequence
+from typing import Final
 
 from glucli.checkpoints import names
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.names import mentions
 from glucli.checkpoints.search import LayerModules
 from glucli.checkpoints.towers import Tower, census_of, is_tower, total_census
-from glucli.checkpoints.verify.faults import Fault, Sighting, key_of, quote, remarks_of
+from glucli.checkpoints.verify.faults import Sighting, fault, merged, quote
 from glucli.checkpoints.verify.unit_faults import differences, flaws
 from glucli.ffn.model import KeyPath, Stack
-from glucli.reading.reading import Reading, Remark
+from glucli.reading.problems import Problem
+from glucli.reading.reading import Reading
 from glucli.wording import listed, numbered
 
-_LAYER_COUNT = "layer-count-mismatch"
+_LAYER_COUNT: Final = "layer-count-mismatch"
 
 
 def mismatches(
@@ -22,7 +24,7 @@ def mismatches(
     config: Reading,
     metadata: Metadata,
     slices: int,
-) -> tuple[Remark, ...]:
+) -> tuple[Problem, ...]:
     # A reading that is only a guess can contradict nothing.
     stacks = config.model.stacks if config.model and config.certain else ()
     sightings: list[Sighting] = []
@@ -30,13 +32,13 @@ def mismatches(
         stack = tower.declared if stacks and _comparable(tower, towers, stacks, config) else None
         sightings += _in_layers(tower, stack, config.family or "", slices)
         if stack:
-            sightings += ((fault, "", ()) for fault in _layer_count(tower, stack))
+            sightings += ((each, "", ()) for each in _layer_count(tower, stack))
     if towers:
         overall = [*_absent_towers(layers, towers, stacks), *_absent_mtp(towers, stacks)]
     else:
         overall = [*_absent_ffns(layers, stacks)]
-    sightings += ((fault, "", ()) for fault in (*overall, *_block_count(layers, metadata)))
-    return tuple(remarks_of(sightings, name_stacks=sum(t.kind != "mtp" for t in towers) > 1))
+    sightings += ((each, "", ()) for each in (*overall, *_block_count(layers, metadata)))
+    return tuple(merged(sightings, name_stacks=sum(t.kind != "mtp" for t in towers) > 1))
 
 
 def _comparable(
@@ -68,10 +70,10 @@ def _in_layers(tower: Tower, stack: Stack | None, family: str, slices: int) -> I
         if stack and not faults and not any(bank.flaw for bank in run.banks):
             faults = list(differences(run, slices, family))
             places = [layer for layer in places if layer <= last]  # The rest are one too many.
-        yield from ((fault, tower.name, places) for fault in faults if places)
+        yield from ((each, tower.name, places) for each in faults if places)
 
 
-def _layer_count(tower: Tower, stack: Stack) -> Iterator[Fault]:
+def _layer_count(tower: Tower, stack: Stack) -> Iterator[Problem]:
     declared, block = stack.layers, stack.blocks[0]
     absent = declared - tower.layers
     extra = max(tower.ffn_layers) > max(declared, default=-1)
@@ -88,22 +90,22 @@ def _layer_count(tower: Tower, stack: Stack) -> Iterator[Fault]:
         f"the config declares FFNs in {numbered('layer', declared)}{quote(block, 'layers')}, "
         f"but {tower.prefix} has {numbered('layer', tower.layers)}"
     )
-    key = key_of(block, "layers")
-    yield Fault(_LAYER_COUNT, key or stack.name, what, advice, key)
+    key = block.key_of("layers")
+    yield fault(_LAYER_COUNT, key or stack.name, what, advice, key)
 
 
-def _absent_ffns(layers: Sequence[LayerModules], stacks: Sequence[Stack]) -> Iterator[Fault]:
+def _absent_ffns(layers: Sequence[LayerModules], stacks: Sequence[Stack]) -> Iterator[Problem]:
     lists = (contents for contents in layers if is_tower(contents.kind.prefix))
     matrices = [name for c in lists for name, t in c.kind.tensors.items() if len(t.shape) > 1]
     known = (mentions(f".{name}", (*names.ATTENTION, *names.ROUTING)) for name in matrices)
     if stacks and matrices and all(known):
         what = "the layers hold attention, but no FFN"
-        yield Fault("missing-tensor", "all", what, "save or convert the whole model again")
+        yield fault("missing-tensor", "all", what, "save or convert the whole model again")
 
 
 def _absent_towers(
     layers: Sequence[LayerModules], towers: Sequence[Tower], stacks: Sequence[Stack]
-) -> Iterator[Fault]:
+) -> Iterator[Problem]:
     """Only a note, as one tower is often saved alone. For T5's encoder that is the custom."""
     if any(is_tower(c.kind.prefix) and (c.strays or c.hides_ffn) for c in layers):
         return
@@ -114,22 +116,22 @@ def _absent_towers(
     if absent and absent != ["decoder"]:
         what = f"the config declares {listed(absent)} layers, but none is stored or counted"
         advice = "nothing to change if they were left out on purpose; else save the whole model"
-        yield Fault("missing-tensor", "tower", what, advice, severity="note")
+        yield fault("missing-tensor", "tower", what, advice, severity="note")
 
 
-def _absent_mtp(towers: Sequence[Tower], stacks: Sequence[Stack]) -> Iterator[Fault]:
+def _absent_mtp(towers: Sequence[Tower], stacks: Sequence[Stack]) -> Iterator[Problem]:
     declared = [block for stack in stacks if stack.kind == "mtp" for block in stack.blocks]
     if declared and all(tower.kind != "mtp" for tower in towers):
-        yield _no_mtp(f"the config{quote(declared[0], 'layers')}", key_of(declared[0], "layers"))
+        yield _no_mtp(f"the config{quote(declared[0], 'layers')}", declared[0].key_of("layers"))
 
 
-def _no_mtp(who: str, key: KeyPath | None = None) -> Fault:
+def _no_mtp(who: str, key: KeyPath | None = None) -> Problem:
     what = f"{who} declares multi-token-prediction layers, but none is stored"
     advice = "nothing to change unless you use them; some converters need the count set to 0"
-    return Fault(_LAYER_COUNT, "mtp", what, advice, key, severity="note")
+    return fault(_LAYER_COUNT, "mtp", what, advice, key, severity="note")
 
 
-def _block_count(layers: Sequence[LayerModules], metadata: Metadata) -> Iterator[Fault]:
+def _block_count(layers: Sequence[LayerModules], metadata: Metadata) -> Iterator[Problem]:
     """A GGUF file is its own config. Its count includes the multi-token-prediction layers."""
     stored = {layer for c in layers if c.kind.prefix == "blk" for layer in c.kind.heads}
     if not stored or not (declared := metadata.count("block_count")):
@@ -141,4 +143,4 @@ def _block_count(layers: Sequence[LayerModules], metadata: Metadata) -> Iterator
         yield _no_mtp("the metadata")
     elif not gapless or len(stored) != count:
         what = f"{evidence.text}, but the file has {numbered('layer', stored)}"
-        yield Fault(_LAYER_COUNT, "blocks", what, "convert the model again")
+        yield fault(_LAYER_COUNT, "blocks", what, "convert the model again")

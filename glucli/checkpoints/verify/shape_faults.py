@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from math import prod
+from typing import Final
 
 from glucli.checkpoints.banks import Bank
 from glucli.checkpoints.blocks import described
 from glucli.checkpoints.modules import Module
-from glucli.checkpoints.verify.faults import Fault, key_of, quote, rewritten
+from glucli.checkpoints.verify.faults import fault, quote
 from glucli.ffn.model import Block, Fact, Matrix
+from glucli.reading.problems import Problem
 
-RULE = "shape-mismatch"
+RULE: Final = "shape-mismatch"
 _CONVERT_AGAIN = "convert the checkpoint again"
 _EMPTY = (
     "DeepSpeed ZeRO-3 saves such placeholders unless the weights are gathered first: "
@@ -17,11 +19,11 @@ _EMPTY = (
 )
 
 
-def shape_fault(bank: Bank, block: Block | None, slices: int) -> Fault:
+def shape_fault(bank: Bank, block: Block | None, slices: int) -> Problem:
     """Explain a bank that makes no unit, or another unit than `block` declares."""
     for module in bank.modules.values():
         if 0 in module.shape:
-            return Fault(RULE, "empty", f"{described(module)} is empty", _EMPTY)
+            return fault(RULE, "empty", f"{described(module)} is empty", _EMPTY)
     wrong = list(_wrong_matrices(bank, block, slices)) if block else []
     if block and wrong:
         return _against_config(bank, block, *wrong[0], lone=len(wrong) == 1)
@@ -30,9 +32,9 @@ def shape_fault(bank: Bank, block: Block | None, slices: int) -> Fault:
         module = next((m for m in biased if not bank.fits_bias(m)), bank.first)
         size = prod(module.tensor("bias").shape) if biased else 0
         what = f"the bias of {described(module)} has {size} values, not one for each output"
-        return Fault(RULE, "bias", what, f"resize the bias with its matrix, or {_CONVERT_AGAIN}")
+        return fault(RULE, "bias", what, f"resize the bias with its matrix, or {_CONVERT_AGAIN}")
     shapes = ", ".join(map(described, bank.modules.values()))
-    return Fault(RULE, "misfit", f"the shapes of {shapes} make no FFN", _CONVERT_AGAIN)
+    return fault(RULE, "misfit", f"the shapes of {shapes} make no FFN", _CONVERT_AGAIN)
 
 
 def _wrong_matrices(
@@ -60,23 +62,23 @@ def _wrong_matrices(
 
 def _against_config(
     bank: Bank, block: Block, module: Module, expected: tuple[int | None, ...], *, lone: bool
-) -> Fault:
+) -> Problem:
     what = f"{described(module)} should be {list(expected)}"
     if module.shape[:-3:-1] == expected[-2:]:
         advice = f"it is stored transposed: {_CONVERT_AGAIN}, and transpose it"
-        return Fault(RULE, "transposed", what, advice, key_of(block, "d_ff", "d_model"))
+        return fault(RULE, "transposed", what, advice, block.key_of("d_ff", "d_model"))
     stored, declared = bank.unit, block.unit
     fact: Fact = "d_ff" if stored.d_model in (None, declared.d_model) else "d_model"
-    key, have, want = key_of(block, fact), getattr(stored, fact), getattr(declared, fact)
+    key, have, want = block.key_of(fact), getattr(stored, fact), getattr(declared, fact)
     if lone or not have or have == want:
         advice = f"its unit's matrices don't fit one another: {_CONVERT_AGAIN}"
-        return Fault(RULE, "misfit", what, advice, key)
+        return fault(RULE, "misfit", what, advice, key)
     claim = f"the config gives {fact} {want}{quote(block, fact)}"
     if key and claim.endswith(f"{key[-1]} = {want})"):
         claim = f"{key[-1]} is {want}"
     what = f"{claim}, but the weights have {have} ({described(module)})"
-    instead = rewritten(block, fact, have)
-    return Fault(RULE, key or fact, what, _likely_cause(block, fact, have, want), key, instead)
+    instead = block.keys_for(fact, have)
+    return fault(RULE, key or fact, what, _likely_cause(block, fact, have, want), key, instead)
 
 
 def _likely_cause(block: Block, fact: Fact, have: int, want: int) -> str:

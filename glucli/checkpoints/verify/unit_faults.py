@@ -8,9 +8,11 @@ from glucli.checkpoints.banks import Bank, routed_by
 from glucli.checkpoints.blocks import closest, described, has_placeholders
 from glucli.checkpoints.names import mentions, parent_of
 from glucli.checkpoints.towers import LayerGroup, Tower
-from glucli.checkpoints.verify.faults import Fault, key_of, quote
+from glucli.checkpoints.verify.faults import fault, quote
 from glucli.checkpoints.verify.shape_faults import shape_fault
 from glucli.ffn.model import Block, Unit
+from glucli.ffn.traits import traits_of
+from glucli.reading.problems import Problem
 from glucli.wording import listed, numbered, plural
 
 _SAVE_AGAIN = "loading fills what is missing with random values: save or convert the model again"
@@ -18,7 +20,7 @@ _DROPPED = "loading drops these weights: correct the config if they were trained
 _TITLES = {"dense": "FFN", "routed": "routed experts", "shared": "shared expert"}
 
 
-def flaws(tower: Tower, run: LayerGroup, slices: int, *, trusted: bool) -> Iterator[Fault]:
+def flaws(tower: Tower, run: LayerGroup, slices: int, *, trusted: bool) -> Iterator[Problem]:
     """Yield what is wrong whatever the config says. A `trusted` one helps to explain it."""
     for bank in run.banks:
         block = closest(bank, run.declared) if trusted else None
@@ -31,7 +33,7 @@ def flaws(tower: Tower, run: LayerGroup, slices: int, *, trusted: bool) -> Itera
             yield _lacking(bank, bank.naming if len(bank.modules) > 1 else None)
 
 
-def differences(run: LayerGroup, slices: int, family: str) -> Iterator[Fault]:
+def differences(run: LayerGroup, slices: int, family: str) -> Iterator[Problem]:
     """Yield how a layer's whole units differ from the declared ones."""
     faults = list(_unit_differences(run, slices))
     if not faults:
@@ -54,17 +56,17 @@ def _fuller_peer(bank: Bank, tower: Tower, declared: Block | None) -> Bank | Non
     return peer if peer and len(peer.modules) > len(bank.modules) else None
 
 
-def _lacking(bank: Bank, naming: namings.Naming | None) -> Fault:
+def _lacking(bank: Bank, naming: namings.Naming | None) -> Problem:
     present = sorted(module.name.removeprefix(bank.parent) for module in bank.modules.values())
     missing = [name for name in naming.names.values() if name not in present] if naming else []
     experts = bank.first.group.experts
     holder = numbered("expert", experts) if experts else bank.parent.rstrip(".") or "the FFN"
     lacks = f"no {listed(missing, 'or')}" if missing else f"only {listed(present)}"
     what = f"{holder} {'have' if len(experts) > 1 else 'has'} {lacks}"
-    return Fault("missing-tensor", (bank.parent, lacks), what, _SAVE_AGAIN)
+    return fault("missing-tensor", (bank.parent, lacks), what, _SAVE_AGAIN)
 
 
-def _unit_differences(run: LayerGroup, slices: int) -> Iterator[Fault]:
+def _unit_differences(run: LayerGroup, slices: int) -> Iterator[Problem]:
     routed = [block for block in run.declared if block.role == "routed"]
     experts = [bank for bank in run.banks if bank.role == "routed"]
     # A router without experts is an MoE layer all the same.
@@ -75,25 +77,25 @@ def _unit_differences(run: LayerGroup, slices: int) -> Iterator[Fault]:
     for banks, blocks in _matched(run.banks, run.declared):
         if not banks:
             what = f"no tensors hold the declared {_TITLES[blocks[0].role]}"
-            yield Fault("missing-tensor", "unit", what, _SAVE_AGAIN, key_of(blocks[0], "experts"))
+            yield fault("missing-tensor", "unit", what, _SAVE_AGAIN, blocks[0].key_of("experts"))
         elif not blocks:
             title, stored = _TITLES[banks[0].role], described(banks[0].first)
             what = f"the config declares no {title} for {stored}"
-            yield Fault("unexpected-tensor", title, what, _DROPPED)
+            yield fault("unexpected-tensor", title, what, _DROPPED)
         else:
             yield from _compared(banks, blocks, slices)
 
 
-def _dense_or_sparse(block: Block, bank: Bank) -> Fault:
+def _dense_or_sparse(block: Block, bank: Bank) -> Problem:
     declared, stored = (
         ("experts", "dense") if block.role == "routed" else ("a dense FFN", "experts")
     )
-    return Fault(
+    return fault(
         "variant-mismatch",
         declared,
         f"the config declares {declared}, but the weights are {stored}: {described(bank.first)}",
         "correct the config's model type, or the keys that choose which layers have experts",
-        key_of(block, "layers", "experts", "gated"),
+        block.key_of("layers", "experts", "gated"),
     )
 
 
@@ -133,7 +135,7 @@ def _size(role: str, unit: Unit) -> object:
     return role == "routed", unit.gated, unit.d_model, unit.d_ff
 
 
-def _compared(banks: Sequence[Bank], blocks: Sequence[Block], slices: int) -> Iterator[Fault]:
+def _compared(banks: Sequence[Bank], blocks: Sequence[Block], slices: int) -> Iterator[Problem]:
     bank, block = banks[0], blocks[0]
     stored, declared = bank.unit, block.unit
     have, want = _stored(banks), _declared(blocks)
@@ -142,7 +144,7 @@ def _compared(banks: Sequence[Bank], blocks: Sequence[Block], slices: int) -> It
         yield _other_variant(bank, block)
     elif same_model and stored.d_ff in (None, declared.d_ff):
         yield from _counted(banks, block, have, want)
-        yield from (fault for one in banks for fault in _biases(one, block))
+        yield from (each for one in banks for each in _biases(one, block))
     else:
         # Shared experts can be stored apart or as one wide network.
         joined = (stored.d_ff or 0) * have == (declared.d_ff or 0) * want
@@ -150,21 +152,21 @@ def _compared(banks: Sequence[Bank], blocks: Sequence[Block], slices: int) -> It
             yield shape_fault(bank, block, slices)
 
 
-def _other_variant(bank: Bank, block: Block) -> Fault:
+def _other_variant(bank: Bank, block: Block) -> Problem:
     declared, stored = ("plain", "gated") if bank.unit.gated else ("gated", "plain")
     modules = listed(sorted(m.name.removeprefix(bank.parent) for m in bank.modules.values()))
-    return Fault(
+    return fault(
         "variant-mismatch",
         "gated",
         f"the config builds a {declared} FFN{quote(block, 'gated')}, "
         f"but the weights are {stored} ({modules})",
         "loading fills the gaps with random values: use the config that the weights came with",
-        key_of(block, "gated", "activation"),
+        block.key_of("gated", "activation"),
     )
 
 
-def _counted(banks: Sequence[Bank], block: Block, have: int, want: int) -> Iterator[Fault]:
-    key, numbers = key_of(block, "experts"), {n for b in banks for n in b.first.group.experts}
+def _counted(banks: Sequence[Bank], block: Block, have: int, want: int) -> Iterator[Problem]:
+    key, numbers = block.key_of("experts"), {n for b in banks for n in b.first.group.experts}
     noun = "FFN" if block.role == "dense" else "expert"
     # A second set of experts in the layer carries on from the numbers of the first.
     if have == want and len({number // want for number in numbers}) <= 1:
@@ -173,52 +175,52 @@ def _counted(banks: Sequence[Bank], block: Block, have: int, want: int) -> Itera
     if banks[0].stacked:
         what = f"{claim}, but {described(banks[0].first)} holds {have}"
         advice = "merge the expert-parallel slices, or correct the config"
-        yield Fault("shape-mismatch", key or "experts", what, advice, key)
+        yield fault("shape-mismatch", key or "experts", what, advice, key)
         return
     what = f"{claim}, but the weights have {numbered(noun, numbers) if numbers else have}"
     if have > want:
-        yield Fault("unexpected-tensor", "count", what, _DROPPED, key)
+        yield fault("unexpected-tensor", "count", what, _DROPPED, key)
     elif have == want:
-        yield Fault("missing-tensor", "count", what, "number the experts from 0, without gaps", key)
+        yield fault("missing-tensor", "count", what, "number the experts from 0, without gaps", key)
     else:
         rank = "likely one expert-parallel rank alone was saved; " if want % have == 0 else ""
-        yield Fault("missing-tensor", "count", what, (rank if numbers else "") + _SAVE_AGAIN, key)
+        yield fault("missing-tensor", "count", what, (rank if numbers else "") + _SAVE_AGAIN, key)
 
 
-def _biases(bank: Bank, block: Block) -> Iterator[Fault]:
+def _biases(bank: Bank, block: Block) -> Iterator[Problem]:
     stored, declared = bank.unit.biases, block.unit.biases
     if stored == declared:
         return
-    key, quoted = key_of(block, "biases"), quote(block, "biases")
+    key, quoted = block.key_of("biases"), quote(block, "biases")
     if lacking := [m.name for name, m in bank.modules.items() if name in declared - stored]:
         what = f"the config builds biases{quoted}, but none is stored for {listed(lacking)}"
-        yield Fault("missing-tensor", "biases", what, "turn them off if the model has none", key)
+        yield fault("missing-tensor", "biases", what, "turn them off if the model has none", key)
     extra = [m.name for name, m in bank.modules.items() if name in stored - declared]
     if extra and not has_placeholders(bank):
         what = f"biases are stored for {listed(extra)}, but the config builds none{quoted}"
-        yield Fault("unexpected-tensor", "biases", what, _DROPPED, key)
+        yield fault("unexpected-tensor", "biases", what, _DROPPED, key)
 
 
-def _extra_matrices(run: LayerGroup) -> Iterator[Fault]:
+def _extra_matrices(run: LayerGroup) -> Iterator[Problem]:
     places = {(bank.parent, m.shape) for bank in run.banks for m in bank.modules.values()}
     for stray in run.contents.strays:
         if (parent := parent_of(stray.name)) and (parent, stray.shape) in places:
             what = f"{described(stray)} is no part of the declared FFN"
-            yield Fault("unexpected-tensor", stray.name, what, _DROPPED)
+            yield fault("unexpected-tensor", stray.name, what, _DROPPED)
 
 
-def _router(run: LayerGroup, family: str) -> Iterator[Fault]:
+def _router(run: LayerGroup, family: str) -> Iterator[Problem]:
     routed = [block for block in run.declared if block.role == "routed"]
     if len(routed) != 1 or any(bank.naming.flattened for bank in run.banks):
         return
-    experts, key = routed[0].per_layer or 0, key_of(routed[0], "experts")
+    experts, key = routed[0].per_layer or 0, routed[0].key_of("experts")
     if (router := run.contents.router) is None:
         matrices = (module.name for module in run.contents.modules if module.is_matrix)
         if not any(mentions(f".{name}.", names.ROUTING) for name in matrices):
-            yield Fault("missing-tensor", "router", "the experts have no router", _SAVE_AGAIN, key)
+            yield fault("missing-tensor", "router", "the experts have no router", _SAVE_AGAIN, key)
         return
     scored = routed_by(router) or experts
-    if scored < experts or (scored > experts and not family.startswith(namings.WIDE_ROUTERS)):
+    if scored < experts or (scored > experts and not traits_of(family).wide_router):
         what = f"the router {described(router)} scores {scored} experts, not {experts}"
         advice = "experts were added or removed without it: resize the router too"
-        yield Fault("shape-mismatch", "router", what, advice, key)
+        yield fault("shape-mismatch", "router", what, advice, key)

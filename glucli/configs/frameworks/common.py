@@ -3,37 +3,13 @@
 from collections.abc import Iterable, Mapping
 
 from glucli.configs.frameworks.read import IF_NOT_THE_TRAINERS
-from glucli.configs.layering import Setting, reading_of
 from glucli.configs.options import Found, Options, Rewrite, derived
-from glucli.ffn.frameworks.rules import SWIGLU
-from glucli.ffn.model import Stack, known_product
-from glucli.ffn.released import released_with
+from glucli.ffn.model import known_product
 from glucli.ffn.sizing import gated_width
-from glucli.reading.reading import Reading, Severity
+from glucli.reading.problems import Severity
 from glucli.wording import listed, ratio
 
 _IMPLAUSIBLE_RATIO = 1.5
-
-
-def trainer_reading(
-    keys: Options,
-    origin: str,
-    *stacks: Stack,
-    family: str | None = None,
-    **settings: Setting | None,
-) -> Reading:
-    return reading_of(keys, origin, *stacks, family=family or _family(stacks), **settings)
-
-
-def _family(stacks: tuple[Stack, ...]) -> str | None:
-    """Trainers name no family. SwiGLU is their Llama, and a Gemma is known by its sizes."""
-    if len(stacks) == 0 or not stacks[0].blocks:
-        return None
-    unit = stacks[0].blocks[0].unit
-    if (unit.gated, unit.activation) == SWIGLU:
-        return "llama"
-    gemmas = ("gemma", "gemma2", "gemma3", "gemma3n", "gemma4")
-    return next((gemma for gemma in gemmas if released_with(unit, gemma)), None)
 
 
 def has_all(keys: Options, *names: str) -> bool:

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from glucli.configs.frameworks.common import trainer_reading
 from glucli.configs.layering import (
     StatedExperts,
     StatedFfn,
     blocks_of,
     count_setting,
     dtype_setting,
+    reading_of,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import Kind, tanh_form
+from glucli.ffn.frameworks.rules import tanh_form
 from glucli.ffn.model import KeyPath, Stack
+from glucli.ffn.variants import Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -39,7 +40,7 @@ def read(document: Document) -> Reading | None:
         return None
     if several := len(models) > 1:
         top.doubt(f"it lists {len(models)} models, which are added up", "read each one's figures")
-    return trainer_reading(
+    return reading_of(
         top,
         "llm-foundry",
         *(_stack(f"models.{keys.path[-2]}" if several else "text", keys) for keys in models),

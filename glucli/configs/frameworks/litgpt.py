@@ -6,7 +6,6 @@ from glucli.configs.frameworks.common import (
     has_all,
     is_foreign,
     times,
-    trainer_reading,
     width_or_4d,
 )
 from glucli.configs.layering import (
@@ -15,6 +14,7 @@ from glucli.configs.layering import (
     count_setting,
     dtype_setting,
     from_layer,
+    reading_of,
     text_stack,
 )
 from glucli.configs.options import Found, Options
@@ -45,7 +45,7 @@ def read(document: Document) -> Reading | None:
         width = Found(None, width.evidence)
     ffn = StatedFfn(d_model, width, kind, keys.flagged("bias"))
     experts = _experts(keys, ffn) if keys.peek(*_CLASS) == "LLaMAMoE" else None
-    return trainer_reading(
+    return reading_of(
         keys,
         "litgpt",
         text_stack(ffn, keys.sized("n_layer", most=MAX_LAYERS), experts),

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from glucli.configs.frameworks.common import times, trainer_reading
+from glucli.configs.frameworks.common import times
 from glucli.configs.frameworks.maxtext_files import AS_WRITTEN, Inherited, inherit
 from glucli.configs.frameworks.read import OpenRelative
 from glucli.configs.keys import shown
@@ -13,10 +13,12 @@ from glucli.configs.layering import (
     blocks_of,
     count_setting,
     dtype_setting,
+    reading_of,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import MAXTEXT_ACTIVATIONS, Kind, maxtext_scales
+from glucli.ffn.frameworks.rules import MAXTEXT_ACTIVATIONS, maxtext_scales
 from glucli.ffn.model import Block, Stack, known_product
+from glucli.ffn.variants import Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.reading.reading import Reading
@@ -52,14 +54,14 @@ def read(document: Document, open_relative: OpenRelative | None) -> Reading | No
             "keep the file in MaxText's configs folder",
         )
         if not sized or files.missing.startswith("models/"):
-            return trainer_reading(keys, "maxtext")
+            return reading_of(keys, "maxtext")
     _remark_overridden(keys, document, files)
     block = keys.text("decoder_block") or ""
     if block not in _DENSE_BLOCKS | _SHARING_BLOCKS | _MOE_BLOCKS:
         keys.doubt(f"glu does not know the decoder_block {shown(block)}", "audit a checkpoint")
     if keys.peek("use_multimodal") is True:
         keys.doubt("the towers that use_multimodal adds are not counted", "audit a checkpoint")
-    return trainer_reading(
+    return reading_of(
         keys,
         "maxtext",
         Stack("text", "text", _blocks(keys, block)),

@@ -8,7 +8,6 @@ from glucli.configs.frameworks.common import (
     doubt_make,
     has_all,
     is_foreign,
-    trainer_reading,
     width_or_4d,
 )
 from glucli.configs.keys import shown
@@ -20,17 +19,13 @@ from glucli.configs.layering import (
     count_setting,
     every_layer,
     every_nth,
+    reading_of,
     text_stack,
 )
 from glucli.configs.options import Found, Options, derived
-from glucli.ffn.frameworks.rules import (
-    MEGATRON_KINDS,
-    SWIGLU,
-    Kind,
-    megatron_swiglu_width,
-    tanh_form,
-)
+from glucli.ffn.frameworks.rules import MEGATRON_KINDS, megatron_swiglu_width, tanh_form
 from glucli.ffn.model import Evidence, Stack
+from glucli.ffn.variants import SWIGLU, Kind
 from glucli.formats.text.arithmetic import calculate
 from glucli.formats.text.document import Document
 from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
@@ -97,7 +92,7 @@ def _switch(keys: Options, flag: str) -> bool | None:
 def _read_flags(keys: Options) -> Reading:
     if keys.peek("--hidden-size") in (-1, 1):  # Evaluation and data scripts must pass something.
         keys.doubt("its --hidden-size only stands in for a size", "audit the checkpoint")
-        return trainer_reading(keys, "megatron")
+        return reading_of(keys, "megatron")
     if name := keys.written(*_OVERRIDES):
         keys.doubt(f"{name} can override the sizes written here", "audit the checkpoint")
     if "--patch-dim" in keys:
@@ -109,7 +104,7 @@ def _read_flags(keys: Options) -> Reading:
     width = _width(keys, "--ffn-hidden-size", d_model.value, _switch(keys, "--swiglu"))
     ffn = StatedFfn(d_model, width, _kind(keys, biased.value), biased)
     dtypes = (((*keys.path, flag), dtype) for flag, dtype in _DTYPES.items() if keys.peek(flag))
-    return trainer_reading(
+    return reading_of(
         keys,
         "megatron",
         *_stacks(keys, ffn),
@@ -241,7 +236,7 @@ def _read_yaml(top: Options, keys: Options) -> Reading:
         gated: Found[Kind] = Found((True, kind.value[1]), kind.evidence)
         ffn = structs.replace(ffn, kind=gated, gating=gate.evidence)
     parallel = top.section("model_parallel")
-    return trainer_reading(
+    return reading_of(
         keys,
         "megatron",
         text_stack(ffn, keys.sized("num_layers", most=MAX_LAYERS), core_experts(keys, ffn)),

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from msgspec import structs
 
-from glucli.configs.frameworks.common import doubt_make, has_all, is_foreign, times, trainer_reading
+from glucli.configs.frameworks.common import doubt_make, has_all, is_foreign, times
 from glucli.configs.keys import as_number
 from glucli.configs.layering import (
     StatedExperts,
@@ -14,12 +14,14 @@ from glucli.configs.layering import (
     dtype_setting,
     every_nth,
     from_layer,
+    reading_of,
     text_stack,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import SWIGLU, Kind, llama4_expert_width, meta_keys
+from glucli.ffn.frameworks.rules import llama4_expert_width, meta_keys
 from glucli.ffn.model import Stack
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width
+from glucli.ffn.variants import SWIGLU, Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -61,7 +63,7 @@ def _params(keys: Options) -> Reading:
             "audit the checkpoint",
         )
     origin = "mistral" if has_all(keys, "hidden_dim", "head_dim") else "llama"
-    return trainer_reading(keys, origin, text_stack(ffn, depth, experts), *_vision(keys))
+    return reading_of(keys, origin, text_stack(ffn, depth, experts), *_vision(keys))
 
 
 def _by_rule(keys: Options, d_model: int | None) -> Found[int]:
@@ -147,12 +149,12 @@ def _lingua(top: Options) -> Reading | None:
             f"{name} marks lingua's Mamba and recurrent models, whose blocks glu does not size",
             "audit a checkpoint",
         )
-        return trainer_reading(keys, "lingua")
+        return reading_of(keys, "lingua")
     if not has_all(top, "distributed", "optim"):
         doubt_make(keys, "lingua")
     d_model, distributed = keys.sized("dim"), top.section("distributed")
     ffn = StatedFfn(d_model, _by_rule(keys, d_model.value), _SWIGLU, _NO_BIASES)
-    return trainer_reading(
+    return reading_of(
         keys,
         "lingua",
         text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS)),

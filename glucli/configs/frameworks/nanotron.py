@@ -2,17 +2,19 @@
 
 from msgspec import structs
 
-from glucli.configs.frameworks.common import has_all, trainer_reading, width_or_4d
+from glucli.configs.frameworks.common import has_all, width_or_4d
 from glucli.configs.layering import (
     StatedExperts,
     StatedFfn,
     count_setting,
     dtype_setting,
     every_layer,
+    reading_of,
     text_stack,
 )
 from glucli.configs.options import Found, Options, fixed
-from glucli.ffn.frameworks.rules import Kind
+from glucli.ffn.activations import IN_TRANSFORMERS
+from glucli.ffn.variants import Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -52,7 +54,7 @@ def read(document: Document) -> Reading | None:
     width = width_or_4d(keys, "intermediate_size", d_model.value)
     ffn = StatedFfn(d_model, width, _kind(keys, gated), structure, structure.evidence)
     experts = _experts(keys, ffn) if keys.given("moe_config") else None
-    return trainer_reading(
+    return reading_of(
         keys,
         "nanotron",
         text_stack(ffn, keys.sized("num_hidden_layers", most=MAX_LAYERS), experts),
@@ -63,10 +65,8 @@ def read(document: Document) -> Reading | None:
 
 
 def _kind(keys: Options, gated: bool) -> Found[Kind]:
-    from glucli.configs.transformers.activations import ACTIVATIONS
-
     name = "hidden_act" if gated else "activation_function"
-    activation = keys.named("activation-unknown", ACTIVATIONS, name)
+    activation = keys.named("activation-unknown", IN_TRANSFORMERS, name)
     return Found((gated, activation.value), activation.evidence)
 
 

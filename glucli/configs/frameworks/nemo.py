@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from glucli.configs.frameworks.common import has_all, trainer_reading, width_or_4d
+from glucli.configs.frameworks.common import has_all, width_or_4d
 from glucli.configs.frameworks.megatron import core_experts, hybrid_stack
 from glucli.configs.layering import (
     StatedExperts,
@@ -11,10 +11,12 @@ from glucli.configs.layering import (
     count_setting,
     dtype_setting,
     every_nth,
+    reading_of,
 )
 from glucli.configs.options import Found, Options, fixed
-from glucli.ffn.frameworks.rules import NEMO_KINDS, Kind, tanh_form
+from glucli.ffn.frameworks.rules import NEMO_KINDS, tanh_form
 from glucli.ffn.model import KeyPath, Stack
+from glucli.ffn.variants import Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -58,7 +60,7 @@ def _read(recipe: Options, model: Options, towers: dict[str, Options]) -> Readin
         )
     if name := model.written("mm_cfg", "retro"):
         model.doubt(f"the towers that {name} adds are not counted", "audit the checkpoint")
-    return trainer_reading(
+    return reading_of(
         model,
         "nemo",
         *(_stack(name, keys, model) for name, keys in towers.items()),

@@ -8,7 +8,6 @@ from glucli.configs.frameworks.common import (
     has_all,
     is_foreign,
     remark_narrowed,
-    trainer_reading,
 )
 from glucli.configs.layering import (
     StatedExperts,
@@ -16,12 +15,14 @@ from glucli.configs.layering import (
     count_setting,
     dtype_setting,
     every_nth,
+    reading_of,
     text_stack,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import NEOX_KINDS, Kind, neox_widths, neox_written, tanh_form
+from glucli.ffn.frameworks.rules import NEOX_KINDS, neox_widths, neox_written, tanh_form
 from glucli.ffn.model import Evidence, known_product
 from glucli.ffn.sizing import gated_width, round_up
+from glucli.ffn.variants import Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -57,7 +58,7 @@ def read(document: Document) -> Reading | None:
     others = {layer for layer, name in enumerate(types) if name in _OTHER_BLOCKS}
     if types and len(others) == len(types):
         keys.doubt(f"its layers are {types[0]} blocks, with no FFN to size", "audit a checkpoint")
-        return trainer_reading(keys, "gpt-neox")
+        return reading_of(keys, "gpt-neox")
     kind = keys.named("activation-unknown", NEOX_KINDS, "activation")
     if kind.value == (False, "gelu"):
         kind = Found(tanh_form(kind.value, keys.flagged("bias_gelu_fusion").value), kind.evidence)
@@ -66,7 +67,7 @@ def read(document: Document) -> Reading | None:
         ffn = experts.ffn  # No layer is dense, so the dense rule has nothing to remark on.
     else:
         ffn = (_old if keys.written("mlp_type") else _current)(keys, d_model, kind)
-    return trainer_reading(
+    return reading_of(
         keys,
         "gpt-neox",
         text_stack(ffn, depth, experts, lambda layer: layer not in others),
@@ -153,7 +154,7 @@ def _current_width(keys: Options, d_model: int, gated: bool) -> Found[int]:
         advice = "write the width that is built"
         keys.remark("width-not-as-written", written.evidence.key or (), message, advice)
     if (leaving != d_ff or not d_ff) and all(
-        remark.severity != "warning" for remark in keys.remarks
+        remark.severity != "warning" for remark in keys.problems
     ):
         keys.remark(
             "invalid-value",

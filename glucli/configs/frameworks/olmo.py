@@ -4,9 +4,8 @@ from glucli.configs.frameworks.common import (
     doubt_make,
     is_foreign,
     remark_narrowed,
-    trainer_reading,
 )
-from glucli.configs.layering import StatedFfn, dtype_setting, text_stack
+from glucli.configs.layering import StatedFfn, dtype_setting, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived
 from glucli.ffn.frameworks.rules import OLMO_KINDS, olmo_width, olmo_written
 from glucli.formats.text.document import Document
@@ -37,7 +36,7 @@ def read(document: Document) -> Reading | None:
         width = _width(keys, d_model.value, bool(kind.value[0]))
     ffn = StatedFfn(d_model, width, kind, keys.flagged("include_bias"))
     stack = text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS))
-    return trainer_reading(keys, "olmo", stack, dtype=dtype_setting(top, "precision"))
+    return reading_of(keys, "olmo", stack, dtype=dtype_setting(top, "precision"))
 
 
 def _is_olmo(top: Options, keys: Options) -> bool:

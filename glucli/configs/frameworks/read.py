@@ -31,7 +31,7 @@ def read_trainer(document: Document, open_relative: OpenRelative | None) -> Read
 def yields_to_in_house(reading: Reading, *, own_keys: bool) -> bool:
     """Drop a mere guess at the trainer where it would refuse the file, or the user names keys."""
     guessed = any(doubt.how_to_know == IF_NOT_THE_TRAINERS for doubt in reading.doubts)
-    return guessed and (own_keys or any(r.rule == "activation-unknown" for r in reading.remarks))
+    return guessed and (own_keys or any(r.rule == "activation-unknown" for r in reading.problems))
 
 
 def _attempts(document: Document, open_relative: OpenRelative | None) -> Iterator[Reading | None]:

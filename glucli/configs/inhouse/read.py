@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from glucli.configs.inhouse.towers import TowerKeys, find_towers
-from glucli.configs.inhouse.vocabulary import bare, kind_named
 from glucli.configs.keys import as_number, shown
 from glucli.configs.layering import (
     StatedExperts,
@@ -18,12 +17,14 @@ from glucli.configs.layering import (
     reading_of,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import SWIGLU, Kind, meta_keys, ratio_for
+from glucli.ffn.frameworks.rules import meta_keys, ratio_for
 from glucli.ffn.model import Block, Evidence, Stack, StackKind, fold, known_product
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, round_up
+from glucli.ffn.variants import SWIGLU, Kind, kind_named
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.reading.reading import Reading
+from glucli.wording import bare
 
 _NO_KEY = "\0"
 _LEFT_TO_THE_CODE = {"auto", "none", "null", "default", "-1", ""}
@@ -33,7 +34,6 @@ _TOWER_WORDS: Mapping[StackKind, tuple[str, ...]] = {
     "audio": ("audio", "speech"),
 }
 _LLAMA_KEYS = ("rms_norm_eps", "num_key_value_heads")
-_GATED_FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "phi3")
 _LLAMA_ACTIVATIONS = ("silu", "gelu_tanh")
 _SWITCHES: Mapping[str, Kind] = {"swiglu": SWIGLU, "geglu": (True, "gelu")}
 
@@ -58,7 +58,7 @@ def read_inhouse(document: Document, key_names: Mapping[str, str]) -> Reading | 
         )
     if "architectures" in document.data or "auto_map" in document.data:
         # A released model's own code decides which of its keys are read, and how.
-        keys.remarks[:] = [structs.replace(remark, severity="note") for remark in keys.remarks]
+        keys.problems[:] = [structs.replace(remark, severity="note") for remark in keys.problems]
     first = readers[0]
     return reading_of(
         keys,
@@ -121,9 +121,14 @@ class _TowerReader:
     def family(self) -> str | None:
         """Return the class of transformers that the section is handed to, if it has a gate."""
         keys, name = self.key("d_model")
+        if not keys.written("model_type", "_target_"):
+            return None
+        from glucli.configs.transformers.registry import family_named
+
         named = str(keys.peek("model_type", "_target_")).rpartition(".")[2]
         family = bare(named).removesuffix("config")
-        return family if name == "hidden_size" and family in _GATED_FAMILIES else None
+        known = family_named(family) if name == "hidden_size" else None
+        return family if known and known.ffns and known.ffns[0].gated is True else None
 
     def blocks(self) -> tuple[Block, ...]:
         least = 0 if self.tower.path[-1:] in (("encoder",), ("decoder",)) else 1

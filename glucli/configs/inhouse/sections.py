@@ -5,10 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from glucli.configs.inhouse import vocabulary
-from glucli.configs.inhouse.vocabulary import NAMES, bare, kind_named
+from glucli.configs import vocabulary
 from glucli.configs.keys import as_number
+from glucli.configs.vocabulary import NAMES
 from glucli.ffn.model import KeyPath
+from glucli.ffn.variants import kind_named
+from glucli.wording import bare
 
 Names = Mapping[str, tuple[str, ...]]
 

@@ -19,9 +19,10 @@ from glucli.configs.inhouse.sections import (
     parts_of,
     section_facts,
 )
-from glucli.configs.inhouse.vocabulary import NAMES, TOWER_PREFIXES, bare
 from glucli.configs.keys import as_number
+from glucli.configs.vocabulary import NAMES, TOWER_PREFIXES
 from glucli.ffn.model import KeyPath
+from glucli.wording import bare
 
 # Past these, a mapping is a vocabulary, and a list or a file is a table of records.
 _MOST_KEYS = 2000

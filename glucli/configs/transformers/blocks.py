@@ -10,12 +10,12 @@ from glucli.configs.keys import dotted, shown
 from glucli.configs.transformers.config import Config, Trace, UnknownError
 from glucli.configs.transformers.family import Recipe, Switch, is_on, size_of
 from glucli.errors import InputError
-from glucli.ffn.model import ALL_BIASES, NO_BIASES, Block, Evidence, Fact, KeyPath, Matrix, Unit
+from glucli.ffn.model import ALL_BIASES, NO_BIASES, Block, Evidence, KeyPath, Matrix, SizeFact, Unit
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 
 Formula = Callable[[Config], Any]
 
-_FACTS = frozenset(get_args(Fact))
+_FACTS = frozenset(get_args(SizeFact))
 _LIMITS = {"layers": MAX_LAYERS, "experts": MAX_EXPERTS, "d_model": MAX_WIDTH, "d_ff": MAX_WIDTH}
 _FIXED = Evidence("fixed by the model class", rewrite=lambda _: {})
 
@@ -115,6 +115,7 @@ class BlockBuilder:
             value["d_ff"],
             value["biases"] or NO_BIASES,
             None if d_out == value["d_model"] else d_out,
+            facts["activation"].trace.constants,
         )
         return Block(
             unit,
@@ -144,6 +145,7 @@ class BlockBuilder:
             seen[sizes[0]][0] if sizes else None,
             defaulted=not written,
             rewrite=rewrite,
+            spelling=fact.trace.spelling,
         )
 
 

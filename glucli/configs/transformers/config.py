@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from glucli.configs.keys import Keys, dotted, shown
-from glucli.configs.transformers.activations import ACTIVATIONS
 from glucli.errors import InputError, suggestion
+from glucli.ffn.activations import IN_TRANSFORMERS
 from glucli.ffn.model import KeyPath
 from glucli.ffn.variants import VARIANTS
 from glucli.limits import MAX_LAYERS
@@ -28,6 +28,8 @@ class Trace:
         self.per_layer = False
         self.seen: dict[str, tuple[KeyPath | None, Any]] = {}
         """Each key's name, to where it is written (None for a default) and its value."""
+        self.spelling: str | None = None
+        self.constants: tuple[float, ...] = ()
 
 
 class Config:
@@ -98,10 +100,10 @@ class Config:
     def activation(self, name: str, *, prefix: str = "") -> str:
         """Return glu's name for the activation that the key names, after any `prefix`."""
         text = self.text(name)
-        bare = text.removeprefix(prefix)
-        if bare not in ACTIVATIONS:
+        bare = self.trace.spelling = text.removeprefix(prefix)
+        if bare not in IN_TRANSFORMERS:
             self._remark_on_activation(name, text, bare, prefix)
-        return _known(name, ACTIVATIONS.get(bare))
+        return _known(name, IN_TRANSFORMERS.get(bare))
 
     def length(self, name: str) -> int:
         """Return the number of items in a list, or of letters in a pattern."""
@@ -234,10 +236,10 @@ class Config:
         plain = bare.strip().lower()
         variant = VARIANTS.get(plain)
         meant = variant.activation if variant else plain
-        spelling = next((n for n, runs in ACTIVATIONS.items() if meant in (n, runs)), None)
+        spelling = next((n for n, runs in IN_TRANSFORMERS.items() if meant in (n, runs)), None)
         gates = bool(variant and variant.gated)
         right = spelling and (prefix if gates or text != bare else "") + spelling
-        advice = f"write {right}" if right else suggestion(plain, sorted(ACTIVATIONS))
+        advice = f"write {right}" if right else suggestion(plain, sorted(IN_TRANSFORMERS))
         if gates and not prefix:
             advice += ": this key names the activation alone, and the model class decides gating"
         instead = {str(key[-1]): right} if right else {}

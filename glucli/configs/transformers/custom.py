@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from glucli.configs.keys import Keys, dotted, shown
 from glucli.configs.transformers.stacks import ASK_THE_WEIGHTS, BuiltConfig
+from glucli.ffn.traits import traits_of
 from glucli.reading.reading import Doubt
 
-# These never needed code of their own, so a repository that has some has changed the model.
-_ALWAYS_BUILT_IN = """bart bert clip distilbert esm gemma gemma2 gpt2 gpt_bigcode gpt_neox gptj
-llama mistral mixtral opt qwen2 qwen3 roberta t5 vit wav2vec2 whisper xlm-roberta"""
 _TOWER_KEYS = ("vision_config", "visual", "audio_config", "audio", "mm_vision_tower")
 
 
@@ -32,7 +30,7 @@ def doubts_about_code(towers: Sequence[BuiltConfig], own_class: str | None) -> I
     if own_class and not root.family.remote:
         first_word = re.split(r"[^a-z]", root.model_type)[0]
         renamed = not own_class.lower().startswith(first_word)
-        if renamed or root.model_type in _ALWAYS_BUILT_IN.split():
+        if renamed or traits_of(root.model_type).always_built_in:
             what = f"{shown(own_class)} is custom code, taken to build {root.model_type}'s FFN"
             yield Doubt(what, ASK_THE_WEIGHTS)
         yield from _doubts_about_defaults(towers[1:], own_class)

@@ -6,6 +6,7 @@ from glucli.configs.transformers.config import Config
 from glucli.configs.transformers.family import Family, Switch, is_on
 from glucli.configs.transformers.formulas import after, product
 from glucli.configs.transformers.patterns import GATED
+from glucli.ffn.activations import ACTIVATIONS
 
 MTP_LAYERS = "num_nextn_predict_layers"
 AFTER_FIRST_K = after("first_k_dense_replace")
@@ -64,9 +65,11 @@ def _qwen_is_sparse(c: Config) -> bool:
 
 
 def clamped_swiglu(c: Config) -> str:
-    """gpt-oss's gate. Under other constants it is another function, and is named for them."""
-    alpha, limit = c.number("swiglu_alpha"), c.number("swiglu_limit")
-    return "clamped_swiglu" + ("" if (alpha, limit) == (1.702, 7) else f"_{alpha:g}_{limit:g}")
+    """gpt-oss's gate."""
+    constants = c.number("swiglu_alpha"), c.number("swiglu_limit")
+    if constants != ACTIVATIONS["clamped_swiglu"].constants:
+        c.trace.constants = constants
+    return "clamped_swiglu"
 
 
 MIXTRAL = GATED.routed("num_local_experts", "num_experts_per_tok")

@@ -1,10 +1,10 @@
 """The few shapes that most families share. Sizes are left to each family."""
 
 from glucli.configs.keys import shown
-from glucli.configs.transformers.activations import ACTIVATIONS
 from glucli.configs.transformers.config import Config
 from glucli.configs.transformers.family import Family, Recipe
 from glucli.configs.transformers.formulas import either, times
+from glucli.ffn.activations import IN_TRANSFORMERS
 
 COMPOSITE = Family()
 """No FFN of its own: start here for a model made of nested configs."""
@@ -41,6 +41,7 @@ def _t5_activation(c: Config) -> str:
     if c.has("dense_act_fn"):
         return c.activation("dense_act_fn")
     if c.text("feed_forward_proj") == "gated-gelu":
+        c.trace.spelling = "gelu_new"
         return "gelu_tanh"
     return c.activation("feed_forward_proj", prefix="gated-")
 
@@ -58,7 +59,7 @@ def _t5_keys_agree(c: Config) -> None:
     gated, name = _t5_named(c)
     runs = _t5_activation(c)
     wrong: dict[str, object] = {} if _t5_gated(c) == gated else {"is_gated_act": gated}
-    if ACTIVATIONS.get(name, runs) != runs:
+    if IN_TRANSFORMERS.get(name, runs) != runs:
         wrong["dense_act_fn"] = name
     if wrong:
         key = next(iter(wrong))

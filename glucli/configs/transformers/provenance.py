@@ -8,12 +8,12 @@ from pathlib import PurePath
 
 from glucli.configs.keys import Keys, shown
 from glucli.configs.transformers.registry import family_named
+from glucli.configs.vocabulary import fact_named
 from glucli.ffn.model import Model
 from glucli.formats.text.document import Document
 from glucli.reading.reading import Reading
 
 _MARKS = ("architectures", "transformers_version", "auto_map")
-_IN_HOUSE_KEYS = ("activation", "d_ff", "ffn_dim", "mlp_dim", "mlp_ratio")
 
 
 def is_meant_for_transformers(document: Document) -> bool:
@@ -51,7 +51,11 @@ def _has_foreign_keys(document: Document, reading: Reading) -> bool:
     """In JSON these are left to the rule ignored-key: transformers reads no other syntax."""
     family = family_named(reading.family or "")
     known = {*family.defaults, *family.aliases} if family else set()
-    return any(key in document.data and key not in known for key in _IN_HOUSE_KEYS)
+    blocks = (block for _, block in reading.model.blocks()) if reading.model else ()
+    known.update(str(e.key[0]) for block in blocks for e in block.evidence.values() if e.key)
+    return any(
+        fact_named(key) in ("activation", "d_ff", "ratio") for key in document.data.keys() - known
+    )
 
 
 def _is_marked(document: Document) -> bool:

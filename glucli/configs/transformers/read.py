@@ -16,7 +16,8 @@ from glucli.configs.transformers.storage import with_storage
 from glucli.configs.transformers.totals import total_params
 from glucli.ffn.model import KeyPath, Model, Stack
 from glucli.formats.text.document import Document
-from glucli.reading.reading import Reading, Remark
+from glucli.reading.problems import Problem
+from glucli.reading.reading import Reading
 
 Setting = tuple[str, tuple[KeyPath, object]]
 
@@ -51,11 +52,12 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
         main.model_type,
         document,
         None if doubts or vouched else total_params(model_type, family, keys, model),
-        settings=dict((*_routing_groups(main), *_class_defaults(main))),
+        class_defaults=_has_class_defaults(main),
+        settings=dict(_routing_groups(main)),
         doubts=doubts,
-        remarks=_remarks(towers, keys, built_in=not (vouched or own_class or family.remote)),
+        problems=_remarks(towers, keys, built_in=not (vouched or own_class or family.remote)),
     )
-    stated = reading.remarks or provenance.states_a_fact(model)
+    stated = reading.problems or provenance.states_a_fact(model)
     if not (stated or provenance.is_meant_for_transformers(document)):
         return None
     return with_storage(reading, (keys, main.config.keys))
@@ -71,11 +73,11 @@ def _stacks(towers: Sequence[BuiltConfig]) -> Iterator[Stack]:
         yield Stack(f"{stack.name}{suffix}", stack.kind, stack.blocks)
 
 
-def _remarks(towers: Sequence[BuiltConfig], keys: Keys, *, built_in: bool) -> tuple[Remark, ...]:
+def _remarks(towers: Sequence[BuiltConfig], keys: Keys, *, built_in: bool) -> tuple[Problem, ...]:
     """Only of transformers' own code is it known which keys are read, and which values pass."""
     if not built_in:
         trusted = ("invalid-value",) if towers[0].family.remote else ()
-        keys.remarks[:] = [remark for remark in keys.remarks if remark.rule in trusted]
+        keys.problems[:] = [remark for remark in keys.problems if remark.rule in trusted]
     for tower in towers:
         if built_in or tower.family.remote:
             remarks.remark_on_rescaled_widths(tower)
@@ -83,7 +85,7 @@ def _remarks(towers: Sequence[BuiltConfig], keys: Keys, *, built_in: bool) -> tu
         if built_in and not tower.config.keys.path:
             remarks.remark_on_ignored_keys(tower)
             remarks.remark_on_defaulted_widths(tower)
-    return tuple(keys.remarks)
+    return tuple(keys.problems)
 
 
 def _routing_groups(main: BuiltConfig) -> Iterator[Setting]:
@@ -96,15 +98,13 @@ def _routing_groups(main: BuiltConfig) -> Iterator[Setting]:
             yield setting, ((*config.keys.path, *key) if key else (), number)
 
 
-def _class_defaults(main: BuiltConfig) -> Iterator[Setting]:
-    """Say so when the main FFN is gated and of the very sizes that the class itself has."""
+def _has_class_defaults(main: BuiltConfig) -> bool:
     if not (main.stacks and main.family.ffns):
-        return
+        return False
     ffn, unit = main.family.ffns[0], main.stacks[0].blocks[0].unit
     bare = main.config.bare()
     try:
         own = (is_on(ffn.gated, bare), size_of(ffn.d_model, bare), size_of(ffn.d_ff, bare))
     except UnknownError:
-        return
-    if own == (True, unit.d_model, unit.d_ff):
-        yield "class_defaults", ((), True)
+        return False
+    return own == (True, unit.d_model, unit.d_ff)

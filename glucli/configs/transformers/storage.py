@@ -25,24 +25,18 @@ _FLOAT_GROUPS = {(4, 16): "nvfp4", (4, 32): "mxfp4", (8, 32): "mxfp8"}
 
 def with_storage(reading: Reading, configs: Sequence[Keys]) -> Reading:
     """Add the dtype and the quantization, each from the first of `configs` that states it."""
-    settings = dict(reading.settings)
     stated = ((k, name) for k in configs for name in ("dtype", "torch_dtype") if name in k)
-    dtype = None
     for keys, name in stated:
         if dtype := dtype_spelt(str(keys.raw(name))):
-            settings["dtype"] = ((*keys.path, name), dtype)
+            reading = replace(reading, dtype=dtype, dtype_key=(*keys.path, name))
             break
     sections = (keys.section(name) for keys in configs for name in _SECTIONS if name in keys)
     section = next((section for section in sections if section.values), None)
     if section is None:
-        return replace(reading, dtype=dtype, settings=settings)
-    target = _target(section)
-    named = section.written("quant_method", "bits")
-    settings["quant"] = ((*section.path, named) if named else section.path, target.quant)
-    for name in _SKIP_LISTS:
-        if isinstance(section.raw(name), list):
-            settings["quant_skips"] = ((*section.path, name), section.raw(name))
-    return replace(reading, dtype=dtype, settings=settings, quantized=True, target=target)
+        return reading
+    lists = (value for value in map(section.raw, _SKIP_LISTS) if isinstance(value, list))
+    skips = tuple(str(pattern) for patterns in lists for pattern in patterns)
+    return replace(reading, quantized=True, quant_skips=skips, target=_target(section))
 
 
 def _target(q: Keys) -> Target:

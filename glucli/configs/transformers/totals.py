@@ -11,11 +11,12 @@ from glucli.configs.transformers.config import Config, UnknownError
 from glucli.configs.transformers.family import Family, SizeRule, Switch, is_on, size_of
 from glucli.configs.transformers.formulas import either
 from glucli.errors import InputError
+from glucli.ffn.activations import ACTIVATIONS
 from glucli.ffn.model import Model
 
 Term = Callable[[Config], int]
 
-_LEARNT = ("prelu", "xielu")  # Activations with parameters of their own.
+_LEARNT = [name for name, activation in ACTIVATIONS.items() if activation.learnt]
 
 
 def _head_dim(c: Config) -> int:

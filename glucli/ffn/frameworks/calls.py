@@ -2,7 +2,7 @@
 
 from glucli.ffn.frameworks import rules
 from glucli.ffn.frameworks.keys import Design, Settings, llama, structured
-from glucli.ffn.frameworks.rules import SWIGLU
+from glucli.ffn.variants import SWIGLU
 
 Call = tuple[str, Settings]
 """A function's name and its keyword arguments, whose strings are Python source."""

@@ -6,26 +6,17 @@ from typing import TypeVar
 from msgspec import Struct
 
 from glucli.errors import UsageError
+from glucli.ffn.activations import ACTIVATIONS
 from glucli.ffn.frameworks import rules
-from glucli.ffn.frameworks.rules import SWIGLU, Kind
-from glucli.ffn.variants import variant_of
+from glucli.ffn.variants import SWIGLU, Kind, variant_of
 from glucli.wording import listed
 
 T = TypeVar("T")
 Settings = dict[str, object]
 """Nested keys. A value of None is left out."""
 
-# Names in transformers' ACT2FN, which nanotron shares.
-_ACT2FN = {
-    "silu": "silu",
-    "gelu": "gelu",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "quick_gelu": "quick_gelu",
-    "relu": "relu",
-    "relu2": "relu2",
-    "sigmoid": "sigmoid",
-    "linear": "identity",
-}
+# The usual name of each in transformers' ACT2FN, which nanotron shares.
+_ACT2FN = {a.in_transformers.split()[0]: a.name for a in ACTIVATIONS.values() if a.in_transformers}
 
 
 class Design(Struct, frozen=True):

@@ -7,12 +7,7 @@ here. Formulas keep their framework's order of operations, since truncation depe
 from collections.abc import Iterator, Mapping
 
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, round_up
-
-Kind = tuple[bool | None, str | None]
-"""Whether an FFN is gated, and its activation."""
-
-SWIGLU: Kind = (True, "silu")
-UNKNOWN_KIND: Kind = (None, None)
+from glucli.ffn.variants import SWIGLU, Kind
 
 NEOX_KINDS: Mapping[str, Kind] = {
     "gelu": (False, "gelu"),

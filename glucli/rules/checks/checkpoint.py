@@ -1,13 +1,10 @@
 """Rules that hold a checkpoint against its config. `checkpoints.verify` does the comparing."""
 
-from collections.abc import Iterator
-
-from glucli.rules.rule import Problem, remarked, rule
-from glucli.rules.subject import Subject
+from glucli.rules.rule import reader_rule
 
 
-@rule("shape-mismatch", severity="error")
-def shape_mismatch(subject: Subject) -> Iterator[Problem]:
+@reader_rule("shape-mismatch", severity="error")
+def shape_mismatch() -> None:
     """An FFN tensor has another shape than the config gives it.
 
     ## Why it matters
@@ -29,11 +26,10 @@ def shape_mismatch(subject: Subject) -> Iterator[Problem]:
     If the weights are whole, correct the config to match them. Otherwise merge or convert
     them again.
     """
-    yield from remarked(subject, "shape-mismatch")
 
 
-@rule("variant-mismatch", severity="error")
-def variant_mismatch(subject: Subject) -> Iterator[Problem]:
+@reader_rule("variant-mismatch", severity="error")
+def variant_mismatch() -> None:
     """The config builds another kind of FFN than the checkpoint holds.
 
     ## Why it matters
@@ -45,11 +41,10 @@ def variant_mismatch(subject: Subject) -> Iterator[Problem]:
     Use the config that the weights were trained with. For T5, `wi_0` and `wi_1` need a
     `feed_forward_proj` that starts with `gated-`.
     """
-    yield from remarked(subject, "variant-mismatch")
 
 
-@rule("missing-tensor", severity="error")
-def missing_tensor(subject: Subject) -> Iterator[Problem]:
+@reader_rule("missing-tensor", severity="error")
+def missing_tensor() -> None:
     """A layer lacks a matrix, a declared bias, its router or some of its experts.
 
     ## Why it matters
@@ -62,11 +57,10 @@ def missing_tensor(subject: Subject) -> Iterator[Problem]:
     Save or convert the model again, gathering all ranks. If only biases are missing and the
     model never had any, switch them off in the config.
     """
-    yield from remarked(subject, "missing-tensor")
 
 
-@rule("unexpected-tensor", severity="warning")
-def unexpected_tensor(subject: Subject) -> Iterator[Problem]:
+@reader_rule("unexpected-tensor", severity="warning")
+def unexpected_tensor() -> None:
     """The checkpoint has FFN tensors that the config's model won't load.
 
     ## Why it matters
@@ -78,11 +72,10 @@ def unexpected_tensor(subject: Subject) -> Iterator[Problem]:
     ## How to fix it
     Declare them in the config. If they were never trained, remove them from the checkpoint.
     """
-    yield from remarked(subject, "unexpected-tensor")
 
 
-@rule("layer-count-mismatch", severity="error")
-def layer_count_mismatch(subject: Subject) -> Iterator[Problem]:
+@reader_rule("layer-count-mismatch", severity="error")
+def layer_count_mismatch() -> None:
     """The checkpoint's layers are not those that the config declares.
 
     ## Why it matters
@@ -94,11 +87,10 @@ def layer_count_mismatch(subject: Subject) -> Iterator[Problem]:
     After pruning or merging, number the layers from 0 and correct the count. Otherwise look
     for the missing shard or pipeline stage.
     """
-    yield from remarked(subject, "layer-count-mismatch")
 
 
-@rule("lora-target-missed", severity="warning")
-def lora_target_missed(subject: Subject) -> Iterator[Problem]:
+@reader_rule("lora-target-missed", severity="warning")
+def lora_target_missed() -> None:
     """An FFN name in an adapter's `target_modules` matched no module.
 
     ## Why it matters
@@ -110,4 +102,3 @@ def lora_target_missed(subject: Subject) -> Iterator[Problem]:
     Name the base model's own modules, such as `gate_up_proj`, or use `all-linear`. Then train
     again: an adapter can't be extended afterwards.
     """
-    yield from remarked(subject, "lora-target-missed")

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from glucli.reading.problems import Problem
 from glucli.results.diff import Comparison, FaultKind
 from glucli.results.places import describe_places, grouped
-from glucli.rules.rule import Problem, rule
+from glucli.rules.rule import rule
 
 
 @rule("gate-up-swapped", severity="error", on=Comparison)

@@ -1,6 +1,6 @@
 """Rules about splitting and quantizing a width. Each needs a target, given or declared."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import lcm
 
 from msgspec import structs
@@ -8,8 +8,8 @@ from msgspec import structs
 from glucli.ffn.deployment import UNEVEN_SPLIT, WidthRules
 from glucli.ffn.quantization import SCHEMES, Effect, Requirement
 from glucli.ffn.sizing import neighbours, round_up
-from glucli.reading.reading import Severity
-from glucli.rules.rule import Problem, rule
+from glucli.reading.problems import Problem, Severity
+from glucli.rules.rule import rule
 from glucli.rules.subject import Subject
 from glucli.rules.widths import Width, is_quantized_as, widths
 from glucli.wording import byte_size, change, listed
@@ -56,7 +56,7 @@ def ep_indivisible(subject: Subject) -> Iterator[Problem]:
                 f"{experts} experts do not divide over {ranks} expert-parallel ranks",
                 "Megatron refuses this, and vLLM often runs it with uneven load; "
                 f"use ep {listed(fitting[-4:], 'or')}, or add {spare} spare experts",
-                subject.locate_fact(block, "experts"),
+                block.key_of("experts"),
                 f"{experts / ranks:.4g} per rank",
                 subject.rewrite(block, "experts", experts + spare),
             )
@@ -124,7 +124,7 @@ def quant_padded(subject: Subject) -> Iterator[Problem]:
             f"{width.name}: {need.consequence} from {d_model} × {d_ff} to {columns} × {rows}",
             f"budget {change(growth)} memory for these experts"
             + (f" ({byte_size(added)})" if added else ""),
-            subject.locate_fact(width.block, "d_ff"),
+            width.block.key_of("d_ff"),
         )
 
 
@@ -145,14 +145,14 @@ def _problem(
     cost: str = "",
 ) -> Problem:
     fit, ways = width.fit, list(_other_targets(width))
-    fix: tuple[str, ...] = ()
+    fix: Mapping[str, object] = {}
     if fit.d_model % need.d_model:
-        at, groups = subject.locate_fact(width.block, "d_model"), fit.d_model / need.d_model
+        at, groups = width.block.key_of("d_model"), fit.d_model / need.d_model
         if not subject.trained:
             ways.insert(0, f"use d_model {listed(neighbours(fit.d_model, need.d_model), 'or')}")
     else:
         at, groups = (
-            subject.locate_fact(width.block, "d_ff", "d_model"),
+            width.block.key_of("d_ff", "d_model"),
             width.d_ff / fit.step(need),
         )
         advice, fix = width.remedy(subject)

@@ -2,16 +2,10 @@
 
 from collections.abc import Iterator
 
-from glucli.reading.reading import Severity
-from glucli.rules.rule import Problem, rule
+from glucli.ffn.traits import traits_of
+from glucli.reading.problems import Problem
+from glucli.rules.rule import rule
 from glucli.rules.subject import Subject
-
-_OVERFLOWS: dict[str, tuple[str, Severity]] = {
-    "gemma3": ("Gemma 3", "warning"),
-    "gemma4": ("Gemma 4", "note"),  # Reports conflict.
-    "t5": ("T5", "note"),  # transformers keeps the down matrix in float32.
-    "mt5": ("mT5", "note"),
-}
 
 
 @rule("fp16-overflow-risk", severity="warning")
@@ -31,12 +25,10 @@ def fp16_overflow_risk(subject: Subject) -> Iterator[Problem]:
     declared = subject.declared
     if declared is None or declared.dtype != "float16":
         return
-    if known := _OVERFLOWS.get((declared.family or "").removesuffix("_text")):
-        title, severity = known
-        key, _ = declared.settings.get("dtype", ((), None))
+    if (traits := traits_of(declared.family)).overflows_float16:
         yield Problem(
-            f"{title}'s activations can exceed 65504, the largest float16",
+            f"{traits.title}'s activations can exceed 65504, the largest float16",
             "run it in bfloat16 or float32",
-            at=subject.locate(key),
-            severity=severity,
+            declared.dtype_key,
+            severity=None if traits.overflows_float16 == "always" else "note",
         )

@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from glucli.errors import ParseError
 from glucli.formats.text.document import Span
+from glucli.reading.problems import Problem
 from glucli.results.common import Finding
-from glucli.rules.rule import Problem, rule
+from glucli.rules.rule import rule
 from glucli.rules.subject import Subject
 from glucli.wording import change, rounded
 
@@ -65,7 +66,7 @@ def budget_exceeded(subject: Subject) -> Iterator[Problem]:
     if budget is None or model is None or not blocks:
         return
     largest = max(blocks, key=lambda block: block.params or block.layer_params or 0)
-    at = subject.locate_fact(largest, "d_ff", "experts", "d_model", "layers")
+    at = largest.key_of("d_ff", "experts", "d_model", "layers")
     # An unknown count is still at least one layer of each block that is known.
     least = sum(block.params or block.layer_params or 0 for block in blocks)
     if least > budget:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from glucli.ffn.model import Block
-from glucli.rules.rule import Problem, rule
+from glucli.reading.problems import Problem
+from glucli.rules.rule import rule
 from glucli.rules.subject import Subject
 from glucli.wording import listed, plural
 
@@ -26,8 +27,8 @@ def top_k_exceeds_experts(subject: Subject) -> Iterator[Problem]:
             yield Problem(
                 f"each token is routed to {block.top_k} experts, but a layer has {experts}",
                 f"route to at most {experts}, or add experts",
-                at=subject.locate_fact(block, "top_k", "experts"),
-                fix=subject.rewrite(block, "top_k", experts),
+                at=block.key_of("top_k", "experts"),
+                instead=subject.rewrite(block, "top_k", experts),
             )
 
 
@@ -53,13 +54,13 @@ def expert_groups_invalid(subject: Subject) -> Iterator[Problem]:
             yield Problem(
                 f"{plural(experts, 'routed expert')} can't be split into {groups} equal groups",
                 f"use {listed(fitting, 'or')} groups",
-                at=subject.locate(groups_key) or subject.locate_fact(block, "experts"),
+                at=groups_key or block.key_of("experts"),
             )
         if chosen > groups:
             yield Problem(
                 f"the router chooses {chosen} groups of experts, but there are {groups}",
                 f"choose at most {groups}",
-                at=subject.locate(chosen_key) or subject.locate(groups_key),
+                at=chosen_key or groups_key,
             )
 
 

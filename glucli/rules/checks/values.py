@@ -1,16 +1,14 @@
 """Values that a framework refuses, ignores or reads otherwise than their author meant.
 
-Only a config's reader knows which keys its framework reads, so these rules report its remarks.
+Only a config's reader knows which keys its framework reads, so it notices all of these.
 """
 
-from collections.abc import Iterator
-
-from glucli.rules.rule import Problem, remarked, rule
+from glucli.rules.rule import reader_rule
 from glucli.rules.subject import Subject
 
 
-@rule("invalid-value", severity="error")
-def invalid_value(subject: Subject) -> Iterator[Problem]:
+@reader_rule("invalid-value", severity="error")
+def invalid_value() -> None:
     """A size or count that the model reads is not a positive whole number.
 
     ## Why it matters
@@ -22,11 +20,10 @@ def invalid_value(subject: Subject) -> Iterator[Problem]:
     ## How to fix it
     Write a plain integer. `glu size --d N` gives an aligned width.
     """
-    return remarked(subject, "invalid-value")
 
 
-@rule("activation-unknown", severity="error")
-def activation_unknown(subject: Subject) -> Iterator[Problem]:
+@reader_rule("activation-unknown", severity="error")
+def activation_unknown() -> None:
     """The framework has no activation of this name.
 
     ## Why it matters
@@ -39,11 +36,10 @@ def activation_unknown(subject: Subject) -> Iterator[Problem]:
     Write the framework's name for the function: in transformers, `silu` for SwiGLU and `gelu`
     or `gelu_pytorch_tanh` for GeGLU, in a model type that has a gate.
     """
-    return remarked(subject, "activation-unknown")
 
 
-@rule("activation-mismatch", severity="warning")
-def activation_mismatch(subject: Subject) -> Iterator[Problem]:
+@reader_rule("activation-mismatch", severity="warning")
+def activation_mismatch() -> None:
     """The activation keys contradict each other, or the function the family was trained with.
 
     ## Why it matters
@@ -55,11 +51,10 @@ def activation_mismatch(subject: Subject) -> Iterator[Problem]:
     ## How to fix it
     Make the keys agree. For Gemma, write `gelu_pytorch_tanh`.
     """
-    return remarked(subject, "activation-mismatch")
 
 
-@rule("ignored-key", severity="warning")
-def ignored_key(subject: Subject) -> Iterator[Problem]:
+@reader_rule("ignored-key", severity="warning")
+def ignored_key() -> None:
     """An FFN key that this model never reads differs from the value in effect.
 
     ## Why it matters
@@ -70,11 +65,20 @@ def ignored_key(subject: Subject) -> Iterator[Problem]:
     ## How to fix it
     Move the value to the key that the model reads, or delete it.
     """
-    return remarked(subject, "ignored-key")
 
 
-@rule("width-defaulted", severity="warning")
-def width_defaulted(subject: Subject) -> Iterator[Problem]:
+def _confirmed_by_weights(subject: Subject) -> bool:
+    declared, stored = (
+        {block.unit.d_ff for _, block in reading.model.blocks()}
+        if reading and reading.model
+        else set()
+        for reading in (subject.declared, subject.stored)
+    )
+    return bool(stored) and declared == stored
+
+
+@reader_rule("width-defaulted", severity="warning", unless=_confirmed_by_weights)
+def width_defaulted() -> None:
     """The config sets d_model but leaves the FFN width at a default meant for another size.
 
     ## Why it matters
@@ -85,12 +89,10 @@ def width_defaulted(subject: Subject) -> Iterator[Problem]:
     ## How to fix it
     Write the width. `glu size --d N` proposes one.
     """
-    if not _confirmed_by_weights(subject):
-        yield from remarked(subject, "width-defaulted")
 
 
-@rule("width-not-as-written", severity="note")
-def width_not_as_written(subject: Subject) -> Iterator[Problem]:
+@reader_rule("width-not-as-written", severity="note")
+def width_not_as_written() -> None:
     """The framework builds another width than the number in the file.
 
     ## Why it matters
@@ -103,14 +105,3 @@ def width_not_as_written(subject: Subject) -> Iterator[Problem]:
     Write the number that gives the width you want. `glu size --d N --framework NAME` prints
     the lines in that framework's convention.
     """
-    return remarked(subject, "width-not-as-written")
-
-
-def _confirmed_by_weights(subject: Subject) -> bool:
-    declared, stored = (
-        {block.unit.d_ff for _, block in reading.model.blocks()}
-        if reading and reading.model
-        else set()
-        for reading in (subject.declared, subject.stored)
-    )
-    return bool(stored) and declared == stored

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from glucli.reading.problems import Problem
 from glucli.results.places import describe_places, grouped
 from glucli.results.scan import FP16_MAX, Defect, DefectKind, Scan
-from glucli.rules.rule import Problem, rule
+from glucli.rules.rule import rule
 from glucli.wording import listed, plural, ranges
 
 _TOO_MANY_DEAD = 0.25

@@ -5,7 +5,8 @@ from pathlib import PurePath
 
 from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, PREFERRED_MULTIPLE
 from glucli.ffn.released import released_with
-from glucli.rules.rule import Problem, rule
+from glucli.reading.problems import Problem
+from glucli.rules.rule import rule
 from glucli.rules.subject import Subject
 from glucli.rules.widths import Width, widths
 from glucli.wording import listed, ratio, rounded
@@ -36,7 +37,7 @@ def gated_width_not_reduced(subject: Subject) -> Iterator[Problem]:
         if block.role != "dense" or not width.gated or not (at_4d or _gained_gate(subject, width)):
             continue
         better = width.fit.recommend(2 * width.d_ff / 3, gated=True)
-        at = subject.locate_fact(block, "d_ff", "gated", "activation", "d_model")
+        at = block.key_of("d_ff", "gated", "activation", "d_model")
         what = f"{block.unit.title} at {ratio(width.d_ff, d_model)} ({width.name})"
         if reason := _settled(subject, width) or _graded(subject, width):
             message = f"{what} has 50% more parameters than a plain FFN of that width"
@@ -71,9 +72,12 @@ def _settled(subject: Subject, width: Width) -> str | None:
         return None
     if width.in_side_tower:
         return f"{width.stack.kind} towers are usually taken as they are"
-    if reading.family and (models := released_with(width.block.unit, reading.family)):
+    # A trainer names no family, and its SwiGLU model is built as a Llama is.
+    like_llama = reading.origin != "in-house" and width.block.unit.activation == "silu"
+    family = reading.family or ("llama" if like_llama else None)
+    if family and (models := released_with(width.block.unit, family)):
         return f"these are the sizes of {listed(models)}"
-    if "class_defaults" in reading.settings:
+    if reading.class_defaults:
         return f"these are the default sizes of {reading.family}"
     if subject.document and "auto_map" in subject.document.data:
         return "the model is published with code of its own"
@@ -137,7 +141,7 @@ def width_unaligned(subject: Subject) -> Iterator[Problem]:
         yield Problem(
             f"{width.name}{split} is not a multiple of {multiple}",
             advice,
-            subject.locate_fact(width.block, "d_ff", "d_model"),
+            width.block.key_of("d_ff", "d_model"),
             "slow on tensor cores" if slow else "",
             fix,
             None if slow and not fixed else "note",

@@ -45,7 +45,8 @@ def compare_unit(
     candidate = counterpart.unit
     result = UnitComparison(Place.of(reference))
     if _activations_differ(indexes, reference, candidate):
-        what = f"the activation {reference.unit.activation} became {candidate.unit.activation}"
+        old, new = reference.unit.activation_label, candidate.unit.activation_label
+        what = f"the activation {old} became {new}"
         result.fault("structure-changed", what, certain=False)
     if turned := listed(counterpart.turned):
         what = f"the shape of {turned} is transposed"
@@ -134,7 +135,7 @@ def _same_shapes(before: Side, after: Side, axes: slice = slice(None)) -> bool:
 
 def _activations_differ(indexes: Indexes, *units: StoredUnit) -> bool:
     """Only configs can disagree: llama.cpp fixes the activation for each architecture."""
-    named = {unit.unit.activation for unit in units} - {None}
+    named = {unit.unit.activation_label for unit in units} - {None}
     return len(named) > 1 and all(index.format != "gguf" for index in indexes)
 
 

@@ -21,7 +21,7 @@ def reading_of(config, name="config.json"):
 def test_an_in_house_config_keeps_its_own_sizes(model_type, keys):
     reading = reading_of({"model_type": model_type} | keys)
     assert (reading.origin, reading.model.params) == ("in-house", 8 * 3 * 512 * 2048)
-    assert not reading.remarks
+    assert not reading.problems
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_a_partial_config_takes_the_classes_defaults():
 
 
 def test_another_familys_key_for_d_model_is_ignored_by_transformers():
-    (remark,) = reading_of(SAVED | {"model_type": "llama", "d_model": 512}).remarks
+    (remark,) = reading_of(SAVED | {"model_type": "llama", "d_model": 512}).problems
     assert (remark.rule, remark.instead) == ("ignored-key", {"hidden_size": 512})
 
 
@@ -63,7 +63,7 @@ def test_another_familys_key_for_d_model_is_ignored_by_transformers():
 def test_a_misspelt_type_is_read_as_meant_and_reported(written, meant):
     reading = reading_of(SAVED | {"model_type": written})
     assert reading.family == meant
-    assert [(r.rule, r.instead) for r in reading.remarks] == [
+    assert [(r.rule, r.instead) for r in reading.problems] == [
         ("invalid-value", {"model_type": meant})
     ]
 
@@ -71,4 +71,4 @@ def test_a_misspelt_type_is_read_as_meant_and_reported(written, meant):
 def test_custom_code_may_spell_its_type_as_it_likes():
     own = {"auto_map": {"AutoModel": "modeling.Mine"}, "hidden_size": 512}
     reading = reading_of(SAVED | own | {"model_type": "Llama"})
-    assert (reading.origin, reading.remarks) == ("in-house", ())
+    assert (reading.origin, reading.problems) == ("in-house", ())

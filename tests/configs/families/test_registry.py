@@ -22,7 +22,7 @@ def test_every_nested_family_exists():
 def test_a_llama_loads_one_table():
     script = (
         "import sys; from glucli.configs.transformers.registry import family_named;"
-        "family_named('llama'); print(*(m for m in sys.modules if '.families.data.' in m))"
+        "family_named('llama'); print(*(m for m in sys.modules if '.transformers.tables.' in m))"
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert loaded.stdout.split() == [b"glucli.configs.transformers.tables.mainstream"]

@@ -6,8 +6,8 @@ import pytest
 from transformers import CONFIG_MAPPING
 from transformers.activations import ACT2CLS
 
-from glucli.configs.transformers.activations import ACTIVATIONS
 from glucli.configs.transformers.registry import all_families
+from glucli.ffn.activations import IN_TRANSFORMERS
 from tests.support.family_configs import read
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -194,14 +194,14 @@ SILENT = [
 
 @pytest.mark.parametrize(("model_type", "keys", "rule", "key", "instead", "severity"), FIRING)
 def test_one_mistake_gives_one_remark(model_type, keys, rule, key, instead, severity):
-    remarks = read({"model_type": model_type, **keys}).remarks
-    found = [(r.rule, r.key, r.instead, r.severity) for r in remarks]
+    remarks = read({"model_type": model_type, **keys}).problems
+    found = [(r.rule, r.at, r.instead, r.severity) for r in remarks]
     assert found == [(rule, (key,), instead, severity)]
 
 
 @pytest.mark.parametrize(("model_type", "keys"), SILENT)
 def test_near_misses_give_none(model_type, keys):
-    assert read({"model_type": model_type, **keys}).remarks == ()
+    assert read({"model_type": model_type, **keys}).problems == ()
 
 
 def test_no_saved_default_config_is_faulted():
@@ -212,14 +212,14 @@ def test_no_saved_default_config_is_faulted():
         except Exception:  # Some have no defaults, or need another library.
             continue
         reading = read(saved | {"model_type": model_type})
-        serious = [r.message for r in reading.remarks if r.rule != "width-not-as-written"]
+        serious = [r.message for r in reading.problems if r.rule != "width-not-as-written"]
         if serious and reading.certain:
             faults[model_type] = serious
     assert faults == {}
 
 
 def test_activation_names_are_those_of_transformers():
-    assert ACTIVATIONS.keys() == ACT2CLS.keys()
+    assert IN_TRANSFORMERS.keys() == ACT2CLS.keys()
 
 
 def test_a_number_typed_as_text_is_read_as_meant():
@@ -255,3 +255,9 @@ def test_evidence_tells_a_written_width_from_a_default():
 def test_the_line_to_write_gives_the_width_asked_for(config):
     edited = config | width_evidence(config).rewrite(5632)
     assert next(read(edited).model.blocks())[1].unit.d_ff == 5632
+
+
+@pytest.mark.parametrize("key", ["ffn_dim", "ff_dim", "d_ffn", "dim_feedforward"])
+def test_any_usual_name_for_the_width_is_an_ignored_key(key):
+    (problem,) = read({"model_type": "llama", "architectures": [], key: 2048}).problems
+    assert (problem.rule, problem.instead) == ("ignored-key", {"intermediate_size": 2048})

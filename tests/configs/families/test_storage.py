@@ -45,13 +45,11 @@ def test_settings_say_where_values_are_written():
     text = {"model_type": "deepseek_v3", "torch_dtype": "float16", "n_group": 4}
     reading = read({"model_type": "llava", "text_config": text, "quantization_config": section})
     assert (reading.family, reading.dtype) == ("deepseek_v3", "float16")
+    assert (reading.dtype_key, reading.quant_skips) == (("text_config", "torch_dtype"), ("visual",))
+    assert reading.class_defaults
     assert reading.settings == {
-        "dtype": (("text_config", "torch_dtype"), "float16"),
-        "quant": (("quantization_config", "quant_method"), "awq"),
-        "quant_skips": (("quantization_config", "modules_to_not_convert"), ["visual"]),
         "expert_groups": (("text_config", "n_group"), 4),
         "groups_chosen": ((), 4),
-        "class_defaults": ((), True),
     }
 
 

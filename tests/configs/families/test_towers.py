@@ -104,7 +104,7 @@ def test_what_is_not_exact_is_not_certain(config):
 
 def test_a_list_of_endless_stages_is_an_invalid_value():
     reading = read({"model_type": "swin", "depths": [1] * 5000})
-    assert [remark.rule for remark in reading.remarks] == ["invalid-value"]
+    assert [remark.rule for remark in reading.problems] == ["invalid-value"]
     assert reading.model.params is None
 
 
@@ -114,4 +114,4 @@ def test_a_list_of_endless_stages_is_an_invalid_value():
 )
 def test_released_config_gives_the_ffn_parameters_of_its_weights(real_model, repository, params):
     reading = read(json.loads((real_model(repository) / "config.json").read_text()))
-    assert (reading.certain, reading.model.params, reading.remarks) == (True, params, ())
+    assert (reading.certain, reading.model.params, reading.problems) == (True, params, ())

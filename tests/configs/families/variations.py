@@ -10,7 +10,7 @@ from transformers.activations import ACT2FN
 
 from tests.support.referee import load_config, referee
 
-ACTIVATIONS = ["relu", "relu2", "gelu", "gelu_new", "quick_gelu", "silu", "sigmoid", "mish"]
+IN_TRANSFORMERS = ["relu", "relu2", "gelu", "gelu_new", "quick_gelu", "silu", "sigmoid", "mish"]
 DEPTH = re.compile(r"(layers?|depths?|blocks|block_sizes|groups|group_num|networks)$")
 EXPERTS = re.compile(r"experts|top_?k|first_k|sparse_step|_(step|freq|period|offset|interval)$")
 INNER_WIDTH = re.compile(
@@ -81,7 +81,7 @@ def _other(key, value, rng):
     if isinstance(value, str):
         prefix = "gated-" * rng.randrange(2) if key == "feed_forward_proj" else ""
         known = value.removeprefix("gated-") in ACT2FN and re.search("act|afn|_proj$", key)
-        return prefix + rng.choice(ACTIVATIONS) if known else value
+        return prefix + rng.choice(IN_TRANSFORMERS) if known else value
     if isinstance(value, list):
         resizable = DEPTH.search(key) or RATIO.search(key) or INNER_WIDTH.search(key)
         return [_other(key, item, rng) for item in value] if resizable else value

@@ -78,7 +78,7 @@ def test_pasted_lines_read_back_as_the_unit(name, d_model, d_ff):
                 assert blocks == [(unit, 6 * (experts or 1), top_k)], lines
                 assert reading.origin == name
                 assert reading.certain
-                assert all(remark.severity == "note" for remark in reading.remarks)
+                assert all(remark.severity == "note" for remark in reading.problems)
                 built += 1
     assert built
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import glucli
-from glucli.configs.inhouse.vocabulary import NAMES
 from glucli.configs.sniffing import may_be_config
+from glucli.configs.vocabulary import NAMES
 from glucli.errors import InputError
 from tests.support.trainer_configs import doubts, first_block, read, remarks, units
 
@@ -256,3 +256,8 @@ def test_an_unknown_model_type_raises_no_alarm():
 def test_a_billion_layers_are_refused():
     with pytest.raises(InputError, match="limit"):
         read("d_model: 64\nd_ff: 256\nlayers: 1000000000")
+
+
+def test_transformers_names_for_activations_are_known_under_any_type():
+    reading = _unknown_type(hidden_act="gelu_accurate")
+    assert (first_block(reading).unit.activation, remarks(reading)) == ("gelu_tanh", [])

@@ -33,7 +33,7 @@ def test_the_model_file_overrides_the_file_itself(configs, tmp_path):
     files = {"a.yml": own, "base.yml": BASE, "models/big.yml": "base_num_decoder_layers: 32"}
     reading = configs(files)
     assert (units(reading)[0][3], remarks(reading)) == (32, [("ignored-key", None)])
-    span = reading.document.locate(reading.remarks[0].key)
+    span = reading.document.locate(reading.problems[0].at)
     assert (span.file, span.line) == (str(tmp_path / "a.yml"), 3)
 
 

@@ -24,7 +24,7 @@ def params(**keys):
 def test_metas_widths(keys, published):
     reading = params(n_layers=2, **keys)
     assert units(reading) == [("swiglu", keys["dim"], published, 2)]
-    assert (reading.certain, reading.family) == (True, "llama")
+    assert (reading.certain, reading.origin) == (True, "llama")
 
 
 def test_metas_rewrite_changes_only_what_it_must():
@@ -88,8 +88,8 @@ def test_neox(keys, variant, d_ff, remarked):
 
 
 def test_neox_is_told_to_triple_the_width_that_was_meant():
-    (remark,) = neox(activation="swiglu", intermediate_size=14336).remarks
-    assert (remark.key, remark.instead) == (("intermediate_size",), {"intermediate_size": 43008})
+    (remark,) = neox(activation="swiglu", intermediate_size=14336).problems
+    assert (remark.at, remark.instead) == (("intermediate_size",), {"intermediate_size": 43008})
 
 
 def test_neox_experts_have_no_biases():
@@ -238,9 +238,16 @@ def test_litgpt():
     assert [unit[2:] for unit in units(moe)] == [(256, 1), (32, 8), (64, 2)]
 
 
-def test_a_gemma_is_known_by_its_sizes():
-    text = "n_embd: 2304\nintermediate_size: 9216\nmlp_class_name: GemmaMLP"
-    assert read(text).family == "gemma2"
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("mpt.yaml", "model: {name: mpt_causal_lm, d_model: 1536, ffn_config: {ffn_type: mptglu}}"),
+        ("next.sh", "train --hidden-size 2048 --num-layers 48 --swiglu --num-experts 512"),
+    ],
+)
+def test_sizes_name_no_family(name, text):
+    reading = read(text, name)
+    assert (reading.certain, reading.family) == (True, None)
 
 
 def test_nanotron_experts_in_chosen_layers():

@@ -1,16 +1,11 @@
-"""The names under which people keep an FFN's facts in configs of their own.
+"""The names under which people keep an FFN's facts in configs.
 
 Names are compared in lower case and without separators. Each list puts the surest first.
 """
 
-import re
 from collections.abc import Mapping
 
-from glucli.ffn.frameworks.rules import Kind
-
-
-def bare(name: object) -> str:
-    return str(name).lower().replace("_", "").replace("-", "").replace(" ", "").replace(".", "")
+from glucli.wording import bare
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -109,43 +104,11 @@ MOE_NAMES: Mapping[str, tuple[str, ...]] = {
 
 TOWER_PREFIXES = _names("encoder decoder enc dec text vision audio")
 
-_ACTIVATIONS = {
-    "relu": "relu",
-    "relu2": "relu2 relu^2 squared_relu relu_squared sqrelu",
-    "gelu": "gelu gelu_erf gelu_exact gelu_python",
-    "gelu_tanh": "gelu_tanh gelu_new new_gelu gelu_pytorch_tanh gelu_fast approx_gelu gelu_approx",
-    "quick_gelu": "quick_gelu",
-    "silu": "silu swish",
-    "sigmoid": "sigmoid",
-    "identity": "identity linear",
-}
-_RARER = "elu hardswish laplace leaky_relu mish prelu relu6 selu softplus tanh xielu"
-_ACTIVATIONS |= {name: name for name in _RARER.split()}
-_GATED = {
-    "silu": "swiglu swish_glu silu_glu silu_gated silu_and_mul",
-    "gelu": "geglu gelu_glu gelu_gated gelu_and_mul",
-    "gelu_tanh": "geglu_tanh",
-    "quick_gelu": "quick_geglu",
-    "relu": "reglu relu_glu",
-    "relu2": "reglu2",
-    "sigmoid": "glu",
-    "identity": "bilinear",
-}
-KINDS: Mapping[str, Kind] = {
-    **{word: (None, name) for name, words in _ACTIVATIONS.items() for word in _names(words)},
-    **{word: (True, name) for name, words in _GATED.items() for word in _names(words)},
-    "gated": (True, None),
-    **dict.fromkeys(_names("plain standard vanilla"), (False, None)),
-}
+
+_FACTS = {name: fact for fact, names in NAMES.items() for name in names}
+_FACTS |= dict.fromkeys(LOOSE_NAMES["ratio"], "ratio")
 
 
-def kind_named(name: str) -> Kind | None:
-    """Read swiglu, gated-gelu, nn.SiLU or SwiGLUFFN. An activation alone leaves gating open."""
-    word = bare(name.rpartition(".")[2]).removesuffix("()")
-    if word not in KINDS:
-        word = re.sub(
-            "^(fast|fused)|(ffn|mlp|feedforward|fused|packed|activation)+$", "", word[:99]
-        )
-    if word.startswith("gated") and (kind := KINDS.get(word.removeprefix("gated"))):
-        return True, kind[1]
-    return KINDS.get(word)
+def fact_named(key: str) -> str | None:
+    """Return the fact that a key holds by its usual meaning."""
+    return _FACTS.get(bare(key))

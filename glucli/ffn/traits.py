@@ -1,0 +1,81 @@
+"""What is known of a family that neither its config nor its tensors' shapes show."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Literal
+
+from msgspec import Struct
+
+FusedOrder = Literal["gate-first", "up-first", "interleaved"]
+
+
+class Traits(Struct, frozen=True):
+    fused_orders: Mapping[str, FusedOrder] = {}
+    """By the end of a module's name, where gate and up are not fused as those names suggest."""
+    input_first: bool = False
+    """It stores [in, out], which square matrices can't show."""
+    gate_proj_is_up: bool = False
+    """Its plain FFN goes from gate_proj to down_proj."""
+    wide_router: bool = False
+    """The router also scores targets that are no routed experts."""
+    learnt_selection_bias: bool = False
+    """The bias that balances the experts' load is a parameter, and not a buffer."""
+    buffers: tuple[str, ...] = ()
+    """The ends of names that are buffers here, and parameters in other families."""
+    shares_embeddings: bool = False
+    """Encoder and decoder use one table, whatever the config says of tying."""
+    complication: str | None = None
+    """Why gate, up, down and an activation are not its whole FFN."""
+    overflows_float16: Literal["always", "sometimes"] | None = None
+    title: str = ""
+    always_built_in: bool = False
+    """It never needed code of its own, so a repository that has some has changed the model."""
+
+
+_BUILT_IN = """bart bert clip distilbert esm gemma gemma2 gpt_bigcode gpt_neox gptj llama mistral
+mixtral opt qwen2 qwen3 roberta vit wav2vec2 whisper xlm-roberta"""
+_INKLING = Traits({"w13": "interleaved"}, wide_router=True, buffers=("mlp.gate.bias",))
+_SAM2 = Traits(buffers=("_embedding.positional_embedding",))
+_T5 = Traits(shares_embeddings=True)
+
+TRAITS = {
+    **dict.fromkeys(_BUILT_IN.split(), Traits(always_built_in=True)),
+    **dict.fromkeys(("afmoe", "ernie4_5", "laguna"), Traits(learnt_selection_bias=True)),
+    **dict.fromkeys(
+        ("aria", "kyutai_speech_to_text", "llama4", "moshi"), Traits({"fc1": "gate-first"})
+    ),
+    **dict.fromkeys(
+        ("clvp", "decision_transformer", "ergo", "imagegpt", "openai-gpt"), Traits(input_first=True)
+    ),
+    **dict.fromkeys(("edgetam", "sam2", "sam3"), _SAM2),
+    **dict.fromkeys(("inkling2", "inkling_mm_model", "inkling_text"), _INKLING),
+    **dict.fromkeys(("longcat_flash", "zaya"), Traits(wide_router=True)),
+    **dict.fromkeys(("longt5", "pop2piano", "udop", "umt5"), _T5),
+    "falcon_h1": Traits(complication="the gate and the output are multiplied by constants"),
+    "gemma3": Traits(title="Gemma 3", overflows_float16="always"),
+    "gemma4": Traits(title="Gemma 4", overflows_float16="sometimes"),  # Reports conflict.
+    "gpt2": Traits(input_first=True, always_built_in=True),
+    "gpt_oss": Traits({"gate_up_proj": "interleaved"}),
+    "hy_v3": Traits(buffers=("mlp.expert_bias",)),
+    "moonshine": Traits({"fc1": "up-first"}),
+    # transformers keeps the down matrix of these two in float32.
+    "mt5": Traits(title="mT5", overflows_float16="sometimes", shares_embeddings=True),
+    "t5": Traits(
+        title="T5", overflows_float16="sometimes", shares_embeddings=True, always_built_in=True
+    ),
+    "phi3small": Traits({"up_proj": "interleaved"}),
+    "phi4_multimodal": Traits(
+        {f"feed_forward_{end}.gate_up_proj": "up-first" for end in ("in", "out")}
+    ),
+    "t5_gemma_module": Traits(),  # No T5, but for its name.
+    "timesfm": Traits(gate_proj_is_up=True),
+    "videoprism": Traits(buffers=("embeddings.position_embedding",)),
+}
+
+
+@cache
+def traits_of(family: str | None) -> Traits:
+    """A part or an offshoot, such as gemma3_text, has the traits of the family before its `_`."""
+    if not family:
+        return Traits()
+    return TRAITS[family] if family in TRAITS else traits_of(family.rpartition("_")[0])
