@@ -5,8 +5,9 @@ import re
 
 from msgspec import Struct
 
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-_TOKEN = re.compile(r"\*\*/|\*\*|\[!?[^\]/]+\]|.", re.DOTALL)
+_MOST_CROSSINGS = 3
+# Text between two stars of a name can stay at its first match. Left free, *a*a*a*b backtracks.
+_BETWEEN_STARS = re.compile(r"\[\^/\]\*((?:\\.|\[[^\]]+\]|[^/*\\\[(])+?)(?=\[\^/\]\*)")
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -26,16 +27,19 @@ class Glob(Struct, frozen=True):
         pattern = os.path.normpath(pattern.lstrip("/")) if "/" in pattern else f"**/{pattern}"
         while pattern.startswith(f"..{os.sep}"):
             root, pattern = absolute(f"{root}/.."), pattern[3:]
-        body = "".join(map(_translate, _TOKEN.findall(pattern.replace(os.sep, "/"))))
-        return cls(text, root.rstrip("/") + "/", re.compile(f"{body}(?:/|$)"))
+        return cls(text, root.rstrip("/") + "/", _compiled(pattern.replace(os.sep, "/")))
 
     def matches(self, path: str) -> bool:
         """Say whether the pattern names this `absolute` path, or a folder that holds it."""
-        return self.regex.match(path.removeprefix(self.root)) is not None
+        return self.regex.search(f"{path.removeprefix(self.root)}/") is not None
 
 
-def _translate(token: str) -> str:
-    if len(token) > 2 and token[0] == "[":
-        members = re.escape(token[1:-1].removeprefix("!")).replace(r"\-", "-")
-        return f"[{'^' if token[1] == '!' else ''}{members}]"
-    return _WILDCARDS.get(token) or re.escape(token)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
+
+    if pattern.strip("*/").count("**") > _MOST_CROSSINGS:
+        raise re.error(f"it has ** more than {_MOST_CROSSINGS} times")
+    inside = re.sub(r"/\*\*$", "/*", f"/{pattern}")
+    regex, _ = GitIgnoreBasicPattern.pattern_to_regex(f"{inside}/**")
+    crossing = re.sub(r"(?:\[\^/\]\*){2,}", ".*", regex or "(?!)")  # As in runs/**.yaml.
+    return re.compile(_BETWEEN_STARS.sub(r"(?>[^/]*?\1)", crossing))
