@@ -37,6 +37,17 @@ def flags(script):
         'S=7; if [ $S -lt 7 ]; then H=1; elif [[ "$S" == 7 ]]; then H=4096; fi; t --hidden-size $H',
         'if [ "$1" = a ]; then H=4096; else echo no; exit 1; fi; train --hidden-size $H',
         'A="--hidden-size 4096"; if [ "$1" ]; then A="--fp8 $A"; fi; train $A',
+        "H=1\nD=$A/<NAME>-logs\nH=4096\ntrain --hidden-size $H",
+        "H=4096; f() { local H=1; H=2; }; f; train --hidden-size $H",
+        "f() { H=4096; return 0; }; f; D=$\ntrain --hidden-size $H",
+        "train > log --hidden-size 4096",
+        "H=40; train --hidden-size $H\\\n96",
+        "# größe 🙂\nH=4096; train --name é --hidden-size $H \\\n",
+        "H=4096; (H=1); echo | H=2; train --hidden-size $H",
+        "H=1; D=$A/$B.log H=4096; train --hidden-size $H",
+        "H=1; if ! false && [ $H = 1 ]; then H=4096; fi; train --hidden-size $H",
+        "D=<Your path> (e.g., /data)\nH=4096\ntrain --hidden-size $H",
+        'A="--hidden-size 4096"; C="train \\\n  ${A:-}"; $C',
         "go() { train --hidden-size $1; go; }\ngo 4096",
         "H=4096\nsbatch <<EOF\ndon't\ntrain --hidden-size $H\nEOF\n",
         "cat <<'EOF'\nit's\nEOF\ntrain --name $(date +'%y)') `# why` --hidden-size 4096",
@@ -56,6 +67,14 @@ def test_the_ways_to_pass_a_flag(script):
         'H=1; [ -n "$BIG" ] && H=2; train --hidden-size $H',
         "for H in 1 2; do train --hidden-size $H; done",
         "H=1; while more; do train --hidden-size $H; H=$((H * 2)); done",
+        "H=1; ((H *= 2)); train --hidden-size $H",
+        "H=(1); H[0]=2; train --hidden-size $H",
+        "H=<width>\ntrain --hidden-size $H",
+        "H=1\nbash <<'EOF'\ntrain --hidden-size $H\nEOF\n",
+        "H=1; f() { [ $X ] && return; H=2; }; f; train --hidden-size $H",
+        "H=1; eval H=2; train --hidden-size $H",
+        "H=1; printf -v H 2; train --hidden-size $H",
+        "H=1; D=$((H++)); train --hidden-size $H",
         "H=1; read H; train --hidden-size $H",
         "train --hidden-size 1; train --hidden-size 2",
         'S=${1:-a}; case $S in a) A="--hidden-size 1";; *) A="--hidden-size 2";; esac; train $A',
@@ -106,6 +125,26 @@ def test_nothing_is_run(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("entry", ["A+=(0.1 $ROOT/s{})", 'A="$A 0.1 $ROOT/s{}"'])
+def test_a_long_data_blend_is_ordinary(entry):
+    blend = "\n".join(map(entry.format, range(3000)))
+    found = flags(f'A="--swiglu --data"\n{blend}\nA+=" --hidden-size 8"\ntrain ${{A[@]}}')
+    assert found.keys() == {"--swiglu", "--data", "--hidden-size"}
+    assert (found["--swiglu"], found["--hidden-size"]) == (True, 8)
+
+
+def test_syntax_that_the_grammar_rejects_is_never_certain():
+    reading = read(f"{LAUNCH} --hidden-size 512\nif a; then\n) b\necho\n", "a.sh")
+    assert "may add flags that glu can't see" in doubts(reading)
+    assert "line 1" in doubts(read(f"echo ==\nH=2\n{LAUNCH} --hidden-size 512", "a.sh"))
+
+
+def test_a_parse_that_takes_too_long_is_refused(monkeypatch):
+    monkeypatch.setattr("glucli.formats.text.shell.syntax._SECONDS", 0)
+    with pytest.raises(InputError, match="seconds to parse"):
+        flags("train --hidden-size 8")
+
+
 def test_a_truncated_script_is_an_error():
     with pytest.raises(ParseError, match=r"run\.sh:2:3: a quote or bracket is never closed"):
         flags('\nA="--hidden-size 40')
@@ -115,13 +154,14 @@ def test_a_truncated_script_is_an_error():
     "script",
     [
         "A=x\n" + 'A="$A$A"\n' * 60,
-        "if a; then " * 1000,
-        'x="' + "$(" * 1000,
+        "if a; then " * 1000 + "b;" + " fi;" * 1000,
+        "x=" + "${a:-" * 1000 + "}" * 1000,
+        "a|" * 100_000,
         "while a; do " * 40 + "b;" + " done;" * 40,
         "".join(f"f{n}() {{ f{n + 1}; f{n + 1}; }}\n" for n in range(60)) + "f0",
-        "echo\n" * 100_000,
+        "echo\n" * 300_000,
     ],
-    ids=["doubling", "branches", "brackets", "loops", "calls", "length"],
+    ids=["doubling", "branches", "brackets", "pipes", "loops", "calls", "length"],
 )
 def test_a_script_that_explodes_is_refused(script):
     with pytest.raises(InputError, match=r"more than|larger than"):
@@ -156,6 +196,8 @@ COMPOUND = [
     "{test} && {{ {0}; }}",
     "case $1 in 1) {0};; 2|4) {1};; esac",
     "for _ in a b c; do {0}; done",
+    "( {0} )",
+    "if ! {test} || false; then {0}; fi",
     "{0}\n{1}",
 ]
 

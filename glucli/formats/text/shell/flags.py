@@ -5,17 +5,23 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from glucli.formats.text.shell.words import Text
 from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
 
-Piece = Text | Unresolved
-Value = tuple[Piece, ...]
+
+class Text(Struct, frozen=True):
+    text: str
+    start: int = -1
+    """Its offset in the script, if it stands there."""
+
+
+Fragment = Text | Unresolved
+Value = tuple[Fragment, ...]
 
 _DIFFERS = "which differs between the script's branches"
 _SOME = "which only some of the script's branches pass"
 _RUNS = re.compile(r"\s+|\S+")
 _FLAG = re.compile(r"[\"']*(--[A-Za-z][\w-]*)(=?)")
-_SPACE = Text(" ")
+SPACE = Text(" ")
 
 
 class Flag(Struct, frozen=True):
@@ -59,6 +65,19 @@ def flags_in(value: Value) -> dict[str, Flag]:
     return flags
 
 
+def abridged(value: Value) -> Value:
+    """Cut each long list of words, such as a data blend, down to what can bear on a flag."""
+    kept: list[Fragment] = [SPACE] if value[0].text[:1].isspace() else []
+    words, run = list(_words(value)), 0
+    for index, word in enumerate(words, 1):
+        run = 0 if "--" in word[0].text else run + 1
+        if run < 5 or index == len(words) or _may_hold_flags(word, after_value=True):
+            kept += (*word, SPACE)
+        elif run == 5:
+            kept += (Text("..."), SPACE)
+    return tuple(kept if value[-1].text[-1:].isspace() else kept[:-1])
+
+
 def _is_number(word: Value) -> bool:
     return (text_of(word) or "").isdecimal()
 
@@ -72,9 +91,9 @@ def _may_hold_flags(word: Value, after_value: bool) -> bool:
 
 
 def _words(value: Value) -> Iterator[Value]:
-    word: list[Piece] = []
+    word: list[Fragment] = []
     in_comment = False
-    for run in _runs((*value, _SPACE)):
+    for run in _runs((*value, SPACE)):
         if isinstance(run, Text) and run.text.isspace():
             if word:
                 yield tuple(word)
@@ -85,7 +104,7 @@ def _words(value: Value) -> Iterator[Value]:
             word.append(run)
 
 
-def _runs(value: Value) -> Iterator[Piece]:
+def _runs(value: Value) -> Iterator[Fragment]:
     for piece in value:
         if isinstance(piece, Text):
             yield from (Text(m[0], piece.start + m.start()) for m in _RUNS.finditer(piece.text))
@@ -98,8 +117,8 @@ def agreed(alternatives: Sequence[Value], name: str) -> Value:
     if len({text_of(value) or value for value in alternatives}) == 1:
         return alternatives[0]
     flags = agreed_flags([flags_in(value) for value in alternatives], name)
-    pieces = [p for flag in flags.values() for p in (_SPACE, flag.name, _SPACE, *flag.value)]
-    return (*pieces, _SPACE) if flags else (Unresolved(name, _DIFFERS),)
+    pieces = [p for flag in flags.values() for p in (SPACE, flag.name, SPACE, *flag.value)]
+    return (*pieces, SPACE) if flags else (Unresolved(name, _DIFFERS),)
 
 
 def agreed_flags(alternatives: Sequence[dict[str, Flag]], name: str) -> dict[str, Flag]:

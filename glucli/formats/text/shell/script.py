@@ -7,40 +7,47 @@ from functools import partial
 from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
 from glucli.formats.text.document import Document, Span, span_at
-from glucli.formats.text.shell.flags import Flag, Value, agreed_flags, flags_in, likely_text
-from glucli.formats.text.shell.steps import Parser
-from glucli.formats.text.shell.trace import Trace
-from glucli.formats.text.shell.words import Lexer, Text
-from glucli.formats.text.unresolved import Unresolved
+from glucli.formats.text.shell.flags import Flag, Text, Value, agreed_flags, flags_in, likely_text
+from glucli.formats.text.shell.syntax import syntax_tree, unparsed_line
+from glucli.formats.text.shell.trace import ScriptTracer
+from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
 from glucli.wording import byte_size
 
 _LAUNCH_FLAG = "--hidden-size"
 """What tells the trainer's command from the others in a script."""
 
-_LONGEST_SCRIPT = 256 * 2**10
+_LONGEST_SCRIPT = 2**20
 _WRITTEN_VALUE = re.compile(r"(?:=|[ \t]+)(?!--|#)(\$\(\(.*\)\)|[^\s\\]*[^\s\\\"')]|\S*\))")
 _CUT_OFF = "which follows a line that ends the command, so the shell does not pass it"
 
 
 def parse_shell(file: str, text: str) -> Document:
     """Keys are flags, such as --swiglu. A script that launches no model has none."""
-    launches = _launches(file, text) if _LAUNCH_FLAG in text else []
-    flags = agreed_flags(launches, "what the commands pass")
+    flags = _flags(file, text) if _LAUNCH_FLAG in text else {}
     data = {name: _meaning(flag.value) for name, flag in flags.items()}
     return Document(file, "shell", text, data, partial(_locate, file, text, flags))
 
 
-def _launches(file: str, text: str) -> list[dict[str, Flag]]:
+def _flags(file: str, text: str) -> dict[str, Flag]:
     if len(text) > _LONGEST_SCRIPT:
         raise InputError(
             file, f"larger than any launch script (limit {byte_size(_LONGEST_SCRIPT)})"
         )
-    lexer, trace = Lexer(file, text), Trace(file)
-    trace.follow(Parser(file, lexer.tokens()).steps())
+    root, trace = syntax_tree(file, text), ScriptTracer(file, text)
+    trace.follow([root])
+    flags = agreed_flags(_launches(trace), "what the commands pass")
+    if line := unparsed_line(file, text, root, trace.misread):
+        if _LAUNCH_FLAG not in flags:
+            raise InputError(file, f"glu can't follow the shell syntax at line {line}")
+        flags[MORE_FLAGS] = Flag(Text(""), (Unresolved(f"line {line}", "which glu can't parse"),))
+    return flags
+
+
+def _launches(trace: ScriptTracer) -> list[dict[str, Flag]]:
     if launches := [flags for flags in _commands(trace.commands) if _LAUNCH_FLAG in flags]:
         return launches
     # A file that is only sourced, or that writes another script, launches nothing itself.
-    texts = [*trace.variables.values(), *(trace.expand(w.parts) for w in lexer.here_documents)]
+    texts = [*map(trace.paid, trace.variables.values()), *trace.here_documents]
     found = list(map(flags_in, texts))
     others = [flags for flags in found if _LAUNCH_FLAG not in flags]
     common = {name: flag for flags in others for name, flag in flags.items()}
@@ -52,7 +59,7 @@ def _commands(commands: list[Value]) -> Iterator[dict[str, Flag]]:
     flags: dict[str, Flag] = {}
     for command in commands:
         found = flags_in(command)
-        if not command[0].text.startswith("--"):
+        if command and not command[0].text.startswith("--"):
             yield flags
             flags = found
             continue
