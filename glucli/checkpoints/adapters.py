@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from glucli.checkpoints import names, namings
 from glucli.checkpoints.layers import LayerKind, expert_groups
-from glucli.checkpoints.names import leaf, mentions, unnested
+from glucli.checkpoints.names import leaf, unnested
 from glucli.checkpoints.towers import is_tower, kind_of, side_of
+from glucli.ffn import words
 from glucli.ffn.model import Matrix, Role
+from glucli.ffn.words import mentions
 from glucli.formats.text.document import Document
 from glucli.reading.problems import Problem
 from glucli.reading.reading import Reading
@@ -83,7 +85,7 @@ def _targets(kinds: Sequence[LayerKind]) -> dict[ModulePath, _Adapted]:
 def _reached(targets: Mapping[ModulePath, _Adapted]) -> Iterator[Reach]:
     both_sides = {"encoder", "decoder"} <= {side_of(prefix) for prefix, _ in targets}
     for (prefix, module), adapted in sorted(targets.items(), key=lambda item: item[0]):
-        if not is_tower(prefix) or mentions(unnested(module)[1], names.NOT_FFN):
+        if not is_tower(prefix) or mentions(unnested(module)[1], words.NOT_FFN):
             continue
         matrices, stacked = _matrices(prefix, module, targets), leaf(module) == "experts"
         if matrices or stacked:
@@ -92,7 +94,7 @@ def _reached(targets: Mapping[ModulePath, _Adapted]) -> Iterator[Reach]:
                 kind_of(prefix) or (side_of(prefix) if both_sides else None) or "text",
                 matrices,
                 module,
-                "shared" if mentions(module, names.SHARED) else role,
+                "shared" if mentions(module, words.SHARED) else role,
                 tuple(sorted(adapted.layers)),
                 adapted.rank,
                 adapted.params,

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from glucli.checkpoints.banks import routed_by
 from glucli.checkpoints.blocks import PlacedBank, described, has_placeholders
-from glucli.checkpoints.names import COPY, mentions
 from glucli.checkpoints.search import LayerModules
 from glucli.checkpoints.towers import Tower, census_of, is_tower, total_census
+from glucli.ffn.words import COPY, mentions
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.reading import Doubt, Reading
 from glucli.wording import listed, numbered

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
-from glucli.checkpoints import names
 from glucli.checkpoints.gguf import Metadata
-from glucli.checkpoints.names import mentions
 from glucli.checkpoints.search import LayerModules
 from glucli.checkpoints.towers import kind_of
+from glucli.ffn import words
 from glucli.ffn.model import Stack
+from glucli.ffn.words import mentions
 
 
 def set_apart(
@@ -22,7 +22,7 @@ def set_apart(
         kind = contents.kind
         text = " ".join((kind.prefix, *(module.name for module in contents.modules)))
         main = any(not widths or bank.unit.d_model in widths for bank in contents.banks)
-        if kind.prefix and mentions(text, names.MTP):
+        if kind.prefix and mentions(text, words.MTP):
             yield structs.replace(contents, mtp=True)
         elif numbers and main and kind.prefix and not kind_of(kind.prefix):
             yield from _split(contents, numbers)

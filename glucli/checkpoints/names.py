@@ -1,60 +1,33 @@
-"""What the words in a tensor's name say about where it sits. All are matched in lower case."""
+"""Take a tensor's name apart."""
 
 import re
 
-FFN = ("mlp", "ffn", "feed_forward", "feedforward", "moe", "expert", "densereludense")
-_PLACES = ".ff mixer sub_layer gating channel_mix intermediate _layer. output.conv linear_up"
-FFN_PLACE = (*FFN, *_PLACES.split())
-ATTENTION = ("attn", "attention")
-_SIDE_PATHS = ("adapter", "lora_", "laurel", "bottleneck", "hc_", "hyper_connection", "downsample.")
-NOT_FFN = (*ATTENTION, *_SIDE_PATHS, "norm", "rout", "gate.", "mamba")
-SHARED = ("shared_expert", "share_expert", "shared_mlp", "shexp", "shared_up", "shared_w")
-MOE = ("expert", "moe", "_exps", "_chexps", "switch")
-BYSTANDER = ("latent_proj", "expert_proj", "expert_gate", "gate_inp", "conv", "time_mix", "recept")
-"""Matrices in an FFN's module that are known to be no part of a unit."""
-INNER_NORM = ("q_", "k_", "kv_", "sub_norm", "ffn_layernorm", "mlp.", "mixer.")
-"""Norms that need not be as wide as the model."""
-
-_BRIDGES = ("connector", "projector", "merger", "resampler", "qformer", "adapter", "prompts_")
-NOT_TOWER = (
-    *_BRIDGES,
-    "spatial_perceiver",
-    "pooler",
-    "head.",
-    "_head",
-    "classifier",
-    "bbox_embed",
-    "fuser",
-    "hypernetworks",
+from glucli.ffn import words
+from glucli.ffn.words import (
+    INPUT_FIRST_ROUTERS,
+    LONE_FFN,
+    MOE,
+    PATCH_EMBEDDING,
+    SHARED,
+    TOKEN_EMBEDDING,
+    mentions,
 )
-VISION = ("vision", "visual", "image", "img", "video", "vit.", "sam_model", ".v.blk", "swin")
-AUDIO = ("audio", "speech_enc", "wav2vec", "hubert", "wavlm", "conformer", ".a.blk", "asr_")
-COPY = (".ema.", "_ema.", ".ema_", ".teacher")
-MTP = ("mtp", "nextn", "eh_proj")
-TOKEN_EMBEDDING = ("embed_tokens", "word_embed", "tok_embed", "token_emb", "wte", "lm_head")
-PATCH_EMBEDDING = ("patch_embed", "cls_token")
-LONE_FFN = (
-    "intermediate_ffn",
-    "encoder.cross_attention.mlp",
-    "additional_layer.intermediate",
-    "additional_layer.output",
-)
-"""A tower's FFNs that stand outside its numbered layers."""
 
-ROUTING = ("rout", ".gate.", "gate_inp", "gating")
-INPUT_FIRST_ROUTERS = ("gate_kernel", "router_de")
-_GATES = (".gate", ".gate.wg", ".gate.linear", "ffn_gate_inp", "router_gate", ".router.gate")
-_ROUTERS = (*_GATES, ".router", ".router.layer", ".router.proj", ".router.classifier")
+__all__ = [
+    "INPUT_FIRST_ROUTERS",
+    "LONE_FFN",
+    "MOE",
+    "PATCH_EMBEDDING",
+    "SHARED",
+    "TOKEN_EMBEDDING",
+    "mentions",
+]
 
 # Swin's blocks.3, Funnel's 3, MobileViT's transformer.layer.3; not T5's layer.1 or mlp.layers.0.
 _NESTED = re.compile(
     r"(?:(?:(?!mlp|ffn)[a-z_]+\.){0,3}"
     r"(?:[a-z_]{0,20}blocks?|layers|attentions|stage|(?<=\.)layer)\.)?([0-9]{1,9})\."
 )
-
-
-def mentions(name: str, words: tuple[str, ...]) -> bool:
-    return any(map(name.lower().__contains__, words))
 
 
 def leaf(name: str) -> str:
@@ -67,14 +40,14 @@ def parent_of(name: str) -> str:
 
 
 def names_router(name: str) -> bool:
-    named = f".{name.lower()}".endswith(_ROUTERS + INPUT_FIRST_ROUTERS)
-    return named and not mentions(name, ATTENTION)
+    named = f".{name.lower()}".endswith(words.ROUTERS + words.INPUT_FIRST_ROUTERS)
+    return named and not mentions(name, words.ATTENTION)
 
 
 def is_ffn_place(parent: str, up: str) -> bool:
     """Two matrices called fc1 and fc2 can as well be a squeeze-and-excitation block."""
     inner = unnested(parent)[1]
-    return not inner or mentions(f".{inner}{up}", FFN_PLACE)
+    return not inner or mentions(f".{inner}{up}", words.FFN_PLACE)
 
 
 def unnested(name: str) -> tuple[tuple[int, ...], str]:

@@ -9,10 +9,12 @@ from glucli.checkpoints import names, namings
 from glucli.checkpoints.banks import Bank, Clues, bank_of
 from glucli.checkpoints.layers import LayerKind, expert_groups
 from glucli.checkpoints.modules import Module, ModuleReader
-from glucli.checkpoints.names import leaf, mentions, parent_of, unnested
+from glucli.checkpoints.names import leaf, parent_of, unnested
 from glucli.checkpoints.namings import Naming
+from glucli.ffn import words
 from glucli.ffn.model import Matrix
 from glucli.ffn.traits import traits_of
+from glucli.ffn.words import mentions
 
 Candidates = dict[tuple[str, Naming], dict[Matrix, Module]]
 
@@ -34,7 +36,7 @@ class LayerModules(Struct, frozen=True):
     def hides_ffn(self) -> bool:
         """No FFN was found, but it has the matrices for one."""
         matrices = sum(len(module.shape) == 2 for module in self.modules)
-        return not self.banks and matrices >= 2 and not mentions(self.kind.prefix, names.ATTENTION)
+        return not self.banks and matrices >= 2 and not mentions(self.kind.prefix, words.ATTENTION)
 
 
 def contents_of(kind: LayerKind, reader: ModuleReader) -> LayerModules:
@@ -75,7 +77,7 @@ def _may_be_ffn(module: Module) -> bool:
     name = leaf(module.name)
     norm = name.isdigit() and len(module.shape) == 1 and 0 not in module.shape  # In a Sequential.
     known = module.is_matrix or (name in namings.BY_LEAF and not norm)
-    return known and not mentions(unnested(module.name)[1], names.NOT_FFN)
+    return known and not mentions(unnested(module.name)[1], words.NOT_FFN)
 
 
 def _routers(modules: Sequence[Module]) -> dict[str, Module]:
@@ -92,7 +94,7 @@ def _routers(modules: Sequence[Module]) -> dict[str, Module]:
 def _norm_width(modules: Iterable[Module]) -> int | None:
     vectors = (module for module in modules if len(module.shape) == 1)
     norms = (vector for vector in vectors if mentions(vector.name, ("norm", "ln")))
-    widths = Counter(norm.shape[0] for norm in norms if not mentions(norm.name, names.INNER_NORM))
+    widths = Counter(norm.shape[0] for norm in norms if not mentions(norm.name, words.INNER_NORM))
     return max(widths, key=widths.__getitem__, default=None)
 
 
@@ -139,7 +141,7 @@ def _siblings(modules: Iterable[Module]) -> Mapping[str, list[Module]]:
     """Gather the matrices by their parent, whose name ends in a dot."""
     found = defaultdict(list)
     for module in modules:
-        if module.is_matrix and not mentions(module.name, names.BYSTANDER):
+        if module.is_matrix and not mentions(module.name, words.BYSTANDER):
             found[parent_of(module.name)].append(module)
     return found
 
@@ -149,7 +151,7 @@ def _by_shape(modules: Iterable[Module], clues: Clues) -> Iterator[Bank]:
     for parent, siblings in _siblings(modules).items():
         downs = [module for module in siblings if module.shape[-2] == clues.width]
         ups = [module for module in siblings if module.shape[-2] != clues.width]
-        if len(downs) != 1 or len(ups) not in (1, 2) or not mentions(parent, names.FFN):
+        if len(downs) != 1 or len(ups) not in (1, 2) or not mentions(parent, words.FFN):
             continue
         ups.sort(key=lambda module: "gate" in leaf(module.name))
         gate = leaf(ups[1].name) if len(ups) == 2 else None
@@ -170,7 +172,7 @@ def _remains(candidates: Candidates, free: Mapping[str, Module], clues: Clues) -
             continue
         found = [naming.names[matrix] for matrix in modules]
         if unnested(parent)[1]:
-            placed = mentions(f".{parent}", names.FFN_PLACE)
+            placed = mentions(f".{parent}", words.FFN_PLACE)
             alone = placed and len(siblings.get(parent, ())) <= len(modules)
         else:  # Among the layer's other matrices, a name or a declared size must vouch for it.
             shapes = (module.shape for module in modules.values())
@@ -188,7 +190,7 @@ def _strays(unclaimed: Iterable[Module], banks: Sequence[Bank], clues: Clues) ->
 
     def suspect(module: Module) -> bool:
         parent, shape = parent_of(module.name), module.shape
-        if mentions(parent, names.FFN):
+        if mentions(parent, words.FFN):
             return True
         if shape[0] == shape[-1] or "att" in module.name:
             return False  # An FFN with no module of its own lies beside such attention matrices.

@@ -9,12 +9,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from glucli.checkpoints import names
 from glucli.checkpoints.modules import Module
-from glucli.checkpoints.names import leaf, mentions, parent_of
+from glucli.checkpoints.names import leaf, parent_of
 from glucli.checkpoints.packing import GPTQ
 from glucli.checkpoints.search import LayerModules
+from glucli.ffn import words
 from glucli.ffn.traits import TRAITS, traits_of
+from glucli.ffn.words import mentions
 
 Standing = Literal["parameter", "unknown", "placeholder", "router bias", "head", "no parameter"]
 
@@ -36,8 +37,6 @@ _DOUBTFUL = (
     "experts.e_score_correction_bias",
 )
 """Buffers in some families, and parameters in others."""
-# They balance the experts' load, and are buffers in all but a few families.
-_ROUTER_BIASES = ("correction_bias", "expert_bias", "router_bias", "probs_b.bias", "ing_biases")
 _HEADS = ("lm_head", "_out", "out_proj", "decoder", "output_projection", "vocab_projector")
 _EMBEDDINGS = ("embed_tokens", "tokens_embed", "wte", "embed_in", "shared", "embeddings")
 _TEXT_SECTIONS = ("text_config", "language_config", "llm_config", "decoder", "generator")
@@ -103,7 +102,7 @@ def sliced_params(layers: Sequence[LayerModules], slices: int) -> int | None:
 
 def _by_name(name: str, declared: Declared) -> Standing | None:
     if not name.endswith(_DOUBTFUL):
-        return "router bias" if name.endswith(_ROUTER_BIASES) else None
+        return "router bias" if name.endswith(words.SELECTION_BIASES) else None
     if not declared.family:
         return "unknown"
     return "no parameter" if name.endswith(traits_of(declared.family).buffers) else None
@@ -131,7 +130,7 @@ def _tables(contents: LayerModules, copy: Standing) -> dict[str, Standing]:
     shared = {m.shape for m in modules if leaf(m.name) == "shared"}
     found: dict[str, Standing] = {}
     for module in modules:
-        if mentions(module.name, names.MTP):
+        if mentions(module.name, words.MTP):
             found |= dict.fromkeys(module.names.values(), "no parameter")
         elif module.weight and module.shape in tables:
             if module.shape in shared and module.name.endswith("coder.embed_tokens"):

@@ -6,11 +6,12 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from glucli.checkpoints import names
 from glucli.checkpoints.banks import Bank
-from glucli.checkpoints.names import mentions, unnested
+from glucli.checkpoints.names import unnested
 from glucli.checkpoints.search import LayerModules
+from glucli.ffn import words
 from glucli.ffn.model import Block, Stack, StackKind
+from glucli.ffn.words import mentions
 from glucli.wording import numbered
 
 Census = Counter[tuple[object, ...]]
@@ -78,7 +79,7 @@ def census_of(blocks: Iterable[Block]) -> Census:
 
 
 def is_tower(prefix: str) -> bool:
-    return bool(prefix) and not mentions(f"{prefix}.", names.NOT_TOWER)
+    return bool(prefix) and not mentions(f"{prefix}.", words.NOT_TOWER)
 
 
 def total_census(towers: Iterable[Tower]) -> Census:
@@ -111,9 +112,9 @@ def towers_of(
 
 
 def kind_of(prefix: str) -> StackKind | None:
-    if mentions(f".{prefix}.", names.VISION):
+    if mentions(f".{prefix}.", words.VISION):
         return "vision"
-    return "audio" if mentions(f".{prefix}.", names.AUDIO) else None
+    return "audio" if mentions(f".{prefix}.", words.AUDIO) else None
 
 
 def side_of(name: str) -> str | None:

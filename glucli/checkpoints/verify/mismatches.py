@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from glucli.checkpoints import names
 from glucli.checkpoints.gguf import Metadata
-from glucli.checkpoints.names import mentions
 from glucli.checkpoints.search import LayerModules
 from glucli.checkpoints.towers import Tower, census_of, is_tower, total_census
 from glucli.checkpoints.verify.faults import Sighting, fault, merged, quote
 from glucli.checkpoints.verify.unit_faults import differences, flaws
+from glucli.ffn import words
 from glucli.ffn.model import KeyPath, Stack
+from glucli.ffn.words import mentions
 from glucli.reading.problems import Problem
 from glucli.reading.reading import Reading
 from glucli.wording import listed, numbered
@@ -97,7 +97,7 @@ def _layer_count(tower: Tower, stack: Stack) -> Iterator[Problem]:
 def _absent_ffns(layers: Sequence[LayerModules], stacks: Sequence[Stack]) -> Iterator[Problem]:
     lists = (contents for contents in layers if is_tower(contents.kind.prefix))
     matrices = [name for c in lists for name, t in c.kind.tensors.items() if len(t.shape) > 1]
-    known = (mentions(f".{name}", (*names.ATTENTION, *names.ROUTING)) for name in matrices)
+    known = (mentions(f".{name}", (*words.ATTENTION, *words.ROUTING)) for name in matrices)
     if stacks and matrices and all(known):
         what = "the layers hold attention, but no FFN"
         yield fault("missing-tensor", "all", what, "save or convert the whole model again")

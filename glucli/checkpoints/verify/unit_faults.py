@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from glucli.checkpoints import names, namings
+from glucli.checkpoints import namings
 from glucli.checkpoints.banks import Bank, routed_by
 from glucli.checkpoints.blocks import closest, described, has_placeholders
-from glucli.checkpoints.names import mentions, parent_of
+from glucli.checkpoints.names import parent_of
 from glucli.checkpoints.towers import LayerGroup, Tower
 from glucli.checkpoints.verify.faults import fault, quote
 from glucli.checkpoints.verify.shape_faults import shape_fault
+from glucli.ffn import words
 from glucli.ffn.model import Block, Unit
 from glucli.ffn.traits import traits_of
+from glucli.ffn.words import mentions
 from glucli.reading.problems import Problem
 from glucli.wording import listed, numbered, plural
 
@@ -44,7 +46,7 @@ def differences(run: LayerGroup, slices: int, family: str) -> Iterator[Problem]:
 
 
 def _is_surely_ffn(bank: Bank) -> bool:
-    named = bank.naming.gate is not None or mentions(bank.parent, names.FFN)
+    named = bank.naming.gate is not None or mentions(bank.parent, words.FFN)
     return (named and not bank.naming.flattened) or 0 in bank.first.shape
 
 
@@ -216,7 +218,7 @@ def _router(run: LayerGroup, family: str) -> Iterator[Problem]:
     experts, key = routed[0].per_layer or 0, routed[0].key_of("experts")
     if (router := run.contents.router) is None:
         matrices = (module.name for module in run.contents.modules if module.is_matrix)
-        if not any(mentions(f".{name}.", names.ROUTING) for name in matrices):
+        if not any(mentions(f".{name}.", words.ROUTING) for name in matrices):
             yield fault("missing-tensor", "router", "the experts have no router", _SAVE_AGAIN, key)
         return
     scored = routed_by(router) or experts
