@@ -35,6 +35,10 @@ def parse_document(file: str, raw: bytes) -> Document:
     if failure := failed_download(file, raw):
         raise ParseError(file, failure.cause)
     document = _parser(file)(file, _text(file, raw))
+    if document.syntax == "shell" and b"\\\r\n" in raw:
+        from glucli.formats.text.shell.script import doubted_for_crlf
+
+        document = doubted_for_crlf(document)
     return structs.replace(document, encoding=json.detect_encoding(raw))
 
 

@@ -24,7 +24,7 @@ def flags(script):
         "train --hidden-size 4096",
         "train --hidden-size=4096 > log 2>&1",
         "train --hidden-size '4096' # --hidden-size 1",
-        "train \\\r\n\t--hidden-size 1 \\\r\n\t--hidden-size 4096\r\n",
+        "H=4096\r\ntrain\t--hidden-size 1\t--hidden-size $H\r\n",
         'export H=4096; train --hidden-size "${H}"',
         "H=40; train --hidden-size ${H}96",
         "H=1024; H=$(( (H + 1024) * 2 )); train --hidden-size $H",
@@ -111,6 +111,12 @@ def test_flags_cut_off_by_a_comment_are_doubted():
     reading = read(f"{LAUNCH} --hidden-size 512 \\\n  # --fp16 \\\n  --swiglu\n", "a.sh")
     assert first_block(reading).unit.gated
     assert "does not pass it" in doubts(reading)
+
+
+def test_a_backslash_before_crlf_is_doubted():
+    reading = read(f"{LAUNCH} \\\r\n  --hidden-size 512\r\n", "a.sh")
+    assert (first_block(reading).unit.d_ff, reading.certain) == (2048, False)
+    assert "CRLF" in doubts(reading)
 
 
 def test_a_value_is_located_at_its_flag():

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from msgspec import structs
+
 from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
 from glucli.formats.text.document import Document, Span, span_at
@@ -18,6 +20,7 @@ _LAUNCH_FLAG = "--hidden-size"
 
 _LONGEST_SCRIPT = 2**20
 _WRITTEN_VALUE = re.compile(r"(?:=|[ \t]+)(?!--|#)(\$\(\(.*\)\)|[^\s\\]*[^\s\\\"')]|\S*\))")
+_CRLF = "which the shell may not pass, since a backslash before CRLF continues no line"
 _CUT_OFF = "which follows a line that ends the command, so the shell does not pass it"
 
 
@@ -26,6 +29,14 @@ def parse_shell(file: str, text: str) -> Document:
     flags = _flags(file, text) if _LAUNCH_FLAG in text else {}
     data = {name: _meaning(flag.value) for name, flag in flags.items()}
     return Document(file, "shell", text, data, partial(_locate, file, text, flags))
+
+
+def doubted_for_crlf(document: Document) -> Document:
+    """A backslash before a carriage return continues no line, so the launch can't be certain."""
+    if not isinstance(width := document.data.get(_LAUNCH_FLAG), int):
+        return document
+    doubted = Unresolved(str(width), _CRLF, width)
+    return structs.replace(document, data={**document.data, _LAUNCH_FLAG: doubted})
 
 
 def _flags(file: str, text: str) -> dict[str, Flag]:
