@@ -4,16 +4,16 @@ from typing import cast
 
 from msgspec import Struct
 
+from glucli.configs.frameworks.registry import framework_named, unusual_roundings
 from glucli.errors import UsageError, choose, require_between
 from glucli.ffn import costs
 from glucli.ffn.choosing import choose_width, examine_width
 from glucli.ffn.deployment import WidthRules
 from glucli.ffn.devices import BANDWIDTHS
 from glucli.ffn.dtypes import SPELLINGS, bytes_of
-from glucli.ffn.frameworks.catalogue import FRAMEWORKS
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
 from glucli.ffn.released import released_with
-from glucli.ffn.sizing import drift
+from glucli.ffn.sizing import LLAMA_ROUNDING, drift
 from glucli.ffn.targets import make_target
 from glucli.ffn.variants import VARIANTS, Variant, variant_named
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
@@ -108,13 +108,13 @@ def size(
         optimizer=choose("optimizer", optimizer, {name: name for name in costs.OPTIMIZER_STATES}),
         bandwidth=bandwidth or named,
     )
-    rounding = choose("framework", framework or "llama", FRAMEWORKS)
+    writer = framework_named(framework or "transformers")
+    rounding = writer.rounding if framework else LLAMA_ROUNDING
     fit = WidthRules(d, (experts or 1) > 1, target)
     if d_ff:
-        choice = examine_width(fit, kind.gated, d_ff)
+        choice = examine_width(fit, kind.gated, d_ff, unusual_roundings())
     else:
         choice = choose_width(fit, kind.gated, rounding, multiple_of)
-    writer = rounding if framework else FRAMEWORKS["transformers"]
     try:
         lines = writer.lines(setup.unit(kind, choice.recommended), layers, experts, top_k)
     except UsageError as limit:  # The figures stand even where no config can express them.
@@ -146,7 +146,7 @@ def size(
         optimizer=setup.optimizer,
         bandwidth=setup.bandwidth,
         target=target,
-        framework=writer.title,
+        framework=writer.rounding.title,
         config_lines=lines,
     )
 

@@ -27,7 +27,7 @@ from glucli.reading.reading import Reading
 
 Layers = tuple[int, ...] | None
 Chooser = Callable[[int], bool]
-Setting = tuple[KeyPath, int | str]
+Keyed = tuple[KeyPath, int | str]
 
 
 def every_layer(_: int) -> bool:
@@ -122,7 +122,7 @@ def text_stack(
     return Stack("text", "text", blocks_of(ffn, depth, experts, has_ffn))
 
 
-def count_setting(keys: Options, *names: str) -> Setting | None:
+def count_setting(keys: Options, *names: str) -> Keyed | None:
     """Return a count of ranks or groups, if the file states one. No figure rests on it."""
     name, number = keys.written(*names), as_number(keys.peek(*names))
     if name is None or not isinstance(number, int) or not 1 <= number <= MAX_RANKS:
@@ -130,7 +130,7 @@ def count_setting(keys: Options, *names: str) -> Setting | None:
     return (*keys.path, name), number
 
 
-def dtype_setting(keys: Options, *names: str) -> Setting | None:
+def dtype_setting(keys: Options, *names: str) -> Keyed | None:
     """Return the number format, however a trainer spells it: 16, bf16-mixed, amp_bf16."""
     name = keys.written(*names)
     word = str(keys.peek(*names)).removeprefix("amp_").partition("-")[0]
@@ -143,7 +143,7 @@ def reading_of(
     origin: str,
     *stacks: Stack,
     family: str | None = None,
-    **settings: Setting | None,
+    **settings: Keyed | None,
 ) -> Reading:
     """Gather what was read. With no stacks, the file holds no model that glu can size."""
     stated = {name: setting for name, setting in settings.items() if setting}

@@ -1,13 +1,20 @@
 """From d_model to d_ff with the reasons, and from a d_ff back to the rules that give it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
 from glucli.errors import UsageError
 from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, NEAR, WidthRules
-from glucli.ffn.frameworks.catalogue import FRAMEWORKS, Framework
-from glucli.ffn.sizing import drift, gated_width, neighbours, parity_width, round_up
+from glucli.ffn.sizing import (
+    LLAMA_ROUNDING,
+    Rounding,
+    drift,
+    gated_width,
+    neighbours,
+    parity_width,
+    round_up,
+)
 from glucli.wording import change, listed, ratio
 
 _META_MULTIPLIERS = (1.2, 1.3, 1.5)  # Those of Meta's releases.
@@ -23,12 +30,12 @@ class Choice(Struct, frozen=True):
 
 
 def choose_width(
-    fit: WidthRules, gated: bool, framework: Framework, multiple_of: int | None
+    fit: WidthRules, gated: bool, rounding: Rounding, multiple_of: int | None
 ) -> Choice:
     """Apply a framework's rounding, then move to the nearest width that the target accepts."""
     d_model, ideal = fit.d_model, parity_width(fit.d_model, gated)
-    d_ff = framework.width(d_model, gated, multiple_of)
-    derivation = list(_derive(d_model, d_ff, gated, framework, multiple_of))
+    d_ff = rounding.width(d_model, gated, multiple_of)
+    derivation = list(_derive(d_model, d_ff, gated, rounding, multiple_of))
     alternatives: list[int] = []
     if fit.target.tp or fit.target.quant:
         _require_some_width(fit)
@@ -45,18 +52,20 @@ def choose_width(
     return Choice(d_ff, recommended, derivation, cautions, sorted(set(alternatives) - {d_ff}))
 
 
-def examine_width(fit: WidthRules, gated: bool, d_ff: int) -> Choice:
-    """Say which rules produce a given width, and what stands in its way."""
+def examine_width(fit: WidthRules, gated: bool, d_ff: int, others: Iterable[Rounding]) -> Choice:
+    """Say which rules, Llama's or the `others`, produce a given width, and what stands in its way."""
     cautions, alternatives = list(_objections(fit, d_ff, gated)), []
     if _is_naive(fit, d_ff, gated):
         alternatives = [fit.recommend(parity_width(fit.d_model, gated), gated=gated)]
     elif cautions and not fit.blocked_by_d_model():
         alternatives = sorted(fit.nearest(d_ff, gated=gated))
-    return Choice(d_ff, d_ff, list(_rules_giving(fit.d_model, d_ff, gated)), cautions, alternatives)
+    return Choice(
+        d_ff, d_ff, list(_rules_giving(fit.d_model, d_ff, gated, others)), cautions, alternatives
+    )
 
 
 def _derive(
-    d_model: int, d_ff: int, gated: bool, framework: Framework, multiple_of: int | None
+    d_model: int, d_ff: int, gated: bool, rounding: Rounding, multiple_of: int | None
 ) -> Iterator[str]:
     if not gated:
         yield f"a plain FFN has two matrices and is 4d wide: 4 × {d_model} = {4 * d_model}"
@@ -66,11 +75,11 @@ def _derive(
     exact = f"{8 * d_model / 3:.2f}".removesuffix(".00")
     yield f"3 matrices cost what 2 do at 4d when 3df = 8d², so f = 8d/3 = {exact}"
     if multiple_of:
-        yield f"rounded as {framework.title} does, to a multiple of {multiple_of}: {d_ff}"
-    elif framework is FRAMEWORKS["llama"]:
-        yield f"rounded up to a multiple of {framework.multiple_of}, as Llama does: {d_ff}"
+        yield f"rounded as {rounding.title} does, to a multiple of {multiple_of}: {d_ff}"
+    elif rounding is LLAMA_ROUNDING:
+        yield f"rounded up to a multiple of {rounding.multiple_of}, as Llama does: {d_ff}"
     else:
-        yield f"for {framework.title}, {d_ff}: {framework.rule}"
+        yield f"for {rounding.title}, {d_ff}: {rounding.rule}"
 
 
 def _is_naive(fit: WidthRules, d_ff: int, gated: bool) -> bool:
@@ -102,7 +111,9 @@ def _closer(fit: WidthRules, d_ff: int, gated: bool) -> Iterator[int]:
             yield nearest
 
 
-def _rules_giving(d_model: int, d_ff: int, gated: bool) -> Iterator[str]:
+def _rules_giving(
+    d_model: int, d_ff: int, gated: bool, others: Iterable[Rounding]
+) -> Iterator[str]:
     if 2 * d_ff % d_model == 0:
         yield f"exactly {ratio(d_ff, d_model)}"
     if not gated:
@@ -117,6 +128,6 @@ def _rules_giving(d_model: int, d_ff: int, gated: bool) -> Iterator[str]:
             if multiples := sorted(m for m in _MULTIPLES if round_up(scaled, m) == d_ff):
                 times = f" × {scale} (Llama's multiplier)" if scale != 1 else ""
                 yield f"8d/3{times}, rounded up to {listed(multiples, 'or')}"
-        for framework in (FRAMEWORKS["megatron"], FRAMEWORKS["dinov2"]):  # These round otherwise.
-            if framework.width(d_model, gated) == d_ff:
-                yield f"{framework.title}: {framework.rule}"
+        for rounding in others:
+            if rounding.width(d_model, gated) == d_ff:
+                yield f"{rounding.title}: {rounding.rule}"

@@ -78,3 +78,11 @@ def kind_named(name: str) -> Kind | None:
         return _KINDS[word]
     gated = _KINDS.get(re.sub("^gated|(glu|gated|andmul)$", "", word, count=1))
     return gated and (True, gated[1])
+
+
+def tanh_form(kind: Kind, chosen: bool | None) -> Kind:
+    """Apply a switch that turns exact GELU into its tanh approximation."""
+    gated, activation = kind
+    if activation != "gelu" or chosen is False:
+        return kind
+    return gated, "gelu_tanh" if chosen else None

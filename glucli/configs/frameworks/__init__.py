@@ -1,1 +1,1 @@
-"""The configs of training frameworks, a module for each."""
+"""One file for each trainer: how to know its configs, read them, round a width and write it."""

@@ -1,15 +1,25 @@
 """What the readers of several trainers share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from glucli.configs.frameworks.read import IF_NOT_THE_TRAINERS
+from glucli.configs.inhouse.sections import states_ffn
 from glucli.configs.options import Found, Options, Rewrite, derived
 from glucli.ffn.model import known_product
 from glucli.ffn.sizing import gated_width
+from glucli.formats.text.document import Document
 from glucli.reading.problems import Severity
+from glucli.reading.reading import Doubt
 from glucli.wording import listed, ratio
 
+OpenRelative = Callable[[Document, str], Document | None] | None
+
 _IMPLAUSIBLE_RATIO = 1.5
+
+
+class GuessedTrainer(Doubt, frozen=True):
+    """The file has a trainer's keys, but none that only that trainer has."""
+
+    how_to_know: str = "if the code is your own, name its width's key under [tool.glu.keys]"
 
 
 def has_all(keys: Options, *names: str) -> bool:
@@ -18,16 +28,12 @@ def has_all(keys: Options, *names: str) -> bool:
 
 def is_foreign(keys: Options, own: Iterable[str]) -> bool:
     """Say whether a mapping sets its FFN by a key that the trainer lacks, so is somebody else's."""
-    from glucli.configs.inhouse.sections import states_ffn
-
     return states_ffn(keys.values, besides=own)
 
 
 def doubt_make(keys: Options, trainer: str) -> None:
-    keys.doubt(
-        f"the keys are {trainer}'s, so its rules were applied, but other code may read them too",
-        IF_NOT_THE_TRAINERS,
-    )
+    what = f"the keys are {trainer}'s, so its rules were applied, but other code may read them too"
+    keys.doubts.append(GuessedTrainer(what))
 
 
 def width_or_4d(keys: Options, name: str, d_model: int | None) -> Found[int]:

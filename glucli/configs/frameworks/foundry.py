@@ -4,6 +4,15 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
+from glucli.configs.frameworks.common import OpenRelative
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    structured,
+    unlike_default,
+)
 from glucli.configs.layering import (
     StatedExperts,
     StatedFfn,
@@ -13,9 +22,8 @@ from glucli.configs.layering import (
     reading_of,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import tanh_form
 from glucli.ffn.model import KeyPath, Stack
-from glucli.ffn.variants import Kind
+from glucli.ffn.variants import Kind, tanh_form
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -31,7 +39,7 @@ _FUNCTIONS = (
 )
 
 
-def read(document: Document) -> Reading | None:
+def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document, strict=True)
     run = top.at(("parameters",) if "parameters" in top else ())
     models = [top.at(path, _DEFAULTS) for path in _places(run)]
@@ -113,3 +121,25 @@ def _experts(config: Options, ffn: StatedFfn) -> StatedExperts:
         config.sized("moe_num_experts", most=MAX_EXPERTS),
         config.sized("moe_top_k"),
     )
+
+
+def _write(ffn: Design) -> Pasted:
+    functions: dict[tuple[str, str | None], str] = {("gelu", "tanh"): "gelu_tanh"}
+    functions |= {(name, None): name for name in ("gelu", "quick_gelu", "silu", "relu", "sigmoid")}
+    name, approximate = ffn.name_in(structured(functions, ffn.gated))
+    config: Pasted = {"ffn_type": "mptglu" if ffn.gated else "mptmlp"}
+    if ffn.experts:
+        ffn.refuse("biased experts", ffn.biased)
+        config = {
+            "ffn_type": "torch_dmoe",
+            "mlp_type": "glu" if ffn.gated else "mlp",
+            "moe_num_experts": ffn.experts,
+            "moe_top_k": ffn.top_k,
+        }
+    config["ffn_hidden_size"] = ffn.d_ff
+    config["ffn_act_fn"] = {"name": name, "approximate": approximate}
+    model = {"name": "mpt_causal_lm", "n_layers": ffn.layers, "d_model": ffn.d_model}
+    return {"model": model | {"no_bias": not ffn.biased, "ffn_config": config}}
+
+
+FRAMEWORKS = {"llm-foundry": Framework(unlike_default("llm-foundry", "4d"), as_yaml(_write))}

@@ -2,11 +2,13 @@
 
 from msgspec import structs
 
-from glucli.configs.frameworks.common import (
-    has_all,
-    is_foreign,
-    times,
-    width_or_4d,
+from glucli.configs.frameworks.common import OpenRelative, has_all, is_foreign, times, width_or_4d
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    with_gelu_forms,
 )
 from glucli.configs.layering import (
     StatedExperts,
@@ -18,7 +20,8 @@ from glucli.configs.layering import (
     text_stack,
 )
 from glucli.configs.options import Found, Options
-from glucli.ffn.frameworks.rules import LITGPT_KINDS, tanh_form
+from glucli.ffn.sizing import Rounding
+from glucli.ffn.variants import SWIGLU, Kind, tanh_form
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -27,15 +30,21 @@ _DEFAULTS = {"n_embd": 4096, "n_layer": 16, "bias": True, "mlp_class_name": "Gpt
 _CLASS = ("mlp_class_name", "_mlp_class")  # The second until early 2024.
 _MARKS = (*_CLASS, "rotary_percentage", "n_query_groups", "norm_class_name")
 _OWN_KEYS = ("intermediate_size", "moe_intermediate_size")
+_KINDS: dict[str, Kind] = {
+    "GptNeoxMLP": (False, "gelu"),
+    "LLaMAMLP": SWIGLU,
+    "GemmaMLP": (True, "gelu"),
+    "LLaMAMoE": SWIGLU,
+}
 
 
-def read(document: Document) -> Reading | None:
+def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document)
     keys = top.at(("model_config",) if "model_config" in top else (), _DEFAULTS)
     marked = keys.written(*_MARKS) or has_all(top, "model_name", "model_config", "out_dir")
     if not (marked and keys.written("n_embd", "n_layer")) or is_foreign(keys, _OWN_KEYS):
         return None
-    kind, d_model = keys.named("activation-unknown", LITGPT_KINDS, *_CLASS), keys.sized("n_embd")
+    kind, d_model = keys.named("activation-unknown", _KINDS, *_CLASS), keys.sized("n_embd")
     if kind.value:
         kind = Found(tanh_form(kind.value, keys.text("gelu_approximate") == "tanh"), kind.evidence)
     width = width_or_4d(keys, "intermediate_size", d_model.value)
@@ -69,3 +78,22 @@ def _experts(keys: Options, dense: StatedFfn) -> StatedExperts:
         from_layer(first),
         shared,
     )
+
+
+def _write(ffn: Design) -> Pasted:
+    mlp, tanh = ffn.name_in(with_gelu_forms(_KINDS))
+    ffn.refuse("experts other than SwiGLU", ffn.experts and mlp != "LLaMAMLP")
+    config = {
+        "n_layer": ffn.layers,
+        "n_embd": ffn.d_model,
+        "intermediate_size": ffn.d_ff,
+        "mlp_class_name": "LLaMAMoE" if ffn.experts else mlp,
+        "gelu_approximate": "tanh" if tanh else None,
+        "bias": ffn.biased,
+        "n_expert": ffn.experts,
+        "n_expert_per_token": ffn.top_k,
+    }
+    return {"model_config": config}
+
+
+FRAMEWORKS = {"litgpt": Framework(Rounding("litgpt"), as_yaml(_write))}

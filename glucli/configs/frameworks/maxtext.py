@@ -1,13 +1,21 @@
 """MaxText's YAML."""
 
-from msgspec import structs
+from collections.abc import Sequence
+from pathlib import PurePath
 
-from glucli.configs.frameworks.common import times
-from glucli.configs.frameworks.maxtext_files import AS_WRITTEN, Inherited, inherit
-from glucli.configs.frameworks.read import OpenRelative
+from msgspec import Struct, structs
+
+from glucli.configs.frameworks.common import OpenRelative, times
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    structured,
+)
 from glucli.configs.keys import shown
 from glucli.configs.layering import (
-    Setting,
+    Keyed,
     StatedExperts,
     StatedFfn,
     blocks_of,
@@ -16,11 +24,12 @@ from glucli.configs.layering import (
     reading_of,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import MAXTEXT_ACTIVATIONS, maxtext_scales
-from glucli.ffn.model import Block, Stack, known_product
+from glucli.errors import InputError
+from glucli.ffn.model import Block, KeyPath, Stack, known_product
+from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import Kind
-from glucli.formats.text.document import Document
-from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
+from glucli.formats.text.document import Document, Span
+from glucli.limits import MAX_EXPERTS, MAX_INHERITANCE, MAX_LAYERS, MAX_WIDTH
 from glucli.reading.reading import Reading
 
 _SIZES = {"base_emb_dim": 2048, "base_mlp_dim": 7168, "base_num_decoder_layers": 16}
@@ -38,10 +47,29 @@ _DENSE_BLOCKS = {"default", "llama2", "gpt3", "olmo3", "qwen2", "qwen3"}
 _DENSE_BLOCKS |= {"gemma", "gemma2", "gemma3", "gemma4_small"}
 _SHARING_BLOCKS = {"deepseek", "deepseek4", "llama4", "gemma4", "qwen3_next", "qwen3_5"}
 _MOE_BLOCKS = {"mistral", "mixtral", "gpt_oss", "qwen3_moe", "qwen3_custom_moe", "envy"}
+_ACTIVATIONS = {
+    "silu": "silu",
+    "swish": "silu",
+    "gelu": "gelu_tanh",  # Flax's default form.
+    "relu": "relu",
+    "sigmoid": "sigmoid",
+    "linear": "identity",
+}
+_FOLDERS_UP = 4  # The configs folder is where MaxText looks last, and is at most this far above.
+_AS_WRITTEN = "as written"
+"""Starts a path to a key in the file itself, even where another file overrides it."""
 
 
-def read(document: Document, open_relative: OpenRelative | None) -> Reading | None:
-    files = inherit(document, open_relative)
+class _Inherited(Struct, frozen=True):
+    document: Document
+    """The merged keys, each located in the file that sets it."""
+    missing: str | None
+    """A file that is named but not found."""
+    model_file: Document | None
+
+
+def read(document: Document, open_relative: OpenRelative) -> Reading | None:
+    files = _inherit(document, open_relative)
     # What base.yml holds is known, but not what any other missing file does.
     known = files.missing in (None, "base.yml")
     keys = Options(files.document, (), _DEFAULTS | _SIZES if known else _DEFAULTS)
@@ -74,17 +102,17 @@ def read(document: Document, open_relative: OpenRelative | None) -> Reading | No
     )
 
 
-def _remark_overridden(keys: Options, own: Document, files: Inherited) -> None:
+def _remark_overridden(keys: Options, own: Document, files: _Inherited) -> None:
     preset = files.model_file.data if files.model_file else {}
     names = (*_SIZES, "base_moe_mlp_dim", "mlp_activations", "num_experts", "num_experts_per_tok")
     lost = [name for name in names if name in own.data and name in preset]
     if lost := [name for name in lost if own.data[name] != preset[name]]:
         resets = ", ".join(f"{name} to {shown(preset[name])}" for name in lost)
         advice = "MaxText applies the model's file last: remove model_name, or edit that file"
-        keys.remark("ignored-key", (AS_WRITTEN, lost[0]), f"model_name resets {resets}", advice)
+        keys.remark("ignored-key", (_AS_WRITTEN, lost[0]), f"model_name resets {resets}", advice)
 
 
-def _ranks(keys: Options, kind: str) -> Setting | None:
+def _ranks(keys: Options, kind: str) -> Keyed | None:
     """Multiply the ranks within a slice by those across slices."""
     names = (f"{network}_{kind}_parallelism" for network in ("ici", "dcn"))
     within, across = (count_setting(keys, name) for name in names)
@@ -107,9 +135,11 @@ def _scaled(keys: Options, name: str, factor: int | None, most: int = MAX_WIDTH)
 
 
 def _scales(keys: Options) -> tuple[int | None, int | None, int | None]:
+    """Return the factors on d_model, d_ff and layers. Each doubling goes to the next in turn."""
     scale = keys.size("global_parameter_scale")
     if scale and scale & (scale - 1) == 0:
-        return maxtext_scales(scale)
+        rounds, rest = divmod(scale.bit_length() - 1, 3)
+        return 1 << (rounds + (rest > 1)), 1 << (rounds + (rest > 0)), 1 << rounds
     if scale:
         keys.refuse(scale, ("global_parameter_scale",), "a power of two")
     return None, None, None
@@ -151,7 +181,7 @@ def _kind(keys: Options) -> Found[Kind]:
         message = f"Flax has no activation {glu[0]}: a second entry is what makes the gate"
         keys.remark("activation-unknown", ("mlp_activations",), message, 'write ["silu", "linear"]')
         return Found(None, evidence)
-    activation = "_times_".join(MAXTEXT_ACTIVATIONS.get(name, name) for name in acting)
+    activation = "_times_".join(_ACTIVATIONS.get(name, name) for name in acting)
     return Found((len(names) == 2, activation), evidence)
 
 
@@ -184,3 +214,69 @@ def _experts(keys: Options, block: str, dense: StatedFfn, scale: int | None) -> 
         (lambda i: i >= first and (i + 1) % step == 0) if step and first is not None else None,
         shared,
     )
+
+
+def _inherit(document: Document, open_relative: OpenRelative) -> _Inherited:
+    """Lay a file over its base_config, and the model_name's file over both."""
+
+    def find(near: Document, name: str) -> Document | None:
+        if open_relative is None or PurePath(name).is_absolute() or not _is_yaml(name):
+            return None
+        places = ("../" * up + name for up in range(_FOLDERS_UP))
+        return next(filter(None, (open_relative(near, place) for place in places)), None)
+
+    chain, missing = [document], None
+    while isinstance(name := chain[-1].data.get("base_config"), str):
+        if (parent := find(chain[-1], name)) is None:
+            missing = name
+            break
+        if len(chain) > MAX_INHERITANCE or any(parent.file == link.file for link in chain):
+            raise InputError(document.file, "inherits from itself, through base_config")
+        chain.append(parent)
+    is_model_file = (
+        "base_config" not in document.data and PurePath(document.file).parent.name == "models"
+    )
+    if is_model_file and (base := find(document, "../base.yml")):
+        chain.append(base)
+    model_name, model_file = _merged(chain).data.get("model_name"), None
+    if isinstance(model_name, str) and model_name not in ("", "default") and not is_model_file:
+        name = f"models/{model_name.replace('-Instruct', '')}.yml"
+        model_file = find(document, name)
+        missing = missing if model_file else name
+    return _Inherited(_merged(chain, model_file), missing, model_file)
+
+
+def _is_yaml(name: str) -> bool:
+    return name.endswith((".yml", ".yaml")) and name.isprintable()
+
+
+def _merged(chain: Sequence[Document], model_file: Document | None = None) -> Document:
+    strongest_first = [*filter(None, [model_file]), *chain]
+
+    def locate(path: KeyPath) -> Span | None:
+        if path[:1] == (_AS_WRITTEN,):
+            return chain[0].locate(path[1:])
+        setter = next((link for link in strongest_first if path and path[0] in link.data), None)
+        return setter.locate(path) if setter else None
+
+    data = {key: value for link in reversed(strongest_first) for key, value in link.data.items()}
+    return structs.replace(chain[0], data=data, locate=locate)
+
+
+def _write(ffn: Design) -> Pasted:
+    ffn.refuse("plain experts", ffn.experts and not ffn.gated)
+    ffn.refuse("biases in a Llama block", ffn.biased)
+    activation = ffn.name_in(structured(_ACTIVATIONS, ffn.gated))
+    return {
+        "base_num_decoder_layers": ffn.layers,
+        "base_emb_dim": ffn.d_model,
+        "base_mlp_dim": ffn.d_ff,
+        "mlp_activations": [activation, "linear"] if ffn.gated else [activation],
+        "decoder_block": "mixtral" if ffn.experts else None,
+        "base_moe_mlp_dim": ffn.d_ff if ffn.experts else None,
+        "num_experts": ffn.experts,
+        "num_experts_per_tok": ffn.top_k,
+    }
+
+
+FRAMEWORKS = {"maxtext": Framework(Rounding("MaxText"), as_yaml(_write))}

@@ -5,10 +5,16 @@ from collections.abc import Callable
 from msgspec import structs
 
 from glucli.configs.frameworks.common import (
+    OpenRelative,
     doubt_make,
     has_all,
     is_foreign,
     width_or_4d,
+)
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    given,
 )
 from glucli.configs.keys import shown
 from glucli.configs.layering import (
@@ -23,11 +29,11 @@ from glucli.configs.layering import (
     text_stack,
 )
 from glucli.configs.options import Found, Options, derived
-from glucli.ffn.frameworks.rules import MEGATRON_KINDS, megatron_swiglu_width, tanh_form
 from glucli.ffn.model import Evidence, Stack
-from glucli.ffn.variants import SWIGLU, Kind
+from glucli.ffn.sizing import Rounding
+from glucli.ffn.variants import SWIGLU, Kind, tanh_form
 from glucli.formats.text.arithmetic import calculate
-from glucli.formats.text.document import Document
+from glucli.formats.text.document import Document, spell
 from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -35,7 +41,6 @@ from glucli.reading.reading import Reading
 # Other programs take --hidden-size too.
 _MARKS = ("--tensor-model-parallel-size", "--disable-bias-linear", "--micro-batch-size")
 _FORK_FLAGS = ("--mlp-type", "--glu-activation")
-_OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", *_FORK_FLAGS, *MEGATRON_KINDS)
 _FORK_KINDS: dict[str, Kind] = {
     "swiglu": SWIGLU,
     "geglu": (True, "gelu"),
@@ -57,9 +62,15 @@ _OVERRIDES = (
 )
 _DTYPES = {"--bf16": "bfloat16", "--fp16": "float16"}
 _DEEPSPEED_MOE = ("--expert-interval", "--topk", "--moe-expert-parallel-size", "--moe-loss-coeff")
+_KINDS: dict[str, Kind] = {
+    "--swiglu": SWIGLU,
+    "--quick-geglu": (True, "quick_gelu"),
+    "--squared-relu": (False, "relu2"),
+}
+_OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", *_FORK_FLAGS, *_KINDS)
 
 
-def read(document: Document) -> Reading | None:
+def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document)
     if has_all(model := top.at(("language_model",)), "hidden_size", "activation_func"):
         return _read_yaml(top, model)
@@ -125,7 +136,7 @@ def _switched(keys: Options, flag: str, value: bool | None) -> Found[bool]:
 def _kind(keys: Options, biased: bool | None) -> Found[Kind]:
     if keys.given("--glu-activation"):
         return keys.named("activation-unknown", _FORK_KINDS, "--glu-activation")
-    for flag, (gated, activation) in MEGATRON_KINDS.items():
+    for flag, (gated, activation) in _KINDS.items():
         if (passed := _switch(keys, flag)) is False:
             continue
         if gated and keys.given("--activation-func-clamp-value"):
@@ -142,7 +153,7 @@ def _kind(keys: Options, biased: bool | None) -> Found[Kind]:
 def _width(keys: Options, name: str, d_model: int | None, swiglu: bool | None) -> Found[int]:
     if keys.given(name) or swiglu is False:
         return width_or_4d(keys, name, d_model)
-    width = megatron_swiglu_width(d_model) or None if d_model and swiglu else None
+    width = _swiglu_width(d_model) or None if d_model and swiglu else None
     return derived(width, "8d/3, rounded down to 64", None, lambda d_ff: {name: d_ff})
 
 
@@ -243,3 +254,29 @@ def _read_yaml(top: Options, keys: Options) -> Reading:
         tp=count_setting(parallel, "tensor_model_parallel_size"),
         ep=count_setting(parallel, "expert_model_parallel_size"),
     )
+
+
+def _swiglu_width(d_model: int, multiple_of: int = 64) -> int:
+    """Return 8d/3 rounded down, where everyone else rounds up."""
+    return int((4 * d_model * 2 / 3) / multiple_of) * multiple_of
+
+
+def _write(ffn: Design) -> list[str]:
+    flags: dict[str, Kind] = {**_KINDS, "--no-bias-gelu-fusion": (False, "gelu")}
+    if ffn.biased:  # The tanh form is the fused bias-GELU kernel's, and is the default.
+        flags[""] = (False, "gelu_tanh")
+    flag = ffn.name_in(flags)
+    keys = {
+        "--num-layers": ffn.layers,
+        "--hidden-size": ffn.d_model,
+        "--ffn-hidden-size": ffn.d_ff,
+        flag: bool(flag) or None,
+        "--disable-bias-linear": not ffn.biased or None,
+        "--num-experts": ffn.experts,
+        "--moe-router-topk": ffn.top_k,
+    }
+    return " \\\n".join(spell("shell", *pair) for pair in given(keys).items()).splitlines()
+
+
+_ROUNDING = Rounding("Megatron-LM", "8d/3 rounded down to 64", 64, _swiglu_width)
+FRAMEWORKS = {"megatron": Framework(_ROUNDING, _write)}

@@ -4,7 +4,16 @@ from pathlib import PurePath
 
 from msgspec import structs
 
-from glucli.configs.frameworks.common import doubt_make, has_all, is_foreign, times
+from glucli.configs.frameworks.common import OpenRelative, doubt_make, has_all, is_foreign, times
+from glucli.configs.frameworks.writing import (
+    Construction,
+    Design,
+    Framework,
+    Pasted,
+    as_json,
+    as_python,
+    as_yaml,
+)
 from glucli.configs.keys import as_number
 from glucli.configs.layering import (
     StatedExperts,
@@ -18,9 +27,15 @@ from glucli.configs.layering import (
     text_stack,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import llama4_expert_width, meta_keys
 from glucli.ffn.model import Stack
-from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width
+from glucli.ffn.sizing import (
+    DEFAULT_MULTIPLE,
+    LLAMA_ROUNDING,
+    Rounding,
+    gated_width,
+    meta_keys,
+    round_up,
+)
 from glucli.ffn.variants import SWIGLU, Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
@@ -38,7 +53,7 @@ _NO_BIASES = fixed(False, "this framework's FFN has no biases")
 _SWIGLU = fixed(SWIGLU, "this framework always builds SwiGLU")
 
 
-def read(document: Document) -> Reading | None:
+def read(document: Document, _: OpenRelative) -> Reading | None:
     keys = Options(document, (), _DEFAULTS, strict=True)
     if document.syntax == "json" and has_all(keys, "dim", "n_layers", "n_heads"):
         is_transformer = keys.peek("model_type") in (None, "transformer")
@@ -94,7 +109,7 @@ def _llama4_experts(keys: Options, dense: StatedFfn) -> StatedExperts:
     capacity = moe.number("capacity_factor") if moe.flag("auto_scale_F") else 0
     width = None
     if d_model and multiple and expansion and scale and capacity is not None:
-        width = llama4_expert_width(d_model, expansion, scale, capacity, multiple) or None
+        width = _llama4_width(d_model, expansion, scale, capacity, multiple) or None
     source = keys.evidence("ffn_exp", "ffn_dim_multiplier")
     ffn = structs.replace(dense, d_ff=derived(width, "Llama 4's rule", source, lambda _: {}))
     in_layer = every_nth(moe.size("interleave_moe_layer_step"), counted_from=1)
@@ -161,3 +176,43 @@ def _lingua(top: Options) -> Reading | None:
         tp=count_setting(distributed, "tp_size"),
         dtype=dtype_setting(distributed, "model_dtype"),
     )
+
+
+def _llama4_width(
+    d_model: int, expansion: float, scale: float, capacity_factor: float, multiple_of: int
+) -> int:
+    """Return Meta's width, cut so that the experts that run cost one dense FFN together."""
+    dense = int(scale * int(2 * int(expansion * d_model) / 3))
+    return round_up(int(dense / (capacity_factor + 1)), multiple_of)
+
+
+def _llama(ffn: Design) -> Pasted:
+    ffn.only_swiglu()
+    ffn.refuse("routed experts alone", ffn.experts)
+    multiple, scale = meta_keys(ffn.d_model, ffn.d_ff)
+    return {
+        "dim": ffn.d_model,
+        "n_layers": ffn.layers,
+        "multiple_of": multiple,
+        "ffn_dim_multiplier": None if scale == 1 else scale,
+    }
+
+
+def _mistral(ffn: Design) -> Pasted:
+    ffn.only_swiglu()
+    moe = {"num_experts": ffn.experts, "num_experts_per_tok": ffn.top_k} if ffn.experts else None
+    return {"dim": ffn.d_model, "n_layers": ffn.layers, "hidden_dim": ffn.d_ff, "moe": moe}
+
+
+def _torchtitan(ffn: Design) -> Construction:
+    return "compute_ffn_hidden_dim", _llama(ffn) | {"n_layers": None}
+
+
+FRAMEWORKS = {
+    "llama": Framework(LLAMA_ROUNDING, as_json(_llama)),
+    "mistral": Framework(Rounding("Mistral"), as_json(_mistral)),
+    "lingua": Framework(
+        Rounding("lingua", LLAMA_ROUNDING.rule), as_yaml(lambda ffn: {"model": _llama(ffn)})
+    ),
+    "torchtitan": Framework(Rounding("torchtitan", LLAMA_ROUNDING.rule), as_python(_torchtitan)),
+}

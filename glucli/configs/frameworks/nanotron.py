@@ -2,7 +2,15 @@
 
 from msgspec import structs
 
-from glucli.configs.frameworks.common import has_all, width_or_4d
+from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
+from glucli.configs.frameworks.writing import (
+    ACT2FN,
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    structured,
+)
 from glucli.configs.layering import (
     StatedExperts,
     StatedFfn,
@@ -14,6 +22,7 @@ from glucli.configs.layering import (
 )
 from glucli.configs.options import Found, Options, fixed
 from glucli.ffn.activations import IN_TRANSFORMERS
+from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
@@ -39,7 +48,7 @@ _MOE = {
 _MARKS = ("is_llama_config", "is_qwen2_config", "is_starcoder2_config")
 
 
-def read(document: Document) -> Reading | None:
+def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document, strict=True)
     keys = top.at(("model", "model_config") if "model" in top else ())
     # With no mark at all, nanotron takes the first class that fits, which is Llama's.
@@ -83,3 +92,23 @@ def _experts(keys: Options, dense: StatedFfn) -> StatedExperts:
         every_layer if chosen == {-1} else chosen.__contains__,
         shared,
     )
+
+
+def _write(ffn: Design) -> Pasted:
+    ffn.refuse("gated FFNs with biases, or plain ones without", ffn.gated == ffn.biased)
+    ffn.refuse("plain experts", ffn.experts and not ffn.gated)
+    family = "qwen2" if ffn.experts else "llama" if ffn.gated else "starcoder2"
+    activation = ffn.name_in(structured(ACT2FN, ffn.gated))
+    moe = {"num_experts": ffn.experts, "top_k": ffn.top_k, "moe_intermediate_size": ffn.d_ff}
+    config = {
+        f"is_{family}_config": True,
+        "num_hidden_layers": ffn.layers,
+        "hidden_size": ffn.d_model,
+        "intermediate_size": ffn.d_ff,
+        "hidden_act" if ffn.gated else "activation_function": activation,
+        "moe_config": moe if ffn.experts else None,
+    }
+    return {"model": {"model_config": config}}
+
+
+FRAMEWORKS = {"nanotron": Framework(Rounding("nanotron"), as_yaml(_write))}

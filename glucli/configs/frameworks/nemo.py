@@ -2,8 +2,15 @@
 
 from msgspec import structs
 
-from glucli.configs.frameworks.common import has_all, width_or_4d
+from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
 from glucli.configs.frameworks.megatron import core_experts, hybrid_stack
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    with_gelu_forms,
+)
 from glucli.configs.layering import (
     StatedExperts,
     StatedFfn,
@@ -14,9 +21,9 @@ from glucli.configs.layering import (
     reading_of,
 )
 from glucli.configs.options import Found, Options, fixed
-from glucli.ffn.frameworks.rules import NEMO_KINDS, tanh_form
 from glucli.ffn.model import KeyPath, Stack
-from glucli.ffn.variants import Kind
+from glucli.ffn.sizing import Rounding
+from glucli.ffn.variants import SWIGLU, Kind, tanh_form
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -31,9 +38,20 @@ _DEFAULTS = {
 _PLACES: tuple[KeyPath, ...] = (("model",), ("training", "model"), ("cfg",), ())
 _TOWERS = ("encoder", "decoder", "text", "vision")
 _MARKS = ("mcore_gpt", "nemo_version", "bias_activation_fusion", "encoder_seq_length")
+_KINDS: dict[str, Kind] = {
+    "gelu": (False, "gelu"),
+    "approx-gelu": (False, "gelu_tanh"),
+    "squared-relu": (False, "relu2"),
+    "geglu": (True, "gelu"),
+    "reglu": (True, "relu"),
+    "swiglu": SWIGLU,
+    "fast-geglu": (True, "gelu"),
+    "fast-reglu": (True, "relu"),
+    "fast-swiglu": SWIGLU,
+}
 
 
-def read(document: Document) -> Reading | None:
+def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document, strict=True)
     for path in _PLACES:
         model, recipe = top.at(path, _DEFAULTS), top.at(path[:-1])
@@ -96,7 +114,7 @@ def _stack(name: str, keys: Options, model: Options) -> Stack:
 
 
 def _kind(keys: Options) -> Found[Kind]:
-    kind = keys.named("activation-unknown", NEMO_KINDS, "activation")
+    kind = keys.named("activation-unknown", _KINDS, "activation")
     if kind.value is None:
         return kind
     if keys.flagged("openai_gelu").value:
@@ -111,3 +129,23 @@ def _switch_experts(keys: Options, experts: StatedExperts) -> StatedExperts:
         top_k=fixed(1, "NeMo routes to one expert without mcore"),
         in_layer=every_nth(keys.size("moe_frequency"), counted_from=1),
     )
+
+
+def _write(ffn: Design) -> Pasted:
+    activation, tanh = ffn.name_in(with_gelu_forms(_KINDS))
+    model = {
+        "num_layers": ffn.layers,
+        "hidden_size": ffn.d_model,
+        "ffn_hidden_size": ffn.d_ff,
+        "activation": activation,
+        "openai_gelu": tanh or None,
+        "bias": ffn.biased,
+        "bias_activation_fusion": False,  # Its default forces the tanh form, or refuses a gate.
+        "mcore_gpt": True if ffn.experts else None,
+        "num_moe_experts": ffn.experts,
+        "moe_router_topk": ffn.top_k,
+    }
+    return {"model": model}
+
+
+FRAMEWORKS = {"nemo": Framework(Rounding("NeMo"), as_yaml(_write))}

@@ -4,10 +4,18 @@ from collections.abc import Iterator
 from itertools import cycle, islice
 
 from glucli.configs.frameworks.common import (
+    OpenRelative,
     doubt_make,
     has_all,
     is_foreign,
     remark_narrowed,
+)
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    given,
+    unlike_default,
+    with_gelu_forms,
 )
 from glucli.configs.layering import (
     StatedExperts,
@@ -19,11 +27,10 @@ from glucli.configs.layering import (
     text_stack,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import NEOX_KINDS, neox_widths, neox_written, tanh_form
 from glucli.ffn.model import Evidence, known_product
 from glucli.ffn.sizing import gated_width, round_up
-from glucli.ffn.variants import Kind
-from glucli.formats.text.document import Document
+from glucli.ffn.variants import SWIGLU, Kind, tanh_form
+from glucli.formats.text.document import Document, spell
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
 
@@ -40,6 +47,19 @@ _POSITIONS = ("learned", "rotary", "sinusoidal", "rpe", "alibi", "none")
 _OWN_KEYS = ("intermediate_size", "expansion_factor", "activation", "mlp_type")
 _CURRENT_MARKS = ("mlp_multiple_of", "use_bias_in_mlp", "expansion_factor")
 _OTHER_BLOCKS = ("mamba", "rwkv", "gmlp", "amlp")
+_KINDS: dict[str, Kind] = {
+    "gelu": (False, "gelu"),
+    "relu": (False, "relu"),
+    "silu": (False, "silu"),
+    "swish": (False, "silu"),
+    "mish": (False, "mish"),
+    "softsign": (False, "softsign"),
+    "swiglu": SWIGLU,
+    "geglu": (True, "gelu"),
+    "reglu": (True, "relu"),
+    "glu": (True, "sigmoid"),
+    "bilinear": (True, "identity"),
+}
 
 
 class _Hyphenated(Options):
@@ -49,7 +69,7 @@ class _Hyphenated(Options):
         return super().written(*(s for name in names for s in (name, name.replace("_", "-"))))
 
 
-def read(document: Document) -> Reading | None:
+def read(document: Document, _: OpenRelative) -> Reading | None:
     keys = _Hyphenated(document, (), _DEFAULTS, strict=True)
     if not _is_neox(keys):
         return None
@@ -59,7 +79,7 @@ def read(document: Document) -> Reading | None:
     if types and len(others) == len(types):
         keys.doubt(f"its layers are {types[0]} blocks, with no FFN to size", "audit a checkpoint")
         return reading_of(keys, "gpt-neox")
-    kind = keys.named("activation-unknown", NEOX_KINDS, "activation")
+    kind = keys.named("activation-unknown", _KINDS, "activation")
     if kind.value == (False, "gelu"):
         kind = Found(tanh_form(kind.value, keys.flagged("bias_gelu_fusion").value), kind.evidence)
     experts = _experts(keys, d_model, kind)
@@ -133,15 +153,15 @@ def _current_width(keys: Options, d_model: int, gated: bool) -> Found[int]:
         return Found(None, written.evidence)
 
     def rewrite(d_ff: int) -> dict[str, object]:
-        lines: dict[str, object] = {"intermediate_size": neox_written(d_ff, gated)}
+        lines: dict[str, object] = {"intermediate_size": _written(d_ff, gated)}
         if keys.given("expansion_factor"):
             lines["expansion_factor"] = None
-        if neox_widths(neox_written(d_ff, gated), gated, multiple) != (d_ff, d_ff):
+        if _projections(_written(d_ff, gated), gated, multiple) != (d_ff, d_ff):
             lines["mlp_multiple_of"] = 1
         return {keys.written(name) or name: value for name, value in lines.items()}
 
-    leaving, d_ff = neox_widths(written.value, gated, multiple)
-    is_rounded = d_ff != neox_widths(written.value, gated, 1)[1]
+    leaving, d_ff = _projections(written.value, gated, multiple)
+    is_rounded = d_ff != _projections(written.value, gated, 1)[1]
     rounding = f", rounded up to {multiple}" if is_rounded else ""
     formula = written.evidence.text + (", over 3" if gated else "") + rounding
     width = derived(d_ff or None, formula, written.evidence, rewrite)
@@ -206,3 +226,44 @@ def _experts(keys: Options, d_model: Found[int], kind: Found[Kind]) -> StatedExp
     ffn = StatedFfn(d_model, width, plain, two_matrices, two_matrices.evidence)
     in_layer = every_nth(keys.size("moe_expert_interval"), counted_from=0)
     return StatedExperts(ffn, count, keys.sized("moe_top_k"), in_layer)
+
+
+def _projections(written: int, gated: bool, multiple_of: int) -> tuple[int, int]:
+    """Return the widths that leave GPT-NeoX's first projection and enter its second.
+
+    They are rounded apart, and the model can't run unless they agree.
+    """
+    if not gated:
+        return round_up(written, 2 * multiple_of), round_up(written, multiple_of)
+    fused = int(written * 2 / 3)
+    return round_up(fused, 2 * multiple_of) // 2, round_up(fused // 2, multiple_of)
+
+
+def _written(d_ff: int, gated: bool) -> int:
+    """Return the intermediate_size from which GPT-NeoX builds `d_ff`."""
+    return 3 * d_ff if gated else d_ff
+
+
+def _write(ffn: Design) -> list[str]:
+    """Write members of the brace-style YAML that GPT-NeoX's files use."""
+    forms = with_gelu_forms(_KINDS)
+    del forms["geglu", True]
+    activation, fused = ffn.name_in(forms)
+    ffn.refuse("tanh GELU without biases", fused and not ffn.biased)
+    ffn.refuse("gated or biased experts", ffn.experts and (ffn.gated or ffn.biased))
+    ffn.refuse("an odd width without a gate", ffn.d_ff % 2 and not (ffn.gated or ffn.experts))
+    keys = {
+        "num_layers": ffn.layers,
+        "hidden_size": ffn.d_model,
+        "intermediate_size": _written(ffn.d_ff, ffn.gated),
+        "activation": activation,
+        "bias_gelu_fusion": None if ffn.gated else fused,
+        "use_bias_in_mlp": ffn.biased,
+        "moe_num_experts": ffn.experts,
+        "moe_top_k": ffn.top_k,
+    }
+    return [f"{spell('json', key, value)}," for key, value in given(keys).items()]
+
+
+_ROUNDING = unlike_default("GPT-NeoX", "4d/3; it builds a third of intermediate_size")
+FRAMEWORKS = {"gpt-neox": Framework(_ROUNDING, _write)}

@@ -1,13 +1,16 @@
 """OLMo's YAML, and the config.json that its own conversion writes."""
 
-from glucli.configs.frameworks.common import (
-    doubt_make,
-    is_foreign,
-    remark_narrowed,
+from glucli.configs.frameworks.common import OpenRelative, doubt_make, is_foreign, remark_narrowed
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    unlike_default,
 )
 from glucli.configs.layering import StatedFfn, dtype_setting, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived
-from glucli.ffn.frameworks.rules import OLMO_KINDS, olmo_width, olmo_written
+from glucli.ffn.variants import SWIGLU, Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_LAYERS
 from glucli.reading.reading import Reading
@@ -22,15 +25,20 @@ _DEFAULTS = {
 _FFN_KEYS = ("mlp_hidden_size", "activation_type", "mlp_ratio")
 _MARKS = ("block_type", "include_bias", "layer_norm_type", "alibi_bias_max", "attention_layer_norm")
 _RUN_MARKS = ("save_folder", "global_train_batch_size", "device_train_microbatch_size")
+_KINDS: dict[str, Kind] = {
+    "swiglu": SWIGLU,
+    "gelu": (False, "gelu"),
+    "relu": (False, "relu"),
+}
 
 
-def read(document: Document) -> Reading | None:
+def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document)
     keys = top.at(("model",) if "model" in top else (), _DEFAULTS)
     if "d_model" not in keys or not _is_olmo(top, keys):
         return None
     d_model = keys.sized("d_model")
-    kind = keys.named("activation-unknown", OLMO_KINDS, "activation_type")
+    kind = keys.named("activation-unknown", _KINDS, "activation_type")
     width: Found[int] = Found(None, kind.evidence)
     if kind.value and d_model.value:
         width = _width(keys, d_model.value, bool(kind.value[0]))
@@ -60,7 +68,7 @@ def _width(keys: Options, d_model: int, gated: bool) -> Found[int]:
     written = stated.value if absolute else stated.value * d_model
 
     def rewrite(d_ff: int) -> dict[str, object]:
-        return {"mlp_hidden_size": olmo_written(d_ff, gated)}
+        return {"mlp_hidden_size": _written(d_ff, gated)}
 
     if gated and written % 2:
         keys.refuse(written, ("mlp_hidden_size" if absolute else "mlp_ratio",), "even for swiglu")
@@ -68,8 +76,29 @@ def _width(keys: Options, d_model: int, gated: bool) -> Found[int]:
     if absolute and not gated:
         return stated
     formula = stated.evidence.text + (", halved" if gated else "")
-    width = derived(olmo_width(written, gated), formula, stated.evidence, rewrite)
+    width = derived(written // 2 if gated else written, formula, stated.evidence, rewrite)
     if gated:
         how = f"OLMo builds half of {written if absolute else f'mlp_ratio {stated.value}'}"
         remark_narrowed(keys, how, d_model, width, written, rewrite)
     return width
+
+
+def _written(d_ff: int, gated: bool) -> int:
+    """Return the mlp_hidden_size from which OLMo builds `d_ff`: gate and up together."""
+    return 2 * d_ff if gated else d_ff
+
+
+def _write(ffn: Design) -> Pasted:
+    ffn.refuse("experts", ffn.experts)
+    model = {
+        "n_layers": ffn.layers,
+        "d_model": ffn.d_model,
+        "mlp_hidden_size": _written(ffn.d_ff, ffn.gated),
+        "activation_type": ffn.name_in(_KINDS),
+        "include_bias": ffn.biased,
+    }
+    return {"model": model}
+
+
+_ROUNDING = unlike_default("OLMo", "2d; it builds half of mlp_hidden_size")
+FRAMEWORKS = {"olmo": Framework(_ROUNDING, as_yaml(_write))}

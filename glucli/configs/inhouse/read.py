@@ -17,9 +17,8 @@ from glucli.configs.layering import (
     reading_of,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.frameworks.rules import meta_keys, ratio_for
 from glucli.ffn.model import Block, Evidence, Stack, StackKind, fold, known_product
-from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, round_up
+from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, meta_keys, ratio_for, round_up
 from glucli.ffn.variants import SWIGLU, Kind, kind_named
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH

@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from glucli.configs.frameworks.registry import HOMES, framework_named
 from glucli.errors import UsageError
-from glucli.ffn.frameworks.catalogue import FRAMEWORKS
-from glucli.ffn.frameworks.rules import meta_keys, ratio_for
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
+from glucli.ffn.sizing import meta_keys, ratio_for
 from glucli.ffn.variants import VARIANTS
 from tests.support.trainer_configs import read
+
+FRAMEWORKS = {name: framework_named(name) for name in HOMES}
 
 
 @pytest.mark.parametrize(
@@ -29,14 +31,17 @@ from tests.support.trainer_configs import read
     ],
 )
 def test_gated_widths(name, widths):
-    assert tuple(FRAMEWORKS[name].width(d, True) for d in (768, 2048, 4096, 5120, 8192)) == widths
+    assert (
+        tuple(FRAMEWORKS[name].rounding.width(d, True) for d in (768, 2048, 4096, 5120, 8192))
+        == widths
+    )
 
 
 def test_a_multiple_keeps_the_frameworks_direction():
-    assert FRAMEWORKS["megatron"].width(4096, True, 1024) == 10240
-    assert FRAMEWORKS["llama"].width(4096, True, 1024) == 11264
-    assert FRAMEWORKS["megatron"].width(8, True) == 64
-    assert FRAMEWORKS["llama"].width(100, False) == 400
+    assert FRAMEWORKS["megatron"].rounding.width(4096, True, 1024) == 10240
+    assert FRAMEWORKS["llama"].rounding.width(4096, True, 1024) == 11264
+    assert FRAMEWORKS["megatron"].rounding.width(8, True) == 64
+    assert FRAMEWORKS["llama"].rounding.width(100, False) == 400
 
 
 def _json_with(**others):

@@ -1,0 +1,124 @@
+"""The lines that make a framework build a given FFN."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
+
+from msgspec import Struct
+
+from glucli.errors import UsageError
+from glucli.ffn.activations import ACTIVATIONS
+from glucli.ffn.model import Unit
+from glucli.ffn.sizing import Rounding
+from glucli.ffn.variants import SWIGLU, Kind, tanh_form, variant_of
+from glucli.formats.text.document import spell
+from glucli.wording import listed
+
+T = TypeVar("T")
+Pasted = dict[str, object]
+"""Nested keys. A value of None is left out."""
+Construction = tuple[str, Pasted]
+"""A function's name and its keyword arguments, whose strings are Python source."""
+
+# The usual name of each in transformers, which nanotron shares.
+ACT2FN = {a.in_transformers.split()[0]: a.name for a in ACTIVATIONS.values() if a.in_transformers}
+
+
+class Design(Struct, frozen=True):
+    """The FFN to write down."""
+
+    framework: str
+    gated: bool
+    activation: str | None
+    d_model: int
+    d_ff: int
+    biased: bool
+    layers: int
+    experts: int | None
+    top_k: int | None
+
+    def name_in(self, names: Mapping[T, Kind]) -> T:
+        """Return the framework's name for this variant."""
+        for name, kind in names.items():
+            if kind == (self.gated, self.activation):
+                return name
+        variants = (variant_of(*kind) for kind in names.values())
+        offered = listed(dict.fromkeys(variant.name for variant in variants if variant), most=20)
+        raise UsageError(f"{self.framework} can't build this variant, only {offered}")
+
+    def refuse(self, what: str, when: object) -> None:
+        if when:
+            raise UsageError(f"{self.framework} has no setting for {what}")
+
+    def only_swiglu(self) -> None:
+        self.name_in({"": SWIGLU})
+        self.refuse("FFN biases", self.biased)
+
+
+Writer = Callable[[Design], list[str]]
+
+
+class Framework(Struct, frozen=True):
+    rounding: Rounding
+    write: Writer
+
+    def lines(
+        self, unit: Unit, layers: int = 1, experts: int | None = None, top_k: int | None = None
+    ) -> list[str]:
+        """Return the lines to paste that build exactly `unit`, or refuse with the reason."""
+        if unit.gated is None or unit.d_model is None or unit.d_ff is None:
+            raise UsageError("only an FFN of known structure and widths can be written down")
+        routing = (experts, top_k) if experts and experts > 1 else (None, None)
+        shape = unit.gated, unit.activation, unit.d_model, unit.d_ff, bool(unit.biases)
+        return self.write(Design(self.rounding.title, *shape, layers, *routing))
+
+
+def unlike_default(title: str, default: str) -> Rounding:
+    """Return Llama's rounding, for a framework whose own default misses parity."""
+    return Rounding(title, f"Llama's 8d/3 rounded up to 256, since its own default is {default}")
+
+
+def structured(names: Mapping[T, str], gated: bool) -> dict[T, Kind]:
+    return {name: (gated, activation) for name, activation in names.items()}
+
+
+def with_gelu_forms(names: Mapping[str, Kind]) -> dict[tuple[str, bool | None], Kind]:
+    """Pair each name with the value of the tanh switch, None where it has no effect."""
+    return {
+        (name, tanh if kind[1] == "gelu" else None): tanh_form(kind, tanh)
+        for name, kind in names.items()
+        for tanh in (False, True)
+    }
+
+
+def given(keys: Mapping[str, object]) -> Pasted:
+    return {
+        key: given(value) if isinstance(value, dict) else value
+        for key, value in keys.items()
+        if value is not None
+    }
+
+
+def as_json(keys: Callable[[Design], Pasted]) -> Writer:
+    return lambda ffn: json.dumps(given(keys(ffn)), indent=2).splitlines()
+
+
+def as_yaml(keys: Callable[[Design], Pasted]) -> Writer:
+    return lambda ffn: list(_yaml_lines(given(keys(ffn))))
+
+
+def _yaml_lines(keys: Pasted) -> Iterator[str]:
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            yield from (f"{key}:", *(f"  {line}" for line in _yaml_lines(value)))
+        else:
+            yield spell("yaml", key, value)
+
+
+def as_python(call: Callable[[Design], Construction]) -> Writer:
+    def write(ffn: Design) -> list[str]:
+        ffn.refuse("experts in this layer", ffn.experts)
+        name, arguments = call(ffn)
+        return [f"{name}(", *(f"    {k}={v}," for k, v in given(arguments).items()), ")"]
+
+    return write
