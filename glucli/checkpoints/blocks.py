@@ -10,7 +10,19 @@ from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.modules import Module
 from glucli.checkpoints.packing import GPTQ
 from glucli.checkpoints.towers import LayerGroup, Tower, kind_of
-from glucli.ffn.model import NO_BIASES, Block, Evidence, Fact, Matrix, Role, Stack, Unit, fold
+from glucli.ffn.model import (
+    NO_BIASES,
+    Block,
+    Evidence,
+    Fact,
+    Heads,
+    Matrix,
+    Role,
+    Routing,
+    Stack,
+    Unit,
+    fold,
+)
 from glucli.wording import plural
 
 
@@ -33,6 +45,9 @@ class PlacedBank(Struct, frozen=True):
     evidence: Mapping[Fact, Evidence]
     """For the facts that come from the file's own metadata."""
     top_k: int | None
+    routing: Routing
+    heads: tuple[Heads | None, Heads | None]
+    """Its tower's, for queries and for keys and values."""
 
 
 def place(tower: Tower, fallback: Fallback) -> Iterator[PlacedBank]:
@@ -47,7 +62,7 @@ def stack_of(tower: Tower, banks: Sequence[PlacedBank], slices: int) -> Stack:
         equal[id(placed.run), placed.role, placed.unit].append(placed)
     blocks = fold(_block(tower, group, slices) for group in equal.values())
     ordered = sorted(blocks, key=lambda block: (block.layers or (), block.role == "shared"))
-    return Stack(tower.name, tower.kind, tuple(ordered))
+    return Stack(tower.name, tower.kind, tuple(ordered), *banks[0].heads)
 
 
 def has_placeholders(bank: Bank) -> bool:
@@ -93,7 +108,13 @@ def _placed(tower: Tower, run: LayerGroup, bank: Bank, fallback: Fallback) -> Pl
         and (used := fallback.metadata.count("expert_used_count"))
     ):
         top_k, evidence["top_k"] = used
-    return PlacedBank(run, bank, unit, role, declared, evidence, top_k)
+    routing = declared.routing if declared else Routing()
+    if role == "routed" and fallback.metadata.architecture:
+        routing, said = fallback.metadata.routing(biased=bool(run.contents.selection_bias))
+        evidence |= said
+    stack = tower.declared
+    heads = (stack.heads, stack.kv_heads) if stack else fallback.metadata.heads(tower)
+    return PlacedBank(run, bank, unit, role, declared, evidence, top_k, routing, heads)
 
 
 def _completed(stored: Unit, declared: Unit, *, sound: bool) -> Unit:
@@ -136,6 +157,7 @@ def _block(tower: Tower, banks: Sequence[PlacedBank], slices: int) -> Block:
         storage=" + ".join(dict.fromkeys(labels)),
         layer_bytes=(slices * sum(placed.bank.stored_bytes for placed in banks),) * len(layers),
         evidence=_evidence(tower, first, count),
+        routing=first.routing,
     )
 
 

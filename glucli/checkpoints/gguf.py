@@ -1,16 +1,17 @@
-"""What a GGUF file's metadata adds to its tensors: the family, the activation and top-k.
+"""What a GGUF file's metadata adds to its tensors: the family, the activation, routing and heads.
 
 The file hardly ever names the activation. llama.cpp fixes it for each architecture, and the
 table gives the one with which that architecture's models were trained.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from glucli.checkpoints.banks import Bank
 from glucli.checkpoints.towers import Tower
-from glucli.ffn.model import Evidence
+from glucli.ffn.model import Evidence, Fact, Heads, Routing
 from glucli.ffn.variants import UNKNOWN_KIND, kind_named
 
 _ARCHITECTURES = {
@@ -52,6 +53,24 @@ _FAMILIES = {
     "t5encoder": "t5",
     "gemma3": "gemma3_text",
 }
+_RENORMALISED = Routing("softmax", renormalised=True, scale=1.0)
+_AS_SCORED = Routing("softmax", renormalised=False, scale=1.0)
+# What llama.cpp fixes for an architecture. It reads the rest from the metadata.
+_ROUTINGS = {
+    **dict.fromkeys(("llama", "qwen3moe", "gpt-oss"), _RENORMALISED),
+    **dict.fromkeys(("qwen2moe", "olmoe"), _AS_SCORED),
+    **dict.fromkeys(("deepseek2", "glm4moe"), Routing()),
+    "lfm2moe": Routing(renormalised=True, scale=1.0),
+}
+_ROUTING_KEYS: Mapping[Fact, str] = {
+    "scoring": "expert_gating_func",
+    "renormalised": "expert_weights_norm",
+    "scale": "expert_weights_scale",
+    "groups": "expert_group_count",
+    "groups_chosen": "expert_group_used_count",
+}
+_SCORINGS: Mapping[object, str] = {1: "softmax", 2: "sigmoid"}
+_GLM_LITE_DEPTHS, _GLM_LITE_VOCABULARY = (47, 48), 154_880
 
 
 class Metadata(Struct, frozen=True):
@@ -73,6 +92,54 @@ class Metadata(Struct, frozen=True):
         return (
             (value, Evidence(f"{key} = {value}")) if isinstance(value, int) and value > 0 else None
         )
+
+    def heads(self, tower: Tower) -> tuple[Heads | None, Heads | None]:
+        """Return the heads for queries, and those for keys and values."""
+        if tower.kind not in ("text", "mtp"):
+            return None, None
+        queries = self._heads("attention.head_count")
+        grouped = f"{self.architecture}.attention.head_count_kv" in self.values
+        return queries, self._heads("attention.head_count_kv") if grouped else queries
+
+    def _heads(self, name: str) -> Heads | None:
+        return Heads(*found) if (found := self.count(name)) else None
+
+    def routing(self, *, biased: bool) -> tuple[Routing, dict[Fact, Evidence]]:
+        """Return how llama.cpp routes, which is not always how the model was trained to."""
+        name = self.architecture
+        if (fixed := _ROUTINGS.get(name)) is None:
+            return Routing(), {}
+        facts: dict[str, Any] = {"selection_bias": biased}
+        evidence: dict[Fact, Evidence] = {}
+        for fact, end in _ROUTING_KEYS.items():
+            key = f"{name}.{end}"
+            if getattr(fixed, fact) is not None:
+                evidence[fact] = Evidence(f"general.architecture = {name}")
+            elif key not in self.values:
+                facts[fact] = self._routing_fact(fact, 0)
+                evidence[fact] = Evidence(f"{key} is absent", defaulted=True)
+            elif isinstance(value := self.values[key], int | float):
+                facts[fact] = self._routing_fact(fact, value)
+                evidence[fact] = Evidence(f"{key} = {value:g}")
+        return structs.replace(fixed, **facts), evidence
+
+    def _routing_fact(self, fact: Fact, value: float) -> object:
+        """To llama.cpp, 0 and an absent key are the same."""
+        if fact == "scoring":
+            return _SCORINGS.get(value) if value else self._usual_scoring()
+        if fact == "renormalised":
+            return bool(value)
+        if fact == "scale":
+            return value or 1.0
+        return value or 1 if isinstance(value, int) else None
+
+    def _usual_scoring(self) -> str | None:
+        if self.architecture != "deepseek2":
+            return "sigmoid" if self.architecture == "glm4moe" else None
+        if self.values.get("deepseek2.block_count") not in _GLM_LITE_DEPTHS:
+            return "softmax"
+        size = self.count("vocab_size")  # llama.cpp knows GLM-4.7 Lite by these sizes.
+        return size and ("sigmoid" if size[0] == _GLM_LITE_VOCABULARY else "softmax")
 
     def activation(self, tower: Tower, bank: Bank) -> tuple[str, Evidence] | None:
         name = self.architecture

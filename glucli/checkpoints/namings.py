@@ -146,27 +146,6 @@ NAMINGS = (
     _pair("channel_mix_key", "channel_mix_value"),
 )
 
-# Tensors whose presence means that gate, up, down and an activation are not the whole FFN.
-COMPLICATIONS = {
-    **dict.fromkeys(
-        ("ffn_sub_norm", "ffn_layernorm", "mlp.ffn_ln", "grn."),
-        "a norm sits between the activation and the down projection",
-    ),
-    **dict.fromkeys(
-        ("post_expert_norm", "expert_output_norm"), "each expert's output goes through a norm"
-    ),
-    "mlp.norm": "its module holds a norm, which may sit before the down projection",
-    "linear_up.batch_norm": "a batch norm follows each projection",
-    "mlp.dwconv": "a convolution sits between the up projection and the activation",
-    "suv_gate": "gate and up are multiplied by learnt vectors",
-    "receptance": "a third matrix gates the FFN's output",
-    "adapter_list": "low-rank adapters add to gate and up",
-    ".lora_": "low-rank adapters add to its matrices",
-    "mlp.global_scale": "the output is multiplied by a learnt scale",
-    "_proj.input_max": "each projection's input and output are clipped",
-    "act.scales": "the activation's output is divided by stored scales",
-}
-
 _VAGUE_NAMES = """c_proj output.dense dense.dense linear_1 linear_2 proj_1 proj_2 proj_in
     proj_out"""
 _VAGUE = frozenset(_VAGUE_NAMES.split())

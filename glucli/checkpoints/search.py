@@ -33,6 +33,12 @@ class LayerModules(Struct, frozen=True):
     mtp: bool = False
 
     @property
+    def selection_bias(self) -> str | None:
+        """Families keep it in the router, beside it, or in a module of its own."""
+        found = [name for name in self.kind.tensors if name.endswith(words.SELECTION_BIASES)]
+        return found[0] if len(found) == 1 else None
+
+    @property
     def hides_ffn(self) -> bool:
         """No FFN was found, but it has the matrices for one."""
         matrices = sum(len(module.shape) == 2 for module in self.modules)

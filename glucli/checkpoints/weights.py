@@ -3,15 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from glucli.checkpoints import namings
 from glucli.checkpoints.banks import Bank
 from glucli.checkpoints.blocks import PlacedBank
+from glucli.checkpoints.surroundings import COMPLICATIONS, norm_of, projection_of, router_of
 from glucli.ffn.model import Matrix
 from glucli.ffn.traits import FusedOrder, traits_of
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.reading.stored import FusedPart, Projection, StoredUnit
+from glucli.reading.stored import FusedPart, Norm, Projection, Router, StoredUnit
 
 _PARTS: dict[FusedOrder, dict[Matrix, FusedPart]] = {
     "gate-first": {"gate": "first-half", "up": "second-half"},
@@ -60,6 +60,7 @@ class Weights(Struct, frozen=True):
     def _layer(self, stack: str, layer: int, banks: Sequence[PlacedBank]) -> Iterator[StoredUnit]:
         slots = sorted((slot for placed in banks for slot in _slots(placed)), key=lambda s: s.order)
         caveats = {id(placed): self._caveat(placed.bank) for placed in banks}
+        around = {id(placed): self._around(placed, placed.run.heads[layer]) for placed in banks}
         seen: Counter[str] = Counter()
         for slot in slots:
             placed, head = slot.placed, slot.placed.run.heads[layer]
@@ -69,7 +70,6 @@ class Weights(Struct, frozen=True):
             if placed.bank.flaw or not (shapes := placed.unit.shapes):
                 continue
             found = {name: self._projection(slot, head, name, shapes[name]) for name in shapes}
-            router = placed.run.contents.router if placed.role == "routed" else None
             yield StoredUnit(
                 stack,
                 layer,
@@ -79,9 +79,13 @@ class Weights(Struct, frozen=True):
                 found.get("gate"),
                 found["up"],
                 found["down"],
-                head + router.stored_name if router else None,
+                *around[id(placed)],
                 *caveats[id(placed)],
             )
+
+    def _around(self, placed: PlacedBank, head: str) -> tuple[Router | None, Norm | None]:
+        gguf = self.index.format == "gguf"
+        return router_of(placed, head), norm_of(placed, head, self.family, gguf=gguf)
 
     def _projection(
         self, slot: _Slot, head: str, matrix: Matrix, shape: tuple[int, int]
@@ -89,21 +93,13 @@ class Weights(Struct, frozen=True):
         bank, unit = slot.placed.bank, slot.placed.unit
         fused = bool(unit.gated) and "gate" not in bank.modules and matrix != "down"
         holder: Matrix = "up" if fused else matrix
-        module = bank.modules[holder]
-        names = {
-            suffix: head + module.group.stored_name(name, slot.expert)
-            for suffix, name in module.names.items()
-        }
-        weight, bias = names.pop(module.weight or ""), names.pop("bias", None)
-        return Projection(
-            weight,
-            shape,
-            bias if matrix in unit.biases else None,
-            _PARTS[self._order(bank) or "gate-first"][matrix] if fused else "whole",
-            holder in bank.transposed,
-            (slot.position or 0, bank.stacked) if bank.stacked else None,
-            module.layout.packing,
-            names,
+        whole = projection_of(bank.modules[holder], head, shape, slot.expert)
+        return structs.replace(
+            whole,
+            bias=whole.bias if matrix in unit.biases else None,
+            part=_PARTS[self._order(bank) or "gate-first"][matrix] if fused else "whole",
+            transposed=holder in bank.transposed,
+            expert=(slot.position or 0, bank.stacked) if bank.stacked else None,
         )
 
     def _order(self, bank: Bank) -> FusedOrder | None:
@@ -129,7 +125,7 @@ class Weights(Struct, frozen=True):
         """Return the telltale tensors near a bank, each with what it means."""
         group = bank.first.group
         if id(group) not in self.telltales:
-            table = namings.COMPLICATIONS.items()
+            table = COMPLICATIONS.items()
             found = [(name, why) for name in group.tensors for word, why in table if word in name]
             self.telltales[id(group)] = found
         return self.telltales[id(group)]

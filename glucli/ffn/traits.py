@@ -73,6 +73,33 @@ TRAITS = {
 }
 
 
+class NormPlace(Struct, frozen=True):
+    """The norm whose output is the FFN's input, by its name within a layer."""
+
+    name: str
+    plus_one: bool = False
+    """It multiplies by 1 + weight."""
+
+
+_NORM_PLACES = {
+    NormPlace("post_attention_layernorm"): """arcee deepseek_v2 deepseek_v3 ernie4_5 ernie4_5_moe
+        glm glm4 glm4_moe gpt_neox gpt_oss granite granitemoe llama llama4_text ministral mistral
+        mixtral olmoe phi3 phimoe qwen2 qwen2_moe qwen3 qwen3_moe smollm3 starcoder2""",
+    NormPlace("post_attention_layernorm", plus_one=True): """gemma nemotron qwen3_5 qwen3_5_moe
+        qwen3_5_moe_text qwen3_5_text qwen3_next""",
+    NormPlace("pre_feedforward_layernorm", plus_one=True): "gemma2 gemma3 gemma3_text",
+    NormPlace("ffn_norm"): "lfm2 lfm2_moe lfm2moe",
+    NormPlace("ln_2"): "gpt2 gpt_bigcode",
+    NormPlace("mlp_norm"): "modernbert",
+    # In a parallel block, attention and the FFN share one norm.
+    NormPlace("input_layernorm"): "cohere cohere2 phi",
+    NormPlace("ln_1"): "gptj",
+}
+FFN_NORMS = {family: place for place, names in _NORM_PLACES.items() for family in names.split()}
+"""Names alone can't tell: OLMo 2's post_attention_layernorm and GPT-1's ln_2 don't feed the FFN.
+Offshoots change their norms, so none inherits this trait."""
+
+
 @cache
 def traits_of(family: str | None) -> Traits:
     """A part or an offshoot, such as gemma3_text, has the traits of the family before its `_`."""

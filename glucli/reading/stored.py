@@ -46,6 +46,24 @@ class Projection(Struct, frozen=True):
     """The quantizer's other tensors, from their suffix (scales, qzeros) to their full name."""
 
 
+class Router(Struct, frozen=True):
+    """What scores a layer's routed experts."""
+
+    logits: Projection
+    """[E, D], with the bias that is added to the logits."""
+    selection_bias: str | None = None
+    """The tensor that is added to the scores to choose experts, but not to weigh them."""
+
+
+class Norm(Struct, frozen=True):
+    """The norm whose output is the FFN's input."""
+
+    weight: str
+    bias: str | None = None
+    plus_one: bool = False
+    """It multiplies by 1 + weight."""
+
+
 class StoredUnit(Struct, frozen=True):
     stack: str
     layer: int
@@ -56,8 +74,9 @@ class StoredUnit(Struct, frozen=True):
     gate: Projection | None
     up: Projection
     down: Projection
-    router: str | None = None
-    """The tensor that scores this layer's routed experts."""
+    router: Router | None = None
+    norm: Norm | None = None
+    """None if no norm comes before the FFN, or if it is not known which does."""
     caveat: str | None = None
     """Why these matrices alone may not compute the layer: a norm inside it, a scaled gate, or
     a gate that is guessed."""

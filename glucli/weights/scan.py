@@ -76,10 +76,10 @@ def _scan_unit(engine: Engine, index: TensorIndex, unit: StoredUnit) -> _UnitSca
     }
     _check_channels(scan, surveys, projections)
     if unit.router and unit.role == "routed" and unit.number == 0:
-        router = values.read_router(index, unit.router)
+        router = values.read_router(index, unit.router.logits.weight)
         if router is not None and (count := count_non_finite(router)):
             place = structs.replace(scan.place, number=None)
-            scan.defects.append(Defect("non-finite", place, (), unit.router, count))
+            scan.defects.append(Defect("non-finite", place, (), unit.router.logits.weight, count))
     return scan
 
 

@@ -98,7 +98,7 @@ def test_flattened_experts_are_counted_by_their_router(tmp_path):
     assert units(reading) == [(True, D, F, 6)]
     last = list(reading.weights.units(layer=1))[-1]
     assert (last.up.expert, last.up.transposed, last.down.transposed) == ((2, 3), False, True)
-    assert last.router == "model.layers.1.ffn.router.layer.weight"
+    assert last.router.logits.weight == "model.layers.1.ffn.router.layer.weight"
 
 
 def test_transformer_engine_numbers_its_experts_in_the_suffix(tmp_path):

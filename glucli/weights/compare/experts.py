@@ -1,11 +1,13 @@
 """Experts that have changed places, and whether the router followed them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec import structs
 
 from glucli.ffn.model import Matrix
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.reading.stored import StoredUnit, projections_of, with_projections
+from glucli.reading.stored import Router, StoredUnit, projections_of, with_projections
 from glucli.results.diff import Fault
 from glucli.weights.arrays import Floats, Raw
 from glucli.weights.compare.matching import ALIKE, likeness, match, moved, unit_rows
@@ -18,7 +20,6 @@ Indexes = tuple[TensorIndex, TensorIndex]
 
 _FINGERPRINT = (16, 64)
 _LEAST_ROUTER_LIKENESS = 0.2
-_ROUTER_BIASES = ("bias", "e_score_correction_bias")
 _NOTE = "experts are in another order, and the router with them"
 
 
@@ -80,7 +81,8 @@ def _fingerprints(index: TensorIndex, units: list[StoredUnit], name: Matrix) -> 
 def _judge_router(
     engine: Engine, indexes: Indexes, bank: LayerPair, order: Raw
 ) -> Fault | str | None:
-    names = bank.reference[0].router, bank.candidate[0].unit.router
+    stored = [each for each in (bank.reference[0].router, bank.candidate[0].unit.router) if each]
+    names = [router.logits.weight for router in stored]
     reordered = len(moved(order)) > 0
 
     def fault(what: str, mend: str, certain: bool = True) -> Fault:
@@ -101,7 +103,7 @@ def _judge_router(
     if np.median(likeness(before, after[order])) < _LEAST_ROUTER_LIKENESS:
         what = "the router is unrelated to the reference's"
         return Fault("weights-damaged", bank.place, what, certain=False)
-    if reordered and (bias := _bias_left_behind(indexes, names, order)):
+    if reordered and (bias := _bias_left_behind(indexes, stored, order)):
         return fault(
             f"experts and router are reordered, but the router's {bias} is not",
             f"reorder {bias} with them",
@@ -109,11 +111,9 @@ def _judge_router(
     return _NOTE if reordered else None
 
 
-def _per_expert(
-    indexes: Indexes, names: tuple[str | None, ...], experts: int
-) -> list[Floats] | None:
+def _per_expert(indexes: Indexes, names: Sequence[str | None], experts: int) -> list[Floats] | None:
     """Return a tensor from each side with a row for each expert, if both have one."""
-    found = [read_router(index, name) for index, name in zip(indexes, names, strict=True)]
+    found = [read_router(index, name) for index, name in zip(indexes, names, strict=False)]
     rows = [
         squarable(each if len(each) == experts else each.T) for each in found if each is not None
     ]
@@ -124,13 +124,12 @@ def _per_expert(
     )
 
 
-def _bias_left_behind(indexes: Indexes, routers: tuple[str | None, ...], order: Raw) -> str | None:
-    for suffix in _ROUTER_BIASES:
-        names = tuple(name and name.removesuffix("weight") + suffix for name in routers)
+def _bias_left_behind(indexes: Indexes, routers: list[Router], order: Raw) -> str | None:
+    for names in ([r.logits.bias for r in routers], [r.selection_bias for r in routers]):
         if biases := _per_expert(indexes, names, len(order)):
             before, after = biases
             if np.abs(before - after).sum() < np.abs(before - after[order]).sum() / 2:
-                return suffix
+                return str(names[1]).rpartition(".")[2]
     return None
 
 
