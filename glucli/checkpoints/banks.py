@@ -6,13 +6,13 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from glucli.checkpoints import names
 from glucli.checkpoints.modules import Module
-from glucli.checkpoints.names import mentions
 from glucli.checkpoints.namings import Naming
 from glucli.checkpoints.packing import Shape
+from glucli.ffn import words
 from glucli.ffn.model import NO_BIASES, Matrix, Role, Unit
 from glucli.ffn.traits import traits_of
+from glucli.ffn.words import mentions
 
 _UNKNOWN = Unit(None, None, None, None)
 
@@ -90,9 +90,9 @@ def bank_of(parent: str, naming: Naming, modules: Mapping[Matrix, Module], clues
 
 def _role(modules: Mapping[Matrix, Module], naming: Naming, clues: Clues) -> Role:
     module = next(iter(modules.values()))
-    if mentions(module.name, names.SHARED):
+    if mentions(module.name, words.SHARED):
         return "shared"
-    stacked = len(module.shape) == 3 and (clues.router or mentions(module.name, names.MOE))
+    stacked = len(module.shape) == 3 and (clues.router or mentions(module.name, words.MOE))
     return "routed" if module.group.experts or naming.flattened or stacked else "dense"
 
 
@@ -129,7 +129,7 @@ def _flattened_experts(bank: Bank, clues: Clues) -> int | None:
 
 def routed_by(router: Module) -> int | None:
     """Return how many experts a router scores."""
-    return router.shape[-1 if router.name.lower().endswith(names.INPUT_FIRST_ROUTERS) else 0]
+    return router.shape[-1 if router.name.lower().endswith(words.INPUT_FIRST_ROUTERS) else 0]
 
 
 def _unit(naming: Naming, matrices: Mapping[Matrix, Shape]) -> Unit | None:

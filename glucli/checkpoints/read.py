@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from glucli.checkpoints import mtp, names, storage
+from glucli.checkpoints import mtp, storage
 from glucli.checkpoints.adapters import is_adapter, read_adapter
 from glucli.checkpoints.banks import Clues
 from glucli.checkpoints.blocks import Fallback, PlacedBank, place, stack_of
@@ -10,14 +10,15 @@ from glucli.checkpoints.doubts import BROKEN, FROM_CONFIG, doubts_about, slice_d
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.layers import layer_kinds
 from glucli.checkpoints.modules import ModuleReader
-from glucli.checkpoints.names import mentions
 from glucli.checkpoints.search import LayerModules, contents_of, with_ffns
 from glucli.checkpoints.totals import Declared, sliced_params, ties_in, total_params
 from glucli.checkpoints.towers import is_tower, towers_of
 from glucli.checkpoints.verify.mismatches import mismatches
 from glucli.checkpoints.weights import Weights
 from glucli.errors import InputError
+from glucli.ffn import words
 from glucli.ffn.model import Model, StackKind
+from glucli.ffn.words import mentions
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.limits import MAX_EXPERTS
 from glucli.reading.reading import Reading
@@ -79,15 +80,15 @@ def _with_ffns(layers: Sequence[LayerModules], clues: Clues) -> list[LayerModule
     """Outside numbered layers an FFN-shaped network is a head, unless it is all there is."""
     found = [with_ffns(c, clues) if is_tower(c.kind.prefix) else c for c in layers]
     layered = any(c.banks or (c.kind.prefix and len(c.modules) > 2) for c in found)
-    only = names.LONE_FFN if layered else None
+    only = words.LONE_FFN if layered else None
     return [c if c.kind.prefix else with_ffns(c, clues, only) for c in found]
 
 
 def _usual_kind(layers: Sequence[LayerModules]) -> StackKind:
     """Tell the kind of a model whose layers' names don't, by how it embeds its input."""
     outside = " ".join(name for c in layers if not c.kind.prefix for name in c.kind.tensors)
-    patches = mentions(outside, names.PATCH_EMBEDDING)
-    return "vision" if patches and not mentions(outside, names.TOKEN_EMBEDDING) else "text"
+    patches = mentions(outside, words.PATCH_EMBEDDING)
+    return "vision" if patches and not mentions(outside, words.TOKEN_EMBEDDING) else "text"
 
 
 def _total(

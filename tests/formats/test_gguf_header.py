@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 
 from glucli.errors import InputError
+from glucli.ffn.ggml import GGML_TYPES
 from glucli.formats.binary.checkpoint import read_header
-from glucli.formats.binary.gguf_header import GGML_TYPES
 from glucli.sources.local import LocalFile
 from glucli.sources.resolve import open_source
 from tests.support.damage import Bytes, damaged

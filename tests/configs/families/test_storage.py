@@ -1,9 +1,22 @@
 """The dtype, the quantization and the routing groups that a config declares."""
 
+import json
+
 import pytest
 
+from glucli.api.subjects import open_subject
 from glucli.ffn.quantization import SCHEMES
-from tests.support.family_configs import read
+
+SIZES = {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 2}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def declared(config):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return open_subject(tmp_path / "config.json").declared
+
+    return declared
 
 
 def compressed(**weights):
@@ -16,6 +29,7 @@ def compressed(**weights):
     [
         ({"quant_method": "gptq", "bits": 4, "group_size": 32}, "gptq", 32),
         ({"quant_method": "gptq", "bits": 4, "group_size": -1}, "gptq", -1),
+        ({"quant_method": "gptq", "format": "gptq_v2", "group_size": "64"}, "gptq", 64),
         ({"quant_method": "AWQ", "q_group_size": 64}, "awq", 64),
         ({"quant_method": "awq", "group_size": "wide"}, "awq", None),
         ({"quant_method": "fp8", "weight_block_size": [128, 128]}, "fp8-block", None),
@@ -33,14 +47,17 @@ def compressed(**weights):
         (compressed(type="float", num_bits=8, block_structure=[128, 128]), "fp8-block", None),
     ],
 )
-def test_a_scheme_is_named_only_where_its_constraints_apply(section, quant, group_size):
-    reading = read({"model_type": "llama", "quantization_config": section})
-    assert reading.quantized
+@pytest.mark.parametrize("named", [{"model_type": "llama"}, {"model_type": "acme_lm"}, {}])
+def test_a_scheme_is_named_only_where_its_constraints_apply(
+    read, named, section, quant, group_size
+):
+    reading = read({**named, **SIZES, "torch_dtype": "float16", "quantization_config": section})
+    assert (reading.quantized, reading.dtype) == (True, "float16")
     assert (reading.target.quant, reading.target.group_size) == (quant, group_size)
     assert quant is None or quant in SCHEMES
 
 
-def test_settings_say_where_values_are_written():
+def test_settings_say_where_values_are_written(read):
     section = {"quant_method": "awq", "modules_to_not_convert": ["visual"]}
     text = {"model_type": "deepseek_v3", "torch_dtype": "float16", "n_group": 4}
     reading = read({"model_type": "llava", "text_config": text, "quantization_config": section})
@@ -57,10 +74,11 @@ def test_settings_say_where_values_are_written():
     "config",
     [
         {"model_type": "llama", "intermediate_size": 16384, "quantization_config": None},
+        {**SIZES, "quantization": {"enabled": False, "bits": 4}},
         {"model_type": "t5", "feed_forward_proj": "gated-gelu"},
         {"model_type": "deepseek_v2", "n_group": 7, "num_experts_per_tok": 2, "hidden_size": 64},
     ],
 )
-def test_what_is_not_in_effect_is_no_setting(config):
+def test_what_is_not_in_effect_is_no_setting(read, config):
     reading = read(config)
     assert (reading.settings, reading.quantized) == ({}, False)

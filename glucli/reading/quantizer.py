@@ -1,0 +1,113 @@
+"""What a config says about its quantization, whoever's conventions the rest of it follows."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from glucli.ffn import words
+from glucli.ffn.model import Block
+from glucli.ffn.quantization import FORMATS, Packing
+from glucli.ffn.targets import Target
+from glucli.limits import MAX_WIDTH
+
+Section = Mapping[str, Any]
+UNSTATED = Packing(FORMATS["unknown"])
+
+_Size = Annotated[int, Meta(gt=0, le=MAX_WIDTH)]
+_GroupSize = Annotated[int, Meta(ge=-1, le=MAX_WIDTH)]
+_NAME_KEYS = ("checkpoint_format", "format", "quant_method", "mode", "quant_algo")
+_NAMED = {name: each for each in FORMATS.values() for name in each.config_names}
+_SKIP_LISTS = "modules_to_not_convert ignore llm_int8_skip_modules ignored_layers exclude_modules"
+_FLOAT_GROUPS = {(4, 16): "nvfp4", (4, 32): "mxfp4", (8, 32): "mxfp8"}
+"""Bits and group size, to the format."""
+
+
+class Quantizer(Struct, frozen=True):
+    packing: Packing = UNSTATED
+    skips: tuple[str, ...] = ()
+    """The patterns of the modules that are left unquantized."""
+    exceptions: Mapping[str, Packing] = {}
+    """By module, as MLX lists them."""
+
+
+def quantizer_in(*configs: Section, own_file: Section | None = None) -> Quantizer | None:
+    """Read the first config that has a quantizer's section, or else the quantizer's own file."""
+    # MLX's name for it is one that training configs use for their plans.
+    mlx = ("quantization",) if configs and "model_type" in configs[0] else ()
+    names = (*mlx, "quantization_config", "compression_config")
+    sections = (*(config.get(name) for config in configs for name in names), own_file)
+    section = next((each for each in sections if each and isinstance(each, Mapping)), None)
+    if section is None:
+        return None
+    lists = (_typed(section, list, key) or () for key in _SKIP_LISTS.split())
+    skips = tuple(each for patterns in lists for each in patterns if isinstance(each, str))
+    exceptions = {key: _packing(own) for key, own in section.items() if isinstance(own, Mapping)}
+    return Quantizer(_packing(section), skips, exceptions)
+
+
+def target_of(packing: Packing | None) -> Target:
+    if not (packing and (scheme := packing.scheme)):
+        return Target()
+    return Target(quant=scheme.name, group_size=packing.group_size if scheme.group_sizes else None)
+
+
+def is_skipped(block: Block, skips: Iterable[str]) -> bool:
+    """A skip list leaves a text block unquantized in all its layers."""
+    layers = set(block.layers or (0,))
+    for pattern in skips:
+        layers -= _layers_skipped(pattern, block, layers)
+    return not layers
+
+
+def _layers_skipped(pattern: str, block: Block, layers: set[int]) -> set[int]:
+    """Read a module pattern by its words, since an input's regular expression is never run."""
+    parts = re.findall(r"[a-z_]+|\d{1,6}", pattern.removeprefix("re:").lower())
+    if not parts or words.mentions(pattern, (*words.VISION, *words.AUDIO, *words.MTP)):
+        return set()
+    routed = "routed" if "experts" in parts else block.role
+    role, last = "shared" if words.mentions(pattern, words.SHARED) else routed, parts[-1]
+    names_ffn = last in words.FFN_MODULES or last.isdigit() or "expert" in last
+    if not names_ffn or last.endswith("_gate") or role != block.role:
+        return set()
+    numbers = [int(part) for part in parts if part.isdigit()]
+    return {numbers[0]} if numbers and not pattern.startswith("re:") else set(layers)
+
+
+def _packing(section: Section) -> Packing:
+    if groups := _typed(section, dict[str, dict[str, Any]], "config_groups"):
+        found = [_compressed(_typed(group, dict, "weights") or {}) for group in groups.values()]
+        return found[0] if len(set(map(target_of, found))) == 1 else UNSTATED
+    names = {key: (_typed(section, str, key) or "").lower() for key in _NAME_KEYS}
+    bits = _typed(section, _Size, "bits")
+    if _typed(section, bool, "load_in_4bit"):
+        return Packing(FORMATS["bnb-4bit"], 4)
+    mlx = bits and not names["quant_method"] and names["mode"] in ("", "affine")
+    unnamed = FORMATS["mlx" if mlx else "unknown"]
+    return Packing(
+        next((_NAMED[name] for name in names.values() if name in _NAMED), unnamed),
+        bits,
+        _typed(section, _GroupSize, "group_size", "q_group_size") or None,
+        _typed(section, tuple[_Size, _Size], "weight_block_size"),
+    )
+
+
+def _compressed(weights: Section) -> Packing:
+    """Read one group of compressed-tensors."""
+    bits, group = _typed(weights, _Size, "num_bits"), _typed(weights, _Size, "group_size")
+    block = _typed(weights, tuple[_Size, _Size], "block_structure")
+    floats = "fp8" if block else _FLOAT_GROUPS.get((bits, group), "unknown")
+    return Packing(
+        FORMATS["ct-int" if weights.get("type") == "int" else floats], bits, group, block
+    )
+
+
+def _typed(section: Section, kind: Any, *keys: str) -> Any:
+    """Return the first key's value, also when it is quoted, or None if it is of no such type."""
+    value = next((section[key] for key in keys if key in section), None)
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        return None
