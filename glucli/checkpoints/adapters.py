@@ -21,6 +21,9 @@ from glucli.wording import listed
 
 # PEFT, GGUF and MLX, then diffusers' older names.
 _MARKS = (".lora_", ".lora.")
+_ADAPTER_SHARE = 0.6
+"""Of the tensors in a file without an adapter's config. A whole model can carry adapters too,
+but then half of its tensors or more are its own."""
 ModulePath = tuple[str, str]
 """A list of layers, and a module within them."""
 
@@ -48,9 +51,8 @@ class _Adapted(Struct):
 
 
 def is_adapter(kinds: Sequence[LayerKind], config: Document | None) -> bool:
-    """A whole model can carry adapters too, but then half of its tensors or more are its own."""
     marked = [".lora" in name for kind in kinds if kind.prefix or config for name in kind.tensors]
-    return any(marked) and (config is not None or sum(marked) > 0.6 * len(marked))
+    return any(marked) and (config is not None or sum(marked) > _ADAPTER_SHARE * len(marked))
 
 
 def read_adapter(kinds: Sequence[LayerKind], config: Document | None) -> Reading:

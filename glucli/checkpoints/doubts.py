@@ -20,7 +20,7 @@ BROKEN = Doubt(
     "some of the FFN's tensors are missing or don't fit", "save or convert the model again"
 )
 _ADD_CONFIG = "put the model's config.json beside the weights"
-_READ_CODE = "check the model's code; docs/checkpoints.md shows how to add its names to glu"
+_READ_CODE = "check the model's code; docs/extending.md shows how to add its names to glu"
 
 
 def doubts_about(

@@ -102,7 +102,14 @@ class Metadata(Struct, frozen=True):
         return queries, self._heads("attention.head_count_kv") if grouped else queries
 
     def _heads(self, name: str) -> Heads | None:
-        return Heads(*found) if (found := self.count(name)) else None
+        """Hybrid models list a count for each layer, with 0 where there is no attention."""
+        key = f"{self.architecture}.{name}"
+        value = self.values.get(key)
+        counts = set(value if isinstance(value, list) else [value]) - {0}
+        count = counts.pop() if len(counts) == 1 else None
+        if not isinstance(count, int) or count < 0:
+            return None
+        return Heads(count, Evidence(f"{key} = {count}"))
 
     def routing(self, *, biased: bool) -> tuple[Routing, dict[Fact, Evidence]]:
         """Return how llama.cpp routes, which is not always how the model was trained to."""

@@ -3,25 +3,7 @@
 import re
 
 from glucli.ffn import words
-from glucli.ffn.words import (
-    INPUT_FIRST_ROUTERS,
-    LONE_FFN,
-    MOE,
-    PATCH_EMBEDDING,
-    SHARED,
-    TOKEN_EMBEDDING,
-    mentions,
-)
-
-__all__ = [
-    "INPUT_FIRST_ROUTERS",
-    "LONE_FFN",
-    "MOE",
-    "PATCH_EMBEDDING",
-    "SHARED",
-    "TOKEN_EMBEDDING",
-    "mentions",
-]
+from glucli.ffn.words import mentions
 
 # Swin's blocks.3, Funnel's 3, MobileViT's transformer.layer.3; not T5's layer.1 or mlp.layers.0.
 _NESTED = re.compile(

@@ -17,6 +17,16 @@ from glucli.wording import numbered
 Census = Counter[tuple[object, ...]]
 _KIND_ORDER: tuple[StackKind, ...] = ("text", "vision", "audio", "other", "mtp")
 
+# Points for pairing a tower with a declared stack. A pair that ends below 0 is never made.
+_SAME_UNITS = 10
+"""All the sizes and counts agree, which outweighs names that disagree."""
+_SIDE = 5
+"""Won or lost on encoder and decoder, which tell apart two stacks of the same sizes."""
+_CLUE = 2
+"""One size in common, or a word of the name. The kind wins or loses as much."""
+_TIE_BREAK = 1
+"""As many units in all, or the guess that a tower with a plain name is the text's."""
+
 
 class LayerGroup(Struct, frozen=True):
     """Layers of a tower that store the same, and for which the config declares the same."""
@@ -162,17 +172,18 @@ def _likeness(tower: Tower, stack: Stack) -> int:
     if (tower.kind == "mtp") != (stack.kind == "mtp"):
         return -1
     stored, declared = tower.census, census_of(stack.blocks)
-    score = 10 * (stored == declared) + 2 * any(unit in declared for unit in stored)
-    score += stored.total() == declared.total()
+    score = _SAME_UNITS * (stored == declared) + _CLUE * any(unit in declared for unit in stored)
+    score += _TIE_BREAK * (stored.total() == declared.total())
     # A name can be cut short: enc for encoder, and H_module for the stack called high.
     starts = tuple(filter(None, _words(tower.prefix)))
-    score += 2 * any(word.startswith(starts) or word in tower.prefix for word in _words(stack.name))
+    named = (word.startswith(starts) or word in tower.prefix for word in _words(stack.name))
+    score += _CLUE * any(named)
     if kind := kind_of(tower.prefix):
-        score += 2 if kind == stack.kind else -2 if stack.kind == "text" else 0
+        score += _CLUE if kind == stack.kind else -_CLUE if stack.kind == "text" else 0
     elif stack.kind == "text":
-        score += 1
+        score += _TIE_BREAK
     if tower.side and (side := side_of(stack.name)):
-        score += 5 if tower.side == side else -5
+        score += _SIDE if tower.side == side else -_SIDE
     return score
 
 

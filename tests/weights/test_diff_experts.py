@@ -5,6 +5,7 @@ import re
 import gguf
 import pytest
 import torch
+from transformers import Lfm2MoeConfig, Lfm2MoeForCausalLM
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from tests.support import weights
@@ -132,3 +133,29 @@ def test_gpt_oss_in_mxfp4_against_its_own_expansion(diff, tmp_path):
     key = "model.layers.1.mlp.experts.down_proj"
     candidate = weights.save(tmp_path / "plain", plain | {key: plain[key].mT}, config)
     assert_broken(diff(reference, candidate), "matrix-transposed: in layer 1, down is transposed")
+
+
+@pytest.mark.parametrize("followed", [True, False])
+def test_lfm2s_expert_bias_must_follow_its_experts(diff, tmp_path, followed):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "moe_intermediate_size": 24}
+    layers = {"num_hidden_layers": 2, "num_dense_layers": 1, "layer_types": ["full_attention"] * 2}
+    config = Lfm2MoeConfig(vocab_size=64, num_attention_heads=8, num_experts=8, **sizes, **layers)
+    torch.manual_seed(0)
+    model = Lfm2MoeForCausalLM(config).eval().requires_grad_(False)
+    moe, x = model.model.layers[1].feed_forward, torch.randn(1, 9, 32)
+    tensors = moe.state_dict()
+    (bias,) = (name for name in tensors if name.endswith("expert_bias"))
+    tensors[bias].normal_()
+    model.save_pretrained(tmp_path / "before")
+    before = moe(x)
+    for name, tensor in tensors.items():
+        if followed or name != bias:
+            tensor.copy_(tensor.roll(3, 0))
+    model.save_pretrained(tmp_path / "after")
+
+    assert torch.allclose(moe(x), before, atol=1e-7) == followed
+    verdict = diff(tmp_path / "before", tmp_path / "after")
+    if followed:
+        assert verdict == ("equal",)
+    else:
+        assert_broken(verdict, "experts-reordered: in layer 1", "expert_bias is not")

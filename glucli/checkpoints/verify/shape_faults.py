@@ -17,6 +17,14 @@ _EMPTY = (
     "DeepSpeed ZeRO-3 saves such placeholders unless the weights are gathered first: "
     "rebuild the checkpoint with zero_to_fp32.py"
 )
+_MOST_SLICES = 16
+"""Tensor parallelism rarely spans more than two nodes of eight devices."""
+_MOST_PADDING = 1024
+"""Widths are rounded up to a multiple of at most this, so rounding adds less."""
+_ROUNDING_PARTS = 8
+"""Nor does it add more than one part in so many of a small width."""
+_PADDED_MULTIPLE = 64
+"""A width that was padded for a quantizer's groups or tiles is a multiple of this."""
 
 
 def shape_fault(bank: Bank, block: Block | None, slices: int) -> Problem:
@@ -99,12 +107,12 @@ def _likely_cause(block: Block, fact: Fact, have: int, want: int) -> str:
         for (times, parts), cause in conventions.items():
             if want * parts == have * times:
                 return f"likely {cause}: {correct}" + (f"; or {slice_}" if parts == 1 else "")
-        if 0 < have - want * 2 // 3 < min(1024, want // 8):
+        if 0 < have - want * 2 // 3 < min(_MOST_PADDING, want // _ROUNDING_PARTS):
             return f"likely {conventions[3, 2]}: {correct}"
-    if want % have == 0 and want // have <= 16:
+    if want % have == 0 and want // have <= _MOST_SLICES:
         return f"if the weights are whole, {correct}; but likely {slice_}"
     if evidence and evidence.key and want % have == 0:
         return f"likely a converter wrote its class's default width: {correct}"
-    if 0 < have - want < 1024 and have % 64 == 0:
+    if 0 < have - want < _MOST_PADDING and have % _PADDED_MULTIPLE == 0:
         return f"the weights were likely padded, as is done before quantizing: {correct}"
     return f"the weights were pruned or resized, or are another model's: {correct}"
