@@ -104,9 +104,8 @@ def _readings(bank: Bank, clues: Clues) -> Iterator[Bank]:
     if len({shape[:-2] for shape in shapes.values()}) > 1:
         return
     stacked = shapes["up"][0] if len(shapes["up"]) == 3 else None
-    # Quantizers lay every matrix out in their own way, but FP8 only changes the type.
     packing = bank.first.layout.packing
-    as_saved = packing is None or packing.scheme == "fp8"
+    as_saved = packing is None or packing.format.as_saved
     ways = [frozenset(bank.naming.input_first if as_saved else ())]
     if as_saved and not ways[0] and (bank.naming.either_way or stacked):
         ways.append(frozenset(shapes))

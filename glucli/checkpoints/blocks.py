@@ -8,7 +8,6 @@ from msgspec import Struct, structs
 from glucli.checkpoints.banks import Bank
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.modules import Module
-from glucli.checkpoints.packing import GPTQ
 from glucli.checkpoints.towers import LayerGroup, Tower, kind_of
 from glucli.ffn.model import (
     NO_BIASES,
@@ -68,7 +67,7 @@ def stack_of(tower: Tower, banks: Sequence[PlacedBank], slices: int) -> Stack:
 def has_placeholders(bank: Bank) -> bool:
     """AutoGPTQ long gave every layer a bias, of zeros where the model has none."""
     packings = (module.layout.packing for module in bank.modules.values())
-    gptq = all(packing and packing.scheme in GPTQ for packing in packings)
+    gptq = all(packing and packing.format.placeholder_biases for packing in packings)
     return gptq and bank.unit.biases >= bank.modules.keys()
 
 

@@ -4,25 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
 from math import prod
-from typing import Any
 
 from msgspec import Struct
 
 from glucli.checkpoints.layers import Group
-from glucli.checkpoints.packing import READERS, Layout, PackedModule, Shape, layout_of
+from glucli.checkpoints.packing import (
+    QUANTIZER_ONLY,
+    READERS,
+    SUFFIXES,
+    Layout,
+    PackedModule,
+    Shape,
+    layout_of,
+)
 from glucli.formats.binary.tensors import Tensor, TensorIndex
+from glucli.reading.quantizer import Quantizer
 
-# What quantizers store beside a weight. Some, such as scale, are parameters anywhere else.
-_SIDE_TENSORS = """qzeros scales g_idx biases SCB weight_format weight_scale weight_scale_inv
-    weight_scale_2 weight_shape weight_zero_point weight_g_idx weight_global_scale input_scale
-    input_zero_point input_global_scale pre_quant_scale output_scale activation_scale input_scale_ub
-    q_invperm q_perm q_scale q_scale_max q_groups codebooks suh svh workspace k_scale v_scale
-    kv_scale k_zero_point v_zero_point input_min input_max output_min output_max _extra_state"""
-_QUANTIZER_ONLY = frozenset(_SIDE_TENSORS.split())
-_HQQ = """zero shape nbits group_size axis packing unpack_view_dtype view_as_float quant_scale
-    quant_zero channel_wise optimize round_zero compute_dtype encoded_state_dict offload_meta
-    stores_quant_config"""
-_SUFFIXES = frozenset({"bias", "scale", "s", *READERS, *_QUANTIZER_ONLY, *_HQQ.split()})
 # Parameters that hang on no module of their own join their suffix with an underscore.
 _JOINED = {
     "_weight_scale_2": "weight_scale_2",
@@ -73,7 +70,7 @@ class Module(Struct, frozen=True):
     def loose_params(self) -> Iterator[tuple[str, int]]:
         """Yield the suffix and size of each tensor that is neither the weight nor a quantizer's."""
         for suffix in self.names:
-            side = self.layout.packing or suffix in _QUANTIZER_ONLY
+            side = self.layout.packing or suffix in QUANTIZER_ONLY
             if suffix == "bias" or (suffix != self.weight and not side):
                 yield suffix, prod(self.tensor(suffix).shape)
 
@@ -81,9 +78,9 @@ class Module(Struct, frozen=True):
 class ModuleReader:
     """Reads the modules of one checkpoint."""
 
-    def __init__(self, index: TensorIndex, settings: Mapping[str, Any]) -> None:
+    def __init__(self, index: TensorIndex, quantizer: Quantizer) -> None:
         self._index = index
-        self._settings = settings
+        self._quantizer = quantizer
         self._records: dict[object, bytes] = {}
 
     def modules(self, head: str, group: Group) -> Iterator[Module]:
@@ -99,9 +96,8 @@ class ModuleReader:
             layout = _NO_WEIGHT
             if weight:
                 read = partial(self._record, head, group, names, weight)
-                own = self._settings.get(head + module)  # MLX's settings for one module.
-                settings = own if isinstance(own, Mapping) else self._settings
-                layout = layout_of(weight, PackedModule(tensors, read, settings))
+                declared = self._quantizer.exceptions.get(head + module, self._quantizer.packing)
+                layout = layout_of(weight, PackedModule(tensors, read, declared))
             yield Module(module, group, names, weight, layout)
 
     def _record(
@@ -114,7 +110,7 @@ class ModuleReader:
         return self._records[key]
 
 
-_NO_WEIGHT = Layout("", ())
+_NO_WEIGHT = Layout(())
 
 
 def split_suffix(name: str) -> tuple[str, str]:
@@ -122,7 +118,7 @@ def split_suffix(name: str) -> tuple[str, str]:
     module, _, suffix = name.rpartition(".")
     if (at := name.find("weight.")) > 0 and name[at - 1] in "._":  # up_proj.weight.absmax
         module, suffix = name[: at - 1], name[at + len("weight.") :]
-    elif suffix not in _SUFFIXES:
+    elif suffix not in SUFFIXES:
         module, suffix = name, "weight"
         if name.endswith(_JOINED_ENDS):
             end = next(filter(name.endswith, _JOINED))

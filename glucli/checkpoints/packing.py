@@ -7,18 +7,15 @@ module is judged by itself.
 import struct
 from collections.abc import Callable, Mapping
 from math import prod
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from glucli.ffn.quantization import FORMATS, Packing, ggml_format
 from glucli.formats.binary.tensors import Tensor
-from glucli.reading.stored import Packing
 
 Shape = tuple[int | None, ...]
 UNKNOWN_SHAPE: Shape = (None, None)
-GPTQ = ("gptq", "marlin")
-"""The schemes of files that may hold placeholder biases."""
 _MAX_RECORD_BYTES = 4096
 
 
@@ -28,8 +25,8 @@ class PackedModule(Struct, frozen=True):
     tensors: Mapping[str, Tensor]
     """By suffix."""
     read: Callable[[str], bytes]
-    settings: Mapping[str, Any]
-    """The quantizer's, for this module."""
+    declared: Packing
+    """What the config says of this module."""
 
     def shape(self, suffix: str) -> tuple[int, ...]:
         return self.tensors[suffix].shape if suffix in self.tensors else ()
@@ -47,12 +44,18 @@ class PackedModule(Struct, frozen=True):
 
 
 class Layout(Struct, frozen=True):
-    label: str
     shape: Shape
     """Logical, with None for a size that can't be told."""
     packing: Packing | None = None
     count: int | None = None
     """Its weights, where they are known but the shape is not."""
+    dtype: str = ""
+    """The number type, where the format leaves it open."""
+
+    @property
+    def label(self) -> str:
+        """For people only."""
+        return self.packing.label(self.dtype) if self.packing else self.dtype
 
     @property
     def weights(self) -> int | None:
@@ -62,9 +65,11 @@ class Layout(Struct, frozen=True):
 
 def layout_of(suffix: str, stored: PackedModule) -> Layout:
     """Describe a module whose values are in the tensor with this suffix."""
-    return READERS[suffix](stored) or Layout(
-        "an unknown packing", UNKNOWN_SHAPE, Packing("unknown")
-    )
+    return READERS[suffix](stored) or _packed("unknown", UNKNOWN_SHAPE)
+
+
+def _packed(name: str, shape: Shape, bits: int | None = None, group: int | None = None) -> Layout:
+    return Layout(shape, Packing(FORMATS[name], bits, group))
 
 
 def _group(inputs: int, groups: int) -> int:
@@ -74,8 +79,8 @@ def _group(inputs: int, groups: int) -> int:
     return inputs // groups if inputs % groups == 0 else 1 << (inputs // groups).bit_length()
 
 
-def _grouped(title: str, scheme: str, shape: tuple[int, ...], bits: int, groups: int) -> Layout:
-    return Layout(f"{title} {bits}-bit", shape, Packing(scheme, bits, _group(shape[-1], groups)))
+def _grouped(name: str, shape: tuple[int, ...], bits: int, groups: int) -> Layout:
+    return _packed(name, shape, bits, _group(shape[-1], groups))
 
 
 def _gptq_or_awq(stored: PackedModule) -> Layout | None:
@@ -84,24 +89,24 @@ def _gptq_or_awq(stored: PackedModule) -> Layout | None:
         return None
     (rows, columns), (groups, outputs) = shapes
     if stored.tensors["qweight"].dtype == "I16":  # Its scales are padded, as are GEMV's.
-        return Layout("AWQ 4-bit", (4 * rows, columns), Packing("awq-gemv-fast", 4))
+        return _packed("awq-gemv-fast", (4 * rows, columns), 4)
     zeros = stored.shape("qzeros")
     if len(zeros) == 2 and rows == groups == zeros[0]:
-        return Layout("AWQ 4-bit", (rows, 8 * columns), Packing("awq-gemv", 4))
+        return _packed("awq-gemv", (rows, 8 * columns), 4)
     if outputs == 8 * columns:
-        return _grouped("AWQ", "awq", (outputs, rows), 4, groups)
-    bits = 32 * zeros[-1] // outputs if zeros else stored.settings.get("bits")
+        return _grouped("awq", (outputs, rows), 4, groups)
+    bits = 32 * zeros[-1] // outputs if zeros else stored.declared.bits
     if outputs != columns or not isinstance(bits, int) or not 1 < bits <= 8:
         return None
-    version = stored.settings.get("checkpoint_format", stored.settings.get("format"))
-    scheme = "gptq-v2" if version == "gptq_v2" else "gptq"
-    return _grouped("GPTQ", scheme, (outputs, 32 * rows // bits), bits, groups)
+    # Its versions have the same shapes.
+    name = stored.declared.format.name if stored.declared.format.decoder == "gptq" else "gptq"
+    return _grouped(name, (outputs, 32 * rows // bits), bits, groups)
 
 
 def _marlin(stored: PackedModule) -> Layout | None:
     match stored.shape("B"), stored.shape("s"):
         case (rows, columns), (groups, outputs) if columns == 2 * outputs:
-            return _grouped("Marlin", "marlin", (outputs, 16 * rows), 4, groups)
+            return _grouped("marlin", (outputs, 16 * rows), 4, groups)
     return None
 
 
@@ -110,9 +115,9 @@ def _float4(packed: tuple[int, ...], scales: tuple[int, ...]) -> Layout | None:
     if len(packed) < 2 or not scales or not scales[-1]:
         return None
     group = 2 * packed[-1] // scales[-1]
-    name = {16: "NVFP4", 32: "MXFP4"}.get(group)
+    name = {16: "nvfp4", 32: "mxfp4"}.get(group)
     shape = (*packed[:-1], 2 * packed[-1])
-    return Layout(name, shape, Packing(name.lower(), 4, group)) if name else None
+    return _packed(name, shape, 4, group) if name else None
 
 
 def _compressed_tensors(stored: PackedModule) -> Layout | None:
@@ -123,26 +128,24 @@ def _compressed_tensors(stored: PackedModule) -> Layout | None:
         return None
     recorded = stored.recorded_shape("weight_shape")
     if recorded and 0 < (bits := 32 * packed[-1] // recorded[1]) <= 8:
-        return _grouped(
-            "compressed-tensors", "ct-int", (*packed[:-1], recorded[1]), bits, scales[-1]
-        )
-    return Layout("compressed-tensors", (*packed[:-1], None), Packing("ct-int"))
+        return _grouped("ct-int", (*packed[:-1], recorded[1]), bits, scales[-1])
+    return _packed("ct-int", (*packed[:-1], None))
 
 
 def _mxfp4_blocks(stored: PackedModule) -> Layout | None:
     match stored.shape("blocks"):
         case (*outer, blocks, 16) if outer:
-            return Layout("MXFP4", (*outer, 32 * blocks), Packing("mxfp4", 4, 32))
+            return _packed("mxfp4", (*outer, 32 * blocks), 4, 32)
     return None
 
 
 def _hqq(stored: PackedModule) -> Layout:
-    return Layout("HQQ", stored.recorded_shape("shape") or UNKNOWN_SHAPE, Packing("hqq"))
+    return _packed("hqq", stored.recorded_shape("shape") or UNKNOWN_SHAPE)
 
 
 def _exl2(stored: PackedModule) -> Layout:
     """The outputs are padded, so only the partner matrix can tell them."""
-    return Layout("EXL2", (None, next(iter(stored.shape("q_invperm")), None)), Packing("exl2"))
+    return _packed("exl2", (None, next(iter(stored.shape("q_invperm")), None)))
 
 
 class _QuantState(Struct):
@@ -159,8 +162,8 @@ def _bitsandbytes(stored: PackedModule) -> Layout:
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         state = _QuantState()
     fits = min(state.shape) > 0 and 0 <= count - prod(state.shape) <= 1
-    packing = Packing("bnb-4bit", 4, state.blocksize)
-    return Layout(f"bitsandbytes {kind}", state.shape if fits else UNKNOWN_SHAPE, packing, count)
+    packing = Packing(FORMATS["bnb-4bit"], 4, state.blocksize)
+    return Layout(state.shape if fits else UNKNOWN_SHAPE, packing, count, kind)
 
 
 def _mlx(stored: PackedModule) -> Layout | None:
@@ -168,28 +171,28 @@ def _mlx(stored: PackedModule) -> Layout | None:
     packed, scales = stored.shape("weight"), stored.shape("scales")
     if len(packed) < 2 or not scales or not scales[-1]:
         return None
-    group = stored.settings.get("group_size")
-    if not isinstance(group, int) or group < 1 or 32 * packed[-1] % (scales[-1] * group):
-        return Layout("MLX", (*packed[:-1], None), Packing("mlx"))
+    group = stored.declared.group_size
+    if not group or group < 1 or 32 * packed[-1] % (scales[-1] * group):
+        return _packed("mlx", (*packed[:-1], None))
     inputs = scales[-1] * group
-    bits = 32 * packed[-1] // inputs
-    return Layout(f"MLX {bits}-bit", (*packed[:-1], inputs), Packing("mlx", bits, group))
+    return _packed("mlx", (*packed[:-1], inputs), 32 * packed[-1] // inputs, group)
 
 
-def _tile(size: int, tiles: int, declared: object) -> int:
+def _tile(size: int, tiles: int, declared: int) -> int:
     """Return one side of a scaling tile. The last may be short, so dividing can mislead."""
-    sides = (side for side in (declared, 128, 64, 32) if isinstance(side, int) and side > 0)
+    sides = (side for side in (declared, 128, 64, 32) if side)
     return next((side for side in sides if -(-size // side) == tiles), -(-size // tiles))
 
 
 def _float8(stored: PackedModule, scales: tuple[int, ...]) -> Layout:
     shape = stored.shape("weight")
     if len(scales) == len(shape) >= 2 and scales[-1] > 1 and scales[-2] > 0:
-        sides = stored.settings.get("weight_block_size")
-        rows, columns = sides if isinstance(sides, list) and len(sides) == 2 else (None, None)
+        rows, columns = stored.declared.block or (0, 0)
         block = _tile(shape[-2], scales[-2], rows), _tile(shape[-1], scales[-1], columns)
-        return Layout("FP8 block", shape, Packing("fp8", 8, block=block))
-    return Layout("FP8", shape, Packing("fp8", 8))
+        powers = any(tensor.dtype in ("U8", "F8_E8M0") for tensor in stored.tensors.values())
+        name = "mxfp8" if powers and block == (1, 32) else "fp8"
+        return Layout(shape, Packing(FORMATS[name], 8, block=block))
+    return _packed("fp8", shape, 8)
 
 
 def _weight(stored: PackedModule) -> Layout | None:
@@ -203,19 +206,18 @@ def _weight(stored: PackedModule) -> Layout | None:
     if weight.dtype.startswith("F8"):
         return _float8(stored, scales or ())
     if "SCB" in stored.tensors:
-        return Layout("bitsandbytes 8-bit", weight.shape, Packing("bnb-8bit", 8))
+        return _packed("bnb-8bit", weight.shape, 8)
     if weight.dtype == "I8" and scales is not None:
         # DeepSeek's FP4 experts are labelled I8, beside exponent-only scales.
         packed = any(tensor.dtype == "F8_E8M0" for tensor in stored.tensors.values())
-        int8 = Layout("INT8", weight.shape, Packing("int8", 8))
-        return _float4(weight.shape, scales) if packed else int8
+        return _float4(weight.shape, scales) if packed else _packed("int8", weight.shape, 8)
     if weight.dtype in _INTEGERS and len(weight.shape) > 1:
         return _float4(weight.shape, scales or ()) if weight.dtype == "U8" else None
     if weight.dtype in _PLAIN:
-        return Layout(weight.dtype, weight.shape)
+        return Layout(weight.shape, dtype=weight.dtype)
     bits = 8 * weight.stored_bytes / (prod(weight.shape) or 1)
-    is_ggml = not weight.dtype.startswith("F")
-    return Layout(weight.dtype, weight.shape, Packing("gguf" if is_ggml else "narrow-float", bits))
+    kind = FORMATS["narrow-float"] if weight.dtype.startswith("F") else ggml_format(weight.dtype)
+    return Layout(weight.shape, Packing(kind, bits), dtype=weight.dtype)
 
 
 _SCALES = ("weight_scale_inv", "weight_scale", "scale", "scales")
@@ -234,3 +236,15 @@ READERS: dict[str, Callable[[PackedModule], Layout | None]] = {
     **dict.fromkeys(("codes", "trellis", "_data", "_data._data", "qdata"), lambda stored: None),
 }
 """By the suffix of the tensor that holds the values."""
+
+# What quantizers store beside a weight. Some, such as scale, are parameters anywhere else.
+_SIDE_TENSORS = """qzeros scales g_idx biases SCB weight_format weight_scale weight_scale_inv
+    weight_scale_2 weight_shape weight_zero_point weight_g_idx weight_global_scale input_scale
+    input_zero_point input_global_scale pre_quant_scale output_scale activation_scale input_scale_ub
+    q_invperm q_perm q_scale q_scale_max q_groups codebooks suh svh workspace k_scale v_scale
+    kv_scale k_zero_point v_zero_point input_min input_max output_min output_max _extra_state"""
+QUANTIZER_ONLY = frozenset(_SIDE_TENSORS.split())
+_HQQ = """zero shape nbits group_size axis packing unpack_view_dtype view_as_float quant_scale
+    quant_zero channel_wise optimize round_zero compute_dtype encoded_state_dict offload_meta
+    stores_quant_config"""
+SUFFIXES = frozenset({"bias", "scale", "s", *READERS, *QUANTIZER_ONLY, *_HQQ.split()})

@@ -1,8 +1,9 @@
 """Give the final account of a checkpoint: its tensors' structure, and what its config adds."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from glucli.checkpoints import mtp, storage
+from glucli.checkpoints import mtp
 from glucli.checkpoints.adapters import is_adapter, read_adapter
 from glucli.checkpoints.banks import Clues
 from glucli.checkpoints.blocks import Fallback, PlacedBank, place, stack_of
@@ -10,6 +11,7 @@ from glucli.checkpoints.doubts import BROKEN, FROM_CONFIG, doubts_about, slice_d
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.layers import layer_kinds
 from glucli.checkpoints.modules import ModuleReader
+from glucli.checkpoints.packing import Layout
 from glucli.checkpoints.search import LayerModules, contents_of, with_ffns
 from glucli.checkpoints.totals import Declared, sliced_params, ties_in, total_params
 from glucli.checkpoints.towers import is_tower, towers_of
@@ -17,10 +19,12 @@ from glucli.checkpoints.verify.mismatches import mismatches
 from glucli.checkpoints.weights import Weights
 from glucli.errors import InputError
 from glucli.ffn import words
+from glucli.ffn.dtypes import dtype_spelt
 from glucli.ffn.model import Model, StackKind
 from glucli.ffn.words import mentions
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.limits import MAX_EXPERTS
+from glucli.reading.quantizer import Quantizer, quantizer_in, target_of
 from glucli.reading.reading import Reading
 from glucli.sources.source import Source
 
@@ -40,7 +44,7 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
     sizes = frozenset((b.unit.d_model, b.unit.d_ff) for stack in stacks for b in stack.blocks)
     clues = Clues(config.family or metadata.family, sizes, len(index.shards) if index.sliced else 1)
 
-    reader = ModuleReader(index, storage.quantizer_settings(source))
+    reader = ModuleReader(index, _quantizer(source))
     layers = _with_ffns([contents_of(kind, reader) for kind in kinds], clues)
     layers = list(mtp.set_apart(layers, stacks, metadata))
     towers = towers_of(layers, stacks, _usual_kind(layers))
@@ -59,21 +63,39 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
     if any(remark.rule == "missing-tensor" and remark.severity != "note" for remark in problems):
         doubts.append(BROKEN)
     doubts += slice_doubts(index) if index.sliced else ()
-    layout = storage.usual_layout(banks)
+    layout = _usual_layout(banks)
     return Reading(
         model,
         "tensors",
         clues.family or None,
         config.document,
         total_params=total,
-        dtype=storage.dtype_of(layout) or config.dtype,
-        quantized=config.quantized or bool(layout and layout.packing),
-        target=config.target.over(storage.target_of(layout)),
+        dtype=(None if layout.packing else dtype_spelt(layout.dtype)) or config.dtype,
+        quantized=config.quantized or bool(layout.packing),
+        target=config.target.over(target_of(layout.packing)),
         settings=config.settings,
         doubts=tuple(dict.fromkeys(doubts)),
         problems=problems,
         weights=Weights(index, placed, clues.family),
     )
+
+
+def _quantizer(source: Source) -> Quantizer:
+    config, own = (
+        each.data if each else {} for each in (source.config, source.quantization_config)
+    )
+    # Beside weights, MLX's section is no mere plan, even without a model type.
+    return quantizer_in(config, own_file=config.get("quantization") or own) or Quantizer()
+
+
+def _usual_layout(banks: Sequence[PlacedBank]) -> Layout:
+    """Return the storage that most FFN matrices have; a packed one if any is."""
+    counts: Counter[Layout] = Counter()
+    for placed in banks:
+        for module in placed.bank.modules.values():
+            kind = Layout((), module.layout.packing, dtype=module.layout.dtype)
+            counts[kind] += placed.bank.count * len(placed.run.heads)
+    return max(counts, key=lambda kind: (bool(kind.packing), counts[kind]), default=Layout(()))
 
 
 def _with_ffns(layers: Sequence[LayerModules], clues: Clues) -> list[LayerModules]:

@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from glucli.checkpoints.modules import Module
 from glucli.checkpoints.names import leaf, parent_of
-from glucli.checkpoints.packing import GPTQ
 from glucli.checkpoints.search import LayerModules
 from glucli.ffn import words
 from glucli.ffn.traits import TRAITS, traits_of
@@ -155,7 +154,7 @@ def _sizes(module: Module) -> Iterator[tuple[str, Standing, int]]:
     if module.weight and not _is_buffer(module, module.weight):
         name, weights = module.names[module.weight], module.layout.weights
         yield (name, "unknown", 1) if weights is None else (name, "parameter", weights)
-    gptq = packing and packing.scheme in GPTQ
+    gptq = packing and packing.format.placeholder_biases
     for suffix, size in module.loose_params():
         if not _is_buffer(module, suffix):
             yield module.names[suffix], "placeholder" if gptq else "parameter", size

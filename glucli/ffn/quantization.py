@@ -85,8 +85,8 @@ def _ggml_scheme(dtype: str, block: int, size: int) -> Scheme:
     needs = _falls_back("llama.cpp stores those matrices in a larger type")
     # Other blocks of 256 fall back to Q4_0 or IQ4_NL, and rows that 32 doesn't divide to F16.
     larger = {"Q4_K": 5.5, "Q5_K": 6, "Q6_K": 8.5, "Q8_K": 8.5}.get(dtype, 4.5)
-    bits = 8 * size / block
-    return Scheme(dtype.lower(), block, bits, needs, (), lambda row: 16 if row % 32 else larger)
+    fallback = (lambda row: 16 if row % 32 else larger) if block in (32, 256) else None
+    return Scheme(dtype.lower(), block, 8 * size / block, needs, (), fallback)
 
 
 _GROUPS = (32, 64, 128)
@@ -128,7 +128,7 @@ class Format(Struct, frozen=True):
 
     name: str
     title: str
-    """For people. {bits} stands for a matrix's own."""
+    """For people. {bits} and {dtype} stand for a matrix's own."""
     scheme: str | None = None
     """A name in SCHEMES."""
     scheme_applies: Callable[["Packing"], bool] = lambda packing: True
@@ -159,10 +159,9 @@ class Packing(Struct, frozen=True):
     block: tuple[int, int] | None = None
     """The tile that shares a scale, in block-scaled FP8."""
 
-    @property
-    def label(self) -> str:
+    def label(self, dtype: str) -> str:
         title = self.format.title if self.bits else self.format.title.removesuffix(_BITS)
-        return title.format(bits=self.bits) + (" block" if self.block else "")
+        return title.format(bits=self.bits, dtype=dtype) + (" block" if self.block else "")
 
     @property
     def scheme(self) -> Scheme | None:
@@ -173,7 +172,7 @@ class Packing(Struct, frozen=True):
 def ggml_format(dtype: str) -> Format:
     """Also for a type that is newer than glu. Its bits include the scales, unlike the others'."""
     scheme = dtype.lower() if dtype.lower() in SCHEMES else None
-    return Format(dtype, dtype, scheme, decoder="ggml", error=lambda bits: 4 / 2**bits)
+    return Format(dtype, "{dtype}", scheme, decoder="ggml", error=lambda bits: 4 / 2**bits)
 
 
 _BITS = " {bits}-bit"
@@ -209,12 +208,12 @@ FORMATS = {
         ),
         Format("nvfp4", "NVFP4", "nvfp4", config_names=("nvfp4",)),
         Format("mlx", "MLX" + _BITS, "mlx-4bit", lambda p: p.bits == 4),
-        Format("bnb-4bit", "bitsandbytes" + _BITS, "nf4"),
+        Format("bnb-4bit", "bitsandbytes {dtype}", "nf4"),
         Format("bnb-8bit", "bitsandbytes" + _BITS),
         Format("int8", "INT8"),
         Format("hqq", "HQQ"),
         Format("exl2", "EXL2"),
-        Format("narrow-float", "a narrow float"),
+        Format("narrow-float", "{dtype}"),
         Format("unknown", "an unknown packing"),
     )
 }

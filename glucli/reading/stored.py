@@ -9,20 +9,10 @@ from typing import Literal, Protocol
 from msgspec import Struct, structs
 
 from glucli.ffn.model import Matrix, Role, Unit
+from glucli.ffn.quantization import Packing
 from glucli.formats.binary.tensors import TensorIndex
 
 FusedPart = Literal["whole", "first-half", "second-half", "even", "odd"]
-
-
-class Packing(Struct, frozen=True):
-    """A quantized storage format."""
-
-    scheme: str
-    """gptq, awq, fp8, mxfp4, nvfp4, mlx, bnb-4bit, bnb-8bit, ct-int, gguf and so on."""
-    bits: float | None = None
-    group_size: int | None = None
-    block: tuple[int, int] | None = None
-    """The [out, in] tile that shares a scale, in block-scaled FP8."""
 
 
 class Projection(Struct, frozen=True):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glucli.reading.stored import Packing
+from glucli.ffn.quantization import Packing
 from glucli.weights.arrays import FLOAT_TYPES, Floats, MappedTensor, Raw
 from glucli.weights.grids import Grid, as_slice
 
@@ -80,7 +80,7 @@ def _scaled(grid: Grid, scale: MappedTensor | None, block: tuple[int, int] | Non
     scales = scale.floats().reshape(len(scale.raw) if scale.raw.ndim else 1, -1)
     if scales.shape == (grid.shape[1], 1) and grid.shape[0] != grid.shape[1]:
         scales = scales.T  # One for each output of a matrix that is stored [I, O].
-    height, width = map(_tile, grid.shape, scales.shape, block or (1, 1))
+    height, width = map(_tile, grid.shape, scales.shape, block or (0, 0))
 
     def read(rows: range, columns: range) -> Floats:
         tiles, kept = _covering(columns, width)
@@ -92,19 +92,19 @@ def _scaled(grid: Grid, scale: MappedTensor | None, block: tuple[int, int] | Non
     return Grid(grid.shape, read, grid.by_columns)
 
 
-def _tile(size: int, tiles: int, usual: int) -> int:
-    if -(-size // usual) == tiles:
-        return usual
-    if size % tiles:
+def _tile(size: int, tiles: int, known: int) -> int:
+    """Check the side that the header reader found. Without one, the tiles must be equal."""
+    side = known or size // tiles
+    if -(-size // side) != tiles:
         raise ValueError(f"{tiles} scales don't tile {size} values")
-    return size // tiles
+    return side
 
 
 def _fp8(weight: MappedTensor, companions: Companions, packing: Packing) -> Grid:
     return _scaled(_plain(weight), weight_scale(companions), packing.block)
 
 
-def _gguf(weight: MappedTensor, companions: Companions, packing: Packing) -> Grid:
+def _ggml(weight: MappedTensor, companions: Companions, packing: Packing) -> Grid:
     import gguf
 
     try:
@@ -152,12 +152,12 @@ def _gptq(weight: MappedTensor, companions: Companions, packing: Packing) -> Gri
     inputs = 32 * len(weight.raw) // bits
     zeros = _fields(packed_zeros, bits)
     # Version 1 stores each zero point less one. Symmetric ones show the version by themselves.
-    if packing.scheme != "gptq-v2" and not (zeros == 2 ** (bits - 1)).all():
+    if packing.format.zeros_less_one and not (zeros == 2 ** (bits - 1)).all():
         zeros = (zeros + 1) & (2**bits - 1)
     if "g_idx" in companions:
         group_of = companions["g_idx"].raw.astype(np.uint32)  # So that -1 is no index.
     else:
-        group_of = np.arange(inputs) // _tile(inputs, groups, max(packing.group_size or 1, 1))
+        group_of = np.arange(inputs) // _tile(inputs, groups, max(packing.group_size or 0, 0))
 
     def decode(rows: slice, spans: range) -> Floats:
         levels = _fields(weight.raw[_cut(spans, bits), rows].T, bits).astype(np.float32)
@@ -191,20 +191,13 @@ def _awq(weight: MappedTensor, companions: Companions, packing: Packing) -> Grid
     return _in_groups((inputs, outputs), 8, decode).transposed()
 
 
-_DECODERS = {
-    "fp8": _fp8,
-    "gguf": _gguf,
-    "mxfp4": _mxfp4,
-    "gptq": _gptq,
-    "gptq-v2": _gptq,
-    "awq": _awq,
-}
+DECODERS = {"fp8": _fp8, "ggml": _ggml, "mxfp4": _mxfp4, "gptq": _gptq, "awq": _awq}
 
 
 def decode(weight: MappedTensor, companions: Companions, packing: Packing | None) -> Grid:
     """Return the values of one stored matrix, unpacked but otherwise as they lie."""
     if packing is None:
         return _plain(weight)
-    if packing.scheme not in _DECODERS:
+    if packing.format.decoder is None:
         raise UnsupportedError
-    return _DECODERS[packing.scheme](weight, companions, packing)
+    return DECODERS[packing.format.decoder](weight, companions, packing)

@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from glucli.errors import InputError
 from glucli.ffn.model import Matrix
+from glucli.ffn.quantization import Packing, ggml_format
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.reading.stored import FusedPart, Packing, Projection
+from glucli.reading.stored import FusedPart, Projection
 from glucli.sources.local import LocalFile
 from glucli.weights.arrays import FLOAT_TYPES, Floats, MappedTensor, map_tensor
 from glucli.weights.dequantize import UnsupportedError, decode
@@ -51,7 +52,7 @@ def read_router(index: TensorIndex, name: str | None) -> Floats | None:
     """Return a router's weight or bias in two axes, or None if it is absent or packed."""
     if name is None or not (found := index.find(name)) or not (shape := found[0][1].shape):
         return None
-    packing = None if found[0][1].dtype in FLOAT_TYPES else Packing("gguf")
+    packing = None if found[0][1].dtype in FLOAT_TYPES else Packing(ggml_format(found[0][1].dtype))
     try:
         grid = open_matrix(index, Projection(name, (shape[0], prod(shape[1:])), packing=packing))
     except UndecodedError:
@@ -75,7 +76,7 @@ def read_scales(index: TensorIndex, projection: Projection) -> Iterator[tuple[st
     """Yield the quantizer's floating-point tensors. Packed integers are never read as floats."""
     if not projection.companions:
         return
-    microscaled = projection.packing and projection.packing.scheme == "mxfp4"
+    microscaled = projection.packing and projection.packing.format.exponent_scales
     with _explained(index, projection):
         for rank in _tensors(index, projection):
             for key, scale in rank.companions.items():
@@ -101,8 +102,8 @@ def stored_slices(index: TensorIndex, name: str) -> list[MappedTensor]:
 
 def storage_of(index: TensorIndex, projection: Projection) -> str:
     """Name a projection's format: its quantizer, or else its number type."""
-    if projection.packing and projection.packing.scheme != "gguf":
-        return projection.packing.scheme
+    if projection.packing:
+        return projection.packing.format.name
     name = projection.weight
     found = (shard.tensors.get(shard.aliases.get(name, name)) for shard in index.shards)
     return next(filter(None, found)).dtype

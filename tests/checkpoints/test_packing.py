@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from glucli.api.subjects import open_subject
+from glucli.ffn.quantization import FORMATS, SCHEMES
 from glucli.ffn.targets import Target
 from glucli.formats.binary.safetensors_header import DTYPE_BITS
+from glucli.weights.dequantize import DECODERS
 from tests.support.checkpoints import write_safetensors
 from tests.support.headers import config, units
 from tests.support.weights import finish_gguf
@@ -123,7 +125,7 @@ def read(folder, layout, settings=None):
         (nf4, "bitsandbytes NF4", Target(quant="nf4")),
         (int8, "bitsandbytes 8-bit", Target()),
         (fp8_block, "FP8 block", Target(quant="fp8-block")),
-        (w4a16, "compressed-tensors 4-bit", Target()),
+        (w4a16, "compressed-tensors 4-bit", Target(quant="gptq", group_size=128)),
         (nvfp4, "NVFP4", Target(quant="nvfp4")),
         (mxfp4, "MXFP4", Target(quant="mxfp4")),
         (hqq, "HQQ", Target()),
@@ -182,6 +184,63 @@ def test_a_short_last_tile_does_not_shrink_the_fp8_block(tmp_path):
         return {"weight": ("F8_E4M3", (960, 960)), "weight_scale_inv": ("F32", (8, 8))}
 
     assert next(read(tmp_path, tiles)[0].weights.units()).up.packing.block == (128, 128)
+
+
+def scaled(dtype, scale_dtype, group):
+    return lambda o, i: {
+        "weight": (dtype, (o, i)),
+        "weight_scale": (scale_dtype, (o, i // (group or i))),
+    }
+
+
+SAMPLES = {
+    "gptq": gptq,
+    "gptq-v2": gptq,
+    "marlin": marlin,
+    "awq": awq,
+    "awq-gemv": awq_gemv,
+    "awq-gemv-fast": awq_gemv_fast,
+    "ct-int": w4a16,
+    "fp8": fp8_block,
+    "mxfp8": scaled("F8_E4M3", "U8", 32),
+    "mxfp4": mxfp4,
+    "nvfp4": nvfp4,
+    "mlx": mlx,
+    "bnb-4bit": nf4,
+    "bnb-8bit": int8,
+    "int8": scaled("I8", "F32", None),
+    "hqq": hqq,
+    "exl2": exl2,
+    "narrow-float": lambda o, i: {"weight": ("F4", (o, i))},
+    "unknown": scaled("U8", "F32", None),
+}
+
+
+@pytest.mark.parametrize("name", sorted({*FORMATS, *SAMPLES}))
+def test_each_format_has_a_record_and_a_header_reader(tmp_path, name):
+    record = FORMATS[name]
+    section = {"quant_method": next(iter(record.config_names), "unnamed")}
+    reading, _ = read(tmp_path, SAMPLES[name], {"quantization_config": section})
+    assert next(reading.weights.units()).up.packing.format is record
+    assert record.scheme in (None, *SCHEMES)
+
+
+def test_records_and_decoders_name_each_other():
+    assert {record.decoder for record in FORMATS.values()} - {None} == DECODERS.keys() - {"ggml"}
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind, (block, _) in gguf.GGML_QUANT_SIZES.items() if block > 1], ids=repr
+)
+def test_every_quantized_type_of_the_gguf_package_is_a_target(tmp_path, kind):
+    block, size = gguf.GGML_QUANT_SIZES[kind]
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
+    for name, (o, i) in {"gate": (512, D), "up": (512, D), "down": (D, 512)}.items():
+        data = np.zeros((o, i // block * size), np.uint8)
+        writer.add_tensor(f"blk.0.ffn_{name}.weight", data, raw_dtype=kind)
+    reading = open_subject(finish_gguf(writer, tmp_path / "model.gguf")).stored
+    assert reading.target == Target(quant=kind.name.lower())
+    assert reading.model.stacks[0].blocks[0].storage == kind.name
 
 
 def read_gguf(folder, architecture, layer, *, layers=2, **counts):

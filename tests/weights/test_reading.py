@@ -11,7 +11,8 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from glucli.api.subjects import open_subject
 from glucli.errors import InputError
-from glucli.reading.stored import Packing, Projection
+from glucli.ffn.quantization import FORMATS, Packing, ggml_format
+from glucli.reading.stored import Projection
 from glucli.runtime.networks import load_bias, load_matrix
 from glucli.sources.resolve import open_source
 from glucli.weights.arrays import MappedTensor
@@ -130,7 +131,7 @@ def test_gguf_as_the_gguf_package_reads_it(tmp_path, kind):
     writer = gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
     writer.add_tensor("w", data, raw_dtype=kind)
     index = open_source(weights.finish_gguf(writer, tmp_path / "a.gguf")).tensors
-    projection = Projection("w", (48, 512), expert=(2, 3), packing=Packing("gguf"))
+    projection = Projection("w", (48, 512), expert=(2, 3), packing=Packing(ggml_format(kind.name)))
     assert_reads(index, projection, torch.from_numpy(gguf.dequantize(data, kind)[2]))
 
 
@@ -141,7 +142,7 @@ def test_gptq(tmp_path, bits, act_order, version, scheme):
     parts, expected = weights.gptq(WEIGHT, bits, 128, act_order=act_order, version=version)
     if not act_order:
         del parts["g_idx"]
-    assert_reads(*packed(tmp_path, parts, Packing(scheme, bits, 128)), expected)
+    assert_reads(*packed(tmp_path, parts, Packing(FORMATS[scheme], bits, 128)), expected)
 
 
 @pytest.mark.parametrize("zeros", [0x77777777, 0x88888888 - 2**32], ids=["v1", "v2"])
@@ -151,13 +152,13 @@ def test_symmetric_gptq_shows_its_version_without_a_config(tmp_path, zeros):
         "qzeros": torch.tensor([[zeros]], dtype=torch.int32),
         "scales": torch.full((1, 8), 0.5).half(),
     }
-    matrix = load_matrix(*packed(tmp_path, parts, Packing("gptq", 4), (8, 32)))
+    matrix = load_matrix(*packed(tmp_path, parts, Packing(FORMATS["gptq"], 4), (8, 32)))
     assert matrix[0, :8].tolist() == [-4, -3.5, -3, -2.5, -2, -1.5, -1, -0.5]
 
 
 def test_awq(tmp_path):
     parts, expected = weights.awq(WEIGHT)
-    assert_reads(*packed(tmp_path, parts, Packing("awq", 4, 32)), expected)
+    assert_reads(*packed(tmp_path, parts, Packing(FORMATS["awq"], 4, 32)), expected)
 
 
 @pytest.mark.parametrize("tiles", [(), (96, 1), (3, 3), (96, 6)])
@@ -165,7 +166,7 @@ def test_fp8_as_transformers_reads_it(tmp_path, tiles):
     values, scales = (100 * WEIGHT).to(torch.float8_e4m3fn), torch.rand(tiles) + 0.5
     parts = {"weight": values, "input_scale": torch.tensor(9.0), "weight_scale": scales}
     expected = Fp8Dequantize(None)._dequantize_one(values, scales, torch.float32)
-    assert_reads(*packed(tmp_path, parts, Packing("fp8", 8)), expected)
+    assert_reads(*packed(tmp_path, parts, Packing(FORMATS["fp8"], 8)), expected)
 
 
 @pytest.mark.parametrize("d_model", [192, 200, 960])
@@ -179,14 +180,14 @@ def test_mxfp4_as_transformers_reads_it(tmp_path):
     blocks = torch.randint(256, (3, 96, 6, 16), dtype=torch.uint8)
     scales = torch.randint(120, 130, (3, 96, 6), dtype=torch.uint8)
     expected = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)[1].T[1::2]
-    parts, packing = {"blocks": blocks, "scales": scales}, Packing("mxfp4", 4, 32)
+    parts, packing = {"blocks": blocks, "scales": scales}, Packing(FORMATS["mxfp4"], 4, 32)
     assert_reads(*packed(tmp_path, parts, packing, (48, 192), part="odd", expert=(1, 3)), expected)
 
 
 def test_another_format_is_named(tmp_path):
     parts = {"weight": WEIGHT.to(torch.int8), "SCB": torch.ones(96)}
     with pytest.raises(UndecodedError, match=r"can't dequantize weight \(bnb-8bit\)"):
-        load_matrix(*packed(tmp_path, parts, Packing("bnb-8bit", 8)))
+        load_matrix(*packed(tmp_path, parts, Packing(FORMATS["bnb-8bit"], 8)))
 
 
 @pytest.mark.parametrize("group", [99, -1])
@@ -194,7 +195,7 @@ def test_a_group_that_has_no_scale_is_refused(tmp_path, group):
     parts, _ = weights.gptq(WEIGHT)
     parts["g_idx"][5] = group
     with pytest.raises(InputError, match="don't fit together"):
-        load_matrix(*packed(tmp_path, parts, Packing("gptq", 4, 32)))
+        load_matrix(*packed(tmp_path, parts, Packing(FORMATS["gptq"], 4, 32)))
 
 
 def grid_of(array, by_columns):

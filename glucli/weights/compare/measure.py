@@ -5,13 +5,13 @@ from math import sqrt
 import numpy as np
 from msgspec import Struct
 
-from glucli.reading.stored import Packing
+from glucli.ffn.quantization import Packing
 from glucli.weights.arrays import Floats, Raw
 from glucli.weights.engine import Engine, count_non_finite, squarable
 from glucli.weights.grids import Grid, as_slice
 
 # Each is about twice the relative RMS error of rounding normally distributed weights.
-_FLOAT32, _FLOAT16, _BFLOAT16, _FLOAT8 = 2e-6, 5e-4, 3.5e-3, 0.08
+_FLOAT32, _FLOAT16, _BFLOAT16 = 2e-6, 5e-4, 3.5e-3
 _MOST_QUANTIZATION = 0.65
 _FLOAT16_STEP = 2.0**-24  # Between its smallest values.
 
@@ -97,7 +97,7 @@ def tolerance(sides: list[tuple[Grid, Packing | None]]) -> float:
     """Return the relative error that storage alone can put between two matrices."""
     samples = [squarable(grid.corner(32, 256)) for grid, _ in sides]
     before, after = (
-        _quantization_error(packing) if packing else _rounding_error(sample)
+        packing.format.error(packing.bits or 4) if packing else _rounding_error(sample)
         for sample, (_, packing) in zip(samples, sides, strict=True)
     )
     quantized = any(packing for _, packing in sides)
@@ -113,10 +113,3 @@ def _rounding_error(sample: Floats) -> float:
     """Judge by the digits in use: a float32 file often holds bfloat16 values."""
     digits = int(np.bitwise_or.reduce(sample.view(np.uint32), axis=None))
     return _FLOAT32 if digits & 0x1FFF else _FLOAT16 if digits & 0xFFFF else _BFLOAT16
-
-
-def _quantization_error(packing: Packing) -> float:
-    """Each bit halves it. GGUF's bits include the scales, which the others' don't."""
-    if packing.scheme == "fp8":
-        return _FLOAT8
-    return (4 if packing.scheme == "gguf" else 5) / 2.0 ** (packing.bits or 4)

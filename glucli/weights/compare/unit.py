@@ -65,10 +65,11 @@ def compare_unit(
     pair.measures = pair.measured(after.matrices)
     repairs = list(rearrange(pair))
     if any(found.error > pair.tolerances[name] / 2 for name, found in pair.measures.items()):
+        packing = candidate.down.packing
         result.notes += undo_rescaling(
             pair,
             through_activation=bool(reference.gate) or reference.unit.activation in _SCALE_FREE,
-            inside_activation=values.storage_of(indexes[1], candidate.down) == "awq",
+            inside_activation=bool(packing and packing.format.rescales_channels),
         )
     guess = next((unit.caveat for unit in (reference, candidate) if unit.gate_guessed), None)
     for repair in [*repairs, *rearrange_biases(pair)]:
