@@ -8,10 +8,14 @@ import transformers
 from safetensors.torch import load_file
 
 from glucli.api.subjects import open_subject
-from glucli.ffn.model import Routing
+from glucli.checkpoints.read import read_tensors
+from glucli.ffn.model import Block, Evidence, Heads, Model, Routing, Stack, Unit
 from glucli.ffn.traits import FFN_NORMS
+from glucli.reading.reading import Reading
 from glucli.reading.stored import Norm
+from glucli.sources.resolve import open_source
 from glucli.weights.values import open_matrix, read_bias
+from tests.support.checkpoints import write_checkpoint
 from tests.support.headers import D, F, in_layers, read, routed
 from tests.support.runnable import tiny_model
 
@@ -108,6 +112,15 @@ def test_a_router_is_read_as_any_projection_is(tmp_path):
     assert np.array_equal(open_matrix(weights.index, router.logits).corner(4, 32), real.weight)
     assert np.array_equal(read_bias(weights.index, router.logits), real.bias)
     assert router.selection_bias is None
+
+
+def test_routing_and_heads_are_the_declared_ones(tmp_path):
+    folder = write_checkpoint(tmp_path, in_layers(routed(range(4))))
+    routing, heads = Routing("sigmoid", scale=2.5), [Heads(n, Evidence("")) for n in (4, 2)]
+    block = Block(Unit(True, "silu", D, F), (0, 1), "routed", 4, 2, routing=routing)
+    declared = Reading(Model((Stack("text", "text", (block,), *heads),)), "family")
+    (stack,) = read_tensors(open_source(str(folder)), declared).model.stacks
+    assert (stack.blocks[0].routing, stack.heads, stack.kv_heads) == (routing, *heads)
 
 
 def read_gguf(folder, architecture, vectors=(), **keys):
