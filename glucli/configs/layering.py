@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from glucli.configs.keys import as_number
+from glucli.configs.asides import HeadCounts, Keyed, StatedRouting
 from glucli.configs.options import Found, Options
-from glucli.ffn.dtypes import dtype_spelt
 from glucli.ffn.model import (
     ALL_BIASES,
     NO_BIASES,
     Block,
     Evidence,
     Fact,
-    KeyPath,
     Model,
     Role,
     Stack,
@@ -22,12 +20,10 @@ from glucli.ffn.model import (
 )
 from glucli.ffn.targets import Target
 from glucli.ffn.variants import UNKNOWN_KIND, Kind
-from glucli.limits import MAX_RANKS
 from glucli.reading.reading import Reading
 
 Layers = tuple[int, ...] | None
 Chooser = Callable[[int], bool]
-Keyed = tuple[KeyPath, int | str]
 
 
 def every_layer(_: int) -> bool:
@@ -82,6 +78,7 @@ class StatedExperts(Struct, frozen=True):
     in_layer: Chooser | None = every_layer
     """Whether a layer holds them in place of the dense FFN. None when the file can't tell."""
     shared: StatedFfn | None = None
+    routing: StatedRouting = StatedRouting()
 
 
 def blocks_of(
@@ -101,13 +98,12 @@ def blocks_of(
         dense = tuple(sorted({*layers} - {*sparse}))
     routing: dict[Fact, Evidence] = {
         **evidence,
+        **experts.routing.evidence,
         "experts": experts.count.evidence,
         "top_k": experts.top_k.evidence,
     }
-    blocks = [
-        ffn.block(dense, evidence),
-        experts.ffn.block(sparse, routing, "routed", experts.count.value, experts.top_k.value),
-    ]
+    routed = experts.ffn.block(sparse, routing, "routed", experts.count.value, experts.top_k.value)
+    blocks = [ffn.block(dense, evidence), structs.replace(routed, routing=experts.routing.value)]
     if experts.shared:
         blocks.append(experts.shared.block(sparse, evidence, "shared"))
     return fold(blocks)
@@ -118,24 +114,9 @@ def text_stack(
     depth: Found[int],
     experts: StatedExperts | None = None,
     has_ffn: Chooser = every_layer,
+    heads: HeadCounts = (None, None),
 ) -> Stack:
-    return Stack("text", "text", blocks_of(ffn, depth, experts, has_ffn))
-
-
-def count_setting(keys: Options, *names: str) -> Keyed | None:
-    """Return a count of ranks or groups, if the file states one. No figure rests on it."""
-    name, number = keys.written(*names), as_number(keys.peek(*names))
-    if name is None or not isinstance(number, int) or not 1 <= number <= MAX_RANKS:
-        return None
-    return (*keys.path, name), number
-
-
-def dtype_setting(keys: Options, *names: str) -> Keyed | None:
-    """Return the number format, however a trainer spells it: 16, bf16-mixed, amp_bf16."""
-    name = keys.written(*names)
-    word = str(keys.peek(*names)).removeprefix("amp_").partition("-")[0]
-    dtype = dtype_spelt(f"fp{word}" if word.isdigit() else word)
-    return ((*keys.path, name), dtype) if name and dtype else None
+    return Stack("text", "text", blocks_of(ffn, depth, experts, has_ffn), *heads)
 
 
 def reading_of(
@@ -143,25 +124,21 @@ def reading_of(
     origin: str,
     *stacks: Stack,
     family: str | None = None,
-    **settings: Keyed | None,
+    tp: Keyed | None = None,
+    ep: Keyed | None = None,
+    dtype: Keyed | None = None,
 ) -> Reading:
     """Gather what was read. With no stacks, the file holds no model that glu can size."""
-    stated = {name: setting for name, setting in settings.items() if setting}
-    values = {name: value for name, (_, value) in stated.items()}
     # One rank is every trainer's default, and says nothing about where the model will run.
-    tp, ep = (
-        n if isinstance(n := values.get(name), int) and n > 1 else None for name in ("tp", "ep")
-    )
-    dtype = values.get("dtype")
+    tp_ranks, ep_ranks = (int(count[1]) if count and count[1] != 1 else None for count in (tp, ep))
     return Reading(
         Model(stacks) if stacks else None,
         origin,
         family,
         keys.document,
-        dtype=dtype if isinstance(dtype, str) else None,
-        dtype_key=stated["dtype"][0] if dtype else None,
-        target=Target(tp, ep),
-        settings=stated,
+        dtype=str(dtype[1]) if dtype else None,
+        dtype_key=dtype[0] if dtype else None,
+        target=Target(tp_ranks, ep_ranks),
         doubts=tuple(keys.doubts),
         problems=tuple(keys.problems),
     )

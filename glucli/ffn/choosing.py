@@ -53,7 +53,7 @@ def choose_width(
 
 
 def examine_width(fit: WidthRules, gated: bool, d_ff: int, others: Iterable[Rounding]) -> Choice:
-    """Say which rules, Llama's or the `others`, produce a given width, and what stands in its way."""
+    """Say which rules, Llama's or the `others`, give a width, and what stands in its way."""
     cautions, alternatives = list(_objections(fit, d_ff, gated)), []
     if _is_naive(fit, d_ff, gated):
         alternatives = [fit.recommend(parity_width(fit.d_model, gated), gated=gated)]

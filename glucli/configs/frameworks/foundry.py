@@ -4,6 +4,16 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
+from glucli.configs.asides import (
+    MIXTRAL_ROUTING,
+    HeadCounts,
+    count_setting,
+    dtype_setting,
+    heads_at,
+    heads_of,
+    quiet,
+    routing_of,
+)
 from glucli.configs.frameworks.common import OpenRelative
 from glucli.configs.frameworks.writing import (
     Design,
@@ -13,14 +23,7 @@ from glucli.configs.frameworks.writing import (
     structured,
     unlike_default,
 )
-from glucli.configs.layering import (
-    StatedExperts,
-    StatedFfn,
-    blocks_of,
-    count_setting,
-    dtype_setting,
-    reading_of,
-)
+from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
 from glucli.ffn.model import KeyPath, Stack
 from glucli.ffn.variants import Kind, tanh_form
@@ -29,6 +32,7 @@ from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
 
 _DEFAULTS = {"d_model": 2048, "n_layers": 24, "expansion_ratio": 4, "no_bias": False}
+_DEFAULTS |= {"n_heads": 16}
 _FFN_DEFAULTS = {"ffn_type": "mptmlp", "mlp_type": "mlp", "moe_num_experts": 1, "moe_top_k": 1}
 _DENSE_TYPES = {"mptmlp": False, "mptglu": True, "te_ln_mlp": False}
 _MOE_TYPES = ("torch_dmoe", "mb_dmoe", "mb_moe")
@@ -77,7 +81,16 @@ def _stack(name: str, keys: Options) -> Stack:
     width, biased = _width(keys, config, d_model.value), keys.flagged("no_bias", negated=True)
     ffn = StatedFfn(d_model, width, _kind(config, gated.value), biased, gated.evidence)
     experts = _experts(config, ffn) if is_moe else None
-    return Stack(name, "text", blocks_of(ffn, keys.sized("n_layers", most=MAX_LAYERS), experts))
+    depth = keys.sized("n_layers", most=MAX_LAYERS)
+    return Stack(name, "text", blocks_of(ffn, depth, experts), *_heads(keys))
+
+
+def _heads(keys: Options) -> HeadCounts:
+    attention = quiet(keys).section("attn_config", defaults={"attn_type": "multihead_attention"})
+    kind = attention.peek("attn_type")
+    if kind in ("multihead_attention", "multiquery_attention"):
+        return heads_of(keys, "n_heads", multi_query=kind == "multiquery_attention")
+    return heads_at(keys, "n_heads"), heads_at(attention, "kv_n_heads")
 
 
 def _width(keys: Options, config: Options, d_model: int | None) -> Found[int]:
@@ -116,10 +129,13 @@ def _kind(config: Options, gated: bool | None) -> Found[Kind]:
 def _experts(config: Options, ffn: StatedFfn) -> StatedExperts:
     if ffn.biased.value and config.peek("ffn_type") != "torch_dmoe":
         config.doubt("MegaBlocks' one output bias a layer is not counted", "audit a checkpoint")
+    norm = "moe_normalize_expert_weights"  # The p of a p-norm.
+    sums_to_one = Found(config.peek(norm) == 1 or None, config.evidence(norm))
     return StatedExperts(
         structs.replace(ffn, biased=fixed(False, "these experts have no biases")),
         config.sized("moe_num_experts", most=MAX_EXPERTS),
         config.sized("moe_top_k"),
+        routing=routing_of(config, MIXTRAL_ROUTING, renormalised=sums_to_one),
     )
 
 

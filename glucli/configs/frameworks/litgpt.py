@@ -2,6 +2,13 @@
 
 from msgspec import structs
 
+from glucli.configs.asides import (
+    MIXTRAL_ROUTING,
+    StatedRouting,
+    dtype_setting,
+    heads_of,
+    routing_of,
+)
 from glucli.configs.frameworks.common import OpenRelative, has_all, is_foreign, times, width_or_4d
 from glucli.configs.frameworks.writing import (
     Design,
@@ -10,16 +17,9 @@ from glucli.configs.frameworks.writing import (
     as_yaml,
     with_gelu_forms,
 )
-from glucli.configs.layering import (
-    StatedExperts,
-    StatedFfn,
-    count_setting,
-    dtype_setting,
-    from_layer,
-    reading_of,
-    text_stack,
-)
+from glucli.configs.layering import StatedExperts, StatedFfn, from_layer, reading_of, text_stack
 from glucli.configs.options import Found, Options
+from glucli.ffn.model import Routing
 from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import SWIGLU, Kind, tanh_form
 from glucli.formats.text.document import Document
@@ -27,6 +27,7 @@ from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
 
 _DEFAULTS = {"n_embd": 4096, "n_layer": 16, "bias": True, "mlp_class_name": "GptNeoxMLP"}
+_DEFAULTS |= {"n_head": 32}
 _CLASS = ("mlp_class_name", "_mlp_class")  # The second until early 2024.
 _MARKS = (*_CLASS, "rotary_percentage", "n_query_groups", "norm_class_name")
 _OWN_KEYS = ("intermediate_size", "moe_intermediate_size")
@@ -54,13 +55,12 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
         width = Found(None, width.evidence)
     ffn = StatedFfn(d_model, width, kind, keys.flagged("bias"))
     experts = _experts(keys, ffn) if keys.peek(*_CLASS) == "LLaMAMoE" else None
+    depth = keys.sized("n_layer", most=MAX_LAYERS)
     return reading_of(
         keys,
         "litgpt",
-        text_stack(ffn, keys.sized("n_layer", most=MAX_LAYERS), experts),
+        text_stack(ffn, depth, experts, heads=heads_of(keys, "n_head", "n_query_groups")),
         dtype=dtype_setting(top, "precision"),
-        expert_groups=count_setting(keys, "n_expert_groups"),
-        groups_chosen=count_setting(keys, "n_topk_groups"),
     )
 
 
@@ -77,6 +77,20 @@ def _experts(keys: Options, dense: StatedFfn) -> StatedExperts:
         keys.sized("n_expert_per_token"),
         from_layer(first),
         shared,
+        _routing(keys),
+    )
+
+
+def _routing(keys: Options) -> StatedRouting:
+    if not keys.peek("n_expert_groups"):
+        return routing_of(keys, MIXTRAL_ROUTING, scale="routed_scaling_factor")
+    return routing_of(
+        keys,
+        Routing("sigmoid", False, 1.0, selection_bias=True),
+        renormalised="norm_topk_prob",
+        scale="routed_scaling_factor",
+        groups="n_expert_groups",
+        groups_chosen="n_topk_groups",
     )
 
 

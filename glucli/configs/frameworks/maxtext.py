@@ -5,6 +5,16 @@ from pathlib import PurePath
 
 from msgspec import Struct, structs
 
+from glucli.configs.asides import (
+    MIXTRAL_ROUTING,
+    Keyed,
+    StatedRouting,
+    count_setting,
+    dtype_setting,
+    heads_at,
+    quiet,
+    routing_of,
+)
 from glucli.configs.frameworks.common import OpenRelative, times
 from glucli.configs.frameworks.writing import (
     Design,
@@ -14,18 +24,10 @@ from glucli.configs.frameworks.writing import (
     structured,
 )
 from glucli.configs.keys import shown
-from glucli.configs.layering import (
-    Keyed,
-    StatedExperts,
-    StatedFfn,
-    blocks_of,
-    count_setting,
-    dtype_setting,
-    reading_of,
-)
+from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
 from glucli.errors import InputError
-from glucli.ffn.model import Block, KeyPath, Stack, known_product
+from glucli.ffn.model import Block, KeyPath, Routing, Stack, known_product
 from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import Kind
 from glucli.formats.text.document import Document, Span
@@ -33,6 +35,7 @@ from glucli.limits import MAX_EXPERTS, MAX_INHERITANCE, MAX_LAYERS, MAX_WIDTH
 from glucli.reading.reading import Reading
 
 _SIZES = {"base_emb_dim": 2048, "base_mlp_dim": 7168, "base_num_decoder_layers": 16}
+_HEADS = {"base_num_query_heads": 16, "base_num_kv_heads": 16}
 _DEFAULTS = {
     "decoder_block": "llama2",
     "mlp_activations": ["silu", "linear"],
@@ -72,7 +75,7 @@ def read(document: Document, open_relative: OpenRelative) -> Reading | None:
     files = _inherit(document, open_relative)
     # What base.yml holds is known, but not what any other missing file does.
     known = files.missing in (None, "base.yml")
-    keys = Options(files.document, (), _DEFAULTS | _SIZES if known else _DEFAULTS)
+    keys = Options(files.document, (), _DEFAULTS | _SIZES | _HEADS if known else _DEFAULTS)
     sized = keys.written(*_SIZES)
     if not sized and document.data.get("base_config") != "base.yml":
         return None  # Other projects have a base_config too.
@@ -89,15 +92,14 @@ def read(document: Document, open_relative: OpenRelative) -> Reading | None:
         keys.doubt(f"glu does not know the decoder_block {shown(block)}", "audit a checkpoint")
     if keys.peek("use_multimodal") is True:
         keys.doubt("the towers that use_multimodal adds are not counted", "audit a checkpoint")
+    queries, kv_heads = (heads_at(keys, name, factor=_scales(quiet(keys))[1]) for name in _HEADS)
     return reading_of(
         keys,
         "maxtext",
-        Stack("text", "text", _blocks(keys, block)),
+        Stack("text", "text", _blocks(keys, block), queries, kv_heads),
         family=block.removesuffix("_small") if block.startswith("gemma") else None,
         tp=_ranks(keys, "tensor"),
         ep=_ranks(keys, "expert"),
-        expert_groups=count_setting(keys, "n_routing_groups"),
-        groups_chosen=count_setting(keys, "topk_routing_group"),
         dtype=dtype_setting(keys, "dtype"),
     )
 
@@ -213,7 +215,20 @@ def _experts(keys: Options, block: str, dense: StatedFfn, scale: int | None) -> 
         keys.sized("num_experts_per_tok"),
         (lambda i: i >= first and (i + 1) % step == 0) if step and first is not None else None,
         shared,
+        _routing(keys, block),
     )
+
+
+def _routing(keys: Options, block: str) -> StatedRouting:
+    groups = {"groups": "n_routing_groups", "groups_chosen": "topk_routing_group"}
+    scoring = keys.stated("routed_score_func")
+    if block.startswith("deepseek"):
+        divided = scoring in ("sigmoid", "sqrtsoftplus") if isinstance(scoring, str) else None
+        keyed = {"scoring": "routed_score_func", "scale": "routed_scaling_factor", **groups}
+        usual = Routing(None, divided, 1.0, 1, 1, False)
+        return routing_of(keys, usual, selection_bias="routed_bias", **keyed)
+    is_usual = not scoring and block not in ("llama4", "gemma4")
+    return routing_of(keys, MIXTRAL_ROUTING if is_usual else Routing(groups=1), **groups)
 
 
 def _inherit(document: Document, open_relative: OpenRelative) -> _Inherited:

@@ -4,6 +4,16 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from glucli.configs.asides import (
+    MIXTRAL_ROUTING,
+    HeadCounts,
+    StatedRouting,
+    count_setting,
+    heads_at,
+    heads_of,
+    quiet,
+    routing_of,
+)
 from glucli.configs.frameworks.common import (
     OpenRelative,
     doubt_make,
@@ -22,7 +32,6 @@ from glucli.configs.layering import (
     StatedExperts,
     StatedFfn,
     blocks_of,
-    count_setting,
     every_layer,
     every_nth,
     reading_of,
@@ -121,8 +130,6 @@ def _read_flags(keys: Options) -> Reading:
         *_stacks(keys, ffn),
         tp=count_setting(keys, "--tensor-model-parallel-size"),
         ep=count_setting(keys, "--expert-model-parallel-size"),
-        expert_groups=count_setting(keys, "--moe-router-num-groups"),
-        groups_chosen=count_setting(keys, "--moe-router-group-topk"),
         dtype=next(dtypes, None),
     )
 
@@ -158,27 +165,40 @@ def _width(keys: Options, name: str, d_model: int | None, swiglu: bool | None) -
 
 
 def _stacks(keys: Options, ffn: StatedFfn) -> list[Stack]:
-    is_deepspeed = keys.written(*_DEEPSPEED_MOE)
+    heads, is_deepspeed = _heads(keys), keys.written(*_DEEPSPEED_MOE)
     experts = _deepspeed_experts(keys, ffn) if is_deepspeed else core_experts(keys, ffn, _as_flag)
     if name := keys.written("--hybrid-layer-pattern", "--hybrid-override-pattern"):
-        return [hybrid_stack(keys, name, ffn, experts)]
+        return [hybrid_stack(keys, name, ffn, experts, heads)]
     depth = keys.sized("--num-layers", "--encoder-num-layers", most=MAX_LAYERS)
     if name := keys.written("--hybrid-mlp-ratio", "--hybrid-attention-ratio"):
         keys.doubt(f"{name} leaves the layers to the code", "audit the checkpoint")
         depth = Found(None, keys.evidence(name))
     if keys.given("--decoder-num-layers"):
         depths = {"encoder": depth, "decoder": keys.sized("--decoder-num-layers", most=MAX_LAYERS)}
-        return [Stack(name, "text", blocks_of(ffn, n, experts)) for name, n in depths.items()]
-    stacks = [text_stack(ffn, depth, experts)]
+        return [
+            Stack(name, "text", blocks_of(ffn, n, experts), *heads) for name, n in depths.items()
+        ]
+    stacks = [text_stack(ffn, depth, experts, heads=heads)]
     if (extra := keys.sized("--mtp-num-layers", least=0, most=MAX_LAYERS)).value and depth.value:
         # Each repeats the last layer's design.
         sparse = experts and experts.in_layer and experts.in_layer(depth.value - 1)
         last = structs.replace(experts, in_layer=every_layer) if experts and sparse else None
-        stacks.append(Stack("mtp", "mtp", blocks_of(ffn, extra, last)))
+        stacks.append(Stack("mtp", "mtp", blocks_of(ffn, extra, last), *heads))
     return stacks
 
 
-def hybrid_stack(keys: Options, name: str, ffn: StatedFfn, experts: StatedExperts | None) -> Stack:
+def _heads(keys: Options) -> HeadCounts:
+    """--num-query-groups counts only beside its switch. The DeepSpeed fork has another flag."""
+    grouped = _switch(quiet(keys), "--group-query-attention")
+    if grouped is False:
+        return heads_of(keys, "--num-attention-heads", "--num-key-value-heads")
+    kv_heads = heads_at(keys, "--num-query-groups") if grouped else None
+    return heads_at(keys, "--num-attention-heads"), kv_heads
+
+
+def hybrid_stack(
+    keys: Options, name: str, ffn: StatedFfn, experts: StatedExperts | None, heads: HeadCounts
+) -> Stack:
     """Only - (dense) and E (experts) are FFNs. A | ends a stage, and a / the main model."""
     pattern = (keys.text(name) or "").partition("/")[0].replace("|", "")
     depth = keys.whole(len(pattern), (name,), most=MAX_LAYERS) if pattern else None
@@ -186,7 +206,7 @@ def hybrid_stack(keys: Options, name: str, ffn: StatedFfn, experts: StatedExpert
         experts = structs.replace(experts, in_layer=lambda layer: pattern[layer] == "E")
     kinds = "-E" if experts else "-"
     return text_stack(
-        ffn, Found(depth, keys.evidence(name)), experts, lambda i: pattern[i] in kinds
+        ffn, Found(depth, keys.evidence(name)), experts, lambda i: pattern[i] in kinds, heads
     )
 
 
@@ -206,7 +226,31 @@ def core_experts(
     if keys.given(name := spelt("moe_shared_expert_intermediate_size")):
         shared = structs.replace(dense, d_ff=keys.sized(name))
     in_layer = _sparse_layers(keys, spelt("moe_layer_freq"), spelt("num_layers"))
-    return StatedExperts(ffn, count, keys.sized(spelt("moe_router_topk")), in_layer, shared)
+    top_k = keys.sized(spelt("moe_router_topk"))
+    routing = _routing(quiet(keys), lambda name: spelt(f"moe_router_{name}"), top_k.value)
+    return StatedExperts(ffn, count, top_k, in_layer, shared, routing)
+
+
+def _routing(keys: Options, key: Callable[[str], str], top_k: int | None) -> StatedRouting:
+    if "sinkhorn" in str(keys.peek(key("load_balancing_type"))):
+        return StatedRouting()  # It chooses otherwise in training than in inference.
+    scoring, early, bias = map(key, ("score_function", "pre_softmax", "enable_expert_bias"))
+    # A softmax over the chosen logits adds up to 1. Other scores are divided by their sum.
+    softmax_first = _switch(keys, early)
+    sums_to_one = None if softmax_first is None else not softmax_first
+    if keys.stated(scoring) not in (None, "softmax"):
+        sums_to_one = top_k > 1 if top_k and isinstance(keys.stated(scoring), str) else None
+    by_device = keys.given(key("topk_limited_devices"))
+    return routing_of(
+        keys,
+        structs.replace(MIXTRAL_ROUTING, groups=None if by_device else 1),
+        scoring=scoring,
+        renormalised=_switched(keys, early, sums_to_one),
+        scale=key("topk_scaling_factor"),
+        groups=key("num_groups"),
+        groups_chosen=key("group_topk"),
+        selection_bias=_switched(keys, bias, _switch(keys, bias)),
+    )
 
 
 def _deepspeed_experts(keys: Options, ffn: StatedFfn) -> StatedExperts | None:
@@ -246,11 +290,12 @@ def _read_yaml(top: Options, keys: Options) -> Reading:
     if kind.value and kind.value != SWIGLU and (gate := keys.flagged("gated_linear_unit")).value:
         gated: Found[Kind] = Found((True, kind.value[1]), kind.evidence)
         ffn = structs.replace(ffn, kind=gated, gating=gate.evidence)
-    parallel = top.section("model_parallel")
+    parallel, depth = top.section("model_parallel"), keys.sized("num_layers", most=MAX_LAYERS)
+    heads = heads_of(keys, "num_attention_heads", "num_query_groups")
     return reading_of(
         keys,
         "megatron",
-        text_stack(ffn, keys.sized("num_layers", most=MAX_LAYERS), core_experts(keys, ffn)),
+        text_stack(ffn, depth, core_experts(keys, ffn), heads=heads),
         tp=count_setting(parallel, "tensor_model_parallel_size"),
         ep=count_setting(parallel, "expert_model_parallel_size"),
     )

@@ -4,6 +4,14 @@ from pathlib import PurePath
 
 from msgspec import structs
 
+from glucli.configs.asides import (
+    MIXTRAL_ROUTING,
+    count_setting,
+    dtype_setting,
+    heads_at,
+    heads_of,
+    routing_of,
+)
 from glucli.configs.frameworks.common import OpenRelative, doubt_make, has_all, is_foreign, times
 from glucli.configs.frameworks.writing import (
     Construction,
@@ -19,15 +27,13 @@ from glucli.configs.layering import (
     StatedExperts,
     StatedFfn,
     blocks_of,
-    count_setting,
-    dtype_setting,
     every_nth,
     from_layer,
     reading_of,
     text_stack,
 )
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.model import Stack
+from glucli.ffn.model import Routing, Stack
 from glucli.ffn.sizing import (
     DEFAULT_MULTIPLE,
     LLAMA_ROUNDING,
@@ -43,6 +49,7 @@ from glucli.reading.reading import Reading
 
 _DEFAULTS = {"multiple_of": DEFAULT_MULTIPLE, "act_fn": "silu"}
 _OWN_KEYS = ("hidden_dim", "act_fn", "moe", "moe_args")
+_MIXTRAL_KEYS = {"num_experts", "num_experts_per_tok"}
 _MARKS = ("multiple_of", "ffn_dim_multiplier", "norm_eps", "n_local_heads")
 _EXECUTORCH_KINDS: dict[str, Kind] = {
     "silu": SWIGLU,
@@ -78,7 +85,8 @@ def _params(keys: Options) -> Reading:
             "audit the checkpoint",
         )
     origin = "mistral" if has_all(keys, "hidden_dim", "head_dim") else "llama"
-    return reading_of(keys, origin, text_stack(ffn, depth, experts), *_vision(keys))
+    heads = heads_of(keys, "n_heads", "n_kv_heads", "n_local_heads")
+    return reading_of(keys, origin, text_stack(ffn, depth, experts, heads=heads), *_vision(keys))
 
 
 def _by_rule(keys: Options, d_model: int | None) -> Found[int]:
@@ -114,7 +122,8 @@ def _llama4_experts(keys: Options, dense: StatedFfn) -> StatedExperts:
     ffn = structs.replace(dense, d_ff=derived(width, "Llama 4's rule", source, lambda _: {}))
     in_layer = every_nth(moe.size("interleave_moe_layer_step"), counted_from=1)
     count = moe.sized("num_experts", most=MAX_EXPERTS)
-    return StatedExperts(ffn, count, moe.sized("top_k"), in_layer, shared=ffn)
+    routing = routing_of(moe, Routing("sigmoid", False, 1.0, 1, 1, False))
+    return StatedExperts(ffn, count, moe.sized("top_k"), in_layer, ffn, routing)
 
 
 def _experts(keys: Options, dense: StatedFfn) -> StatedExperts | None:
@@ -134,6 +143,8 @@ def _experts(keys: Options, dense: StatedFfn) -> StatedExperts | None:
         moe.sized("num_experts_per_tok", "num_activated_experts"),
         from_layer(first),
         shared,
+        # Mistral's later keys, such as those of shared experts, come with other routers.
+        routing_of(moe, MIXTRAL_ROUTING if moe.values.keys() <= _MIXTRAL_KEYS else Routing()),
     )
 
 
@@ -152,7 +163,8 @@ def _vision(keys: Options) -> list[Stack]:
     else:
         return []
     depth = tower.sized("num_hidden_layers", "n_layers", most=MAX_LAYERS)
-    return [Stack("vision", "vision", blocks_of(ffn, depth))]
+    heads = heads_at(tower, "num_attention_heads", "n_heads")
+    return [Stack("vision", "vision", blocks_of(ffn, depth), heads, heads)]
 
 
 def _lingua(top: Options) -> Reading | None:
@@ -169,10 +181,11 @@ def _lingua(top: Options) -> Reading | None:
         doubt_make(keys, "lingua")
     d_model, distributed = keys.sized("dim"), top.section("distributed")
     ffn = StatedFfn(d_model, _by_rule(keys, d_model.value), _SWIGLU, _NO_BIASES)
+    heads = heads_of(keys, "n_heads", "n_kv_heads")
     return reading_of(
         keys,
         "lingua",
-        text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS)),
+        text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS), heads=heads),
         tp=count_setting(distributed, "tp_size"),
         dtype=dtype_setting(distributed, "model_dtype"),
     )

@@ -2,6 +2,13 @@
 
 from msgspec import structs
 
+from glucli.configs.asides import (
+    MIXTRAL_ROUTING,
+    count_setting,
+    dtype_setting,
+    heads_of,
+    routing_of,
+)
 from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
 from glucli.configs.frameworks.writing import (
     ACT2FN,
@@ -11,15 +18,7 @@ from glucli.configs.frameworks.writing import (
     as_yaml,
     structured,
 )
-from glucli.configs.layering import (
-    StatedExperts,
-    StatedFfn,
-    count_setting,
-    dtype_setting,
-    every_layer,
-    reading_of,
-    text_stack,
-)
+from glucli.configs.layering import StatedExperts, StatedFfn, every_layer, reading_of, text_stack
 from glucli.configs.options import Found, Options, fixed
 from glucli.ffn.activations import IN_TRANSFORMERS
 from glucli.ffn.sizing import Rounding
@@ -33,6 +32,7 @@ _LLAMA = {
     "intermediate_size": 11008,
     "num_hidden_layers": 32,
     "hidden_act": "silu",
+    "num_attention_heads": 32,
 }
 _STARCODER = {
     "hidden_size": 2048,
@@ -63,10 +63,12 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     width = width_or_4d(keys, "intermediate_size", d_model.value)
     ffn = StatedFfn(d_model, width, _kind(keys, gated), structure, structure.evidence)
     experts = _experts(keys, ffn) if keys.given("moe_config") else None
+    heads = heads_of(keys, "num_attention_heads", "num_key_value_heads")
+    heads = heads if gated else (heads[0], None)
     return reading_of(
         keys,
         "nanotron",
-        text_stack(ffn, keys.sized("num_hidden_layers", most=MAX_LAYERS), experts),
+        text_stack(ffn, keys.sized("num_hidden_layers", most=MAX_LAYERS), experts, heads=heads),
         tp=count_setting(parallelism, "tp"),
         ep=count_setting(parallelism, "expert_parallel_size"),
         dtype=dtype_setting(top.section("model"), "dtype"),
@@ -91,6 +93,7 @@ def _experts(keys: Options, dense: StatedFfn) -> StatedExperts:
         moe.sized("top_k"),
         every_layer if chosen == {-1} else chosen.__contains__,
         shared,
+        routing_of(moe, structs.replace(MIXTRAL_ROUTING, renormalised=False)),
     )
 
 

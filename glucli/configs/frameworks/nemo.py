@@ -2,6 +2,12 @@
 
 from msgspec import structs
 
+from glucli.configs.asides import (
+    StatedRouting,
+    count_setting,
+    dtype_setting,
+    heads_of,
+)
 from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
 from glucli.configs.frameworks.megatron import core_experts, hybrid_stack
 from glucli.configs.frameworks.writing import (
@@ -11,15 +17,7 @@ from glucli.configs.frameworks.writing import (
     as_yaml,
     with_gelu_forms,
 )
-from glucli.configs.layering import (
-    StatedExperts,
-    StatedFfn,
-    blocks_of,
-    count_setting,
-    dtype_setting,
-    every_nth,
-    reading_of,
-)
+from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, every_nth, reading_of
 from glucli.configs.options import Found, Options, fixed
 from glucli.ffn.model import KeyPath, Stack
 from glucli.ffn.sizing import Rounding
@@ -107,10 +105,11 @@ def _stack(name: str, keys: Options, model: Options) -> Stack:
     experts = core_experts(keys, ffn)
     if experts and not any(model.peek(key) for key in ("mcore_gpt", "mcore_t5", "mcore_bert")):
         experts = _switch_experts(keys, experts)
+    heads = heads_of(keys, "num_attention_heads", "num_query_groups")
     if keys.given("hybrid_override_pattern"):
-        return hybrid_stack(keys, "hybrid_override_pattern", ffn, experts)
+        return hybrid_stack(keys, "hybrid_override_pattern", ffn, experts, heads)
     blocks = blocks_of(ffn, depth, experts)
-    return Stack(name, "vision" if name == "vision" else "text", blocks)
+    return Stack(name, "vision" if name == "vision" else "text", blocks, *heads)
 
 
 def _kind(keys: Options) -> Found[Kind]:
@@ -128,6 +127,7 @@ def _switch_experts(keys: Options, experts: StatedExperts) -> StatedExperts:
         experts,
         top_k=fixed(1, "NeMo routes to one expert without mcore"),
         in_layer=every_nth(keys.size("moe_frequency"), counted_from=1),
+        routing=StatedRouting(),
     )
 
 

@@ -3,6 +3,11 @@
 from collections.abc import Iterator
 from itertools import cycle, islice
 
+from glucli.configs.asides import (
+    count_setting,
+    dtype_setting,
+    heads_of,
+)
 from glucli.configs.frameworks.common import (
     OpenRelative,
     doubt_make,
@@ -17,15 +22,7 @@ from glucli.configs.frameworks.writing import (
     unlike_default,
     with_gelu_forms,
 )
-from glucli.configs.layering import (
-    StatedExperts,
-    StatedFfn,
-    count_setting,
-    dtype_setting,
-    every_nth,
-    reading_of,
-    text_stack,
-)
+from glucli.configs.layering import StatedExperts, StatedFfn, every_nth, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived, fixed
 from glucli.ffn.model import Evidence, known_product
 from glucli.ffn.sizing import gated_width, round_up
@@ -87,10 +84,11 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
         ffn = experts.ffn  # No layer is dense, so the dense rule has nothing to remark on.
     else:
         ffn = (_old if keys.written("mlp_type") else _current)(keys, d_model, kind)
+    heads = heads_of(keys, "num_attention_heads", "num_kv_heads")
     return reading_of(
         keys,
         "gpt-neox",
-        text_stack(ffn, depth, experts, lambda layer: layer not in others),
+        text_stack(ffn, depth, experts, lambda layer: layer not in others, heads),
         tp=count_setting(keys, "model_parallel_size"),
         dtype=dtype_setting(keys, "precision"),
     )

@@ -1,5 +1,6 @@
 """OLMo's YAML, and the config.json that its own conversion writes."""
 
+from glucli.configs.asides import dtype_setting, heads_of, quiet
 from glucli.configs.frameworks.common import OpenRelative, doubt_make, is_foreign, remark_narrowed
 from glucli.configs.frameworks.writing import (
     Design,
@@ -8,7 +9,7 @@ from glucli.configs.frameworks.writing import (
     as_yaml,
     unlike_default,
 )
-from glucli.configs.layering import StatedFfn, dtype_setting, reading_of, text_stack
+from glucli.configs.layering import StatedFfn, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived
 from glucli.ffn.variants import SWIGLU, Kind
 from glucli.formats.text.document import Document
@@ -18,6 +19,7 @@ from glucli.reading.reading import Reading
 _DEFAULTS = {
     "d_model": 768,
     "n_layers": 12,
+    "n_heads": 12,
     "mlp_ratio": 4,
     "activation_type": "swiglu",
     "include_bias": True,
@@ -43,7 +45,9 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     if kind.value and d_model.value:
         width = _width(keys, d_model.value, bool(kind.value[0]))
     ffn = StatedFfn(d_model, width, kind, keys.flagged("include_bias"))
-    stack = text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS))
+    multi_query = bool(quiet(keys).flag("multi_query_attention"))
+    heads = heads_of(keys, "n_heads", "n_kv_heads", multi_query=multi_query)
+    stack = text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS), heads=heads)
     return reading_of(keys, "olmo", stack, dtype=dtype_setting(top, "precision"))
 
 

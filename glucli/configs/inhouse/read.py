@@ -5,21 +5,23 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from glucli.configs.inhouse.towers import TowerKeys, find_towers
-from glucli.configs.keys import as_number, shown
-from glucli.configs.layering import (
-    StatedExperts,
-    StatedFfn,
-    blocks_of,
+from glucli.configs.asides import (
+    HeadCounts,
     count_setting,
     dtype_setting,
-    from_layer,
-    reading_of,
+    heads_at,
+    routing_of,
 )
+from glucli.configs.inhouse.sections import Entry, Names, entries_of, match
+from glucli.configs.inhouse.towers import TowerKeys, find_towers
+from glucli.configs.keys import as_number, shown
+from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, from_layer, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.ffn.model import Block, Evidence, Stack, StackKind, fold, known_product
+from glucli.configs.vocabulary import KV_HEADS, ROUTING_NAMES, fact_named
+from glucli.ffn.model import Block, Evidence, Routing, Stack, StackKind, fold, known_product
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, meta_keys, ratio_for, round_up
 from glucli.ffn.variants import SWIGLU, Kind, kind_named
+from glucli.ffn.words import TOWER_SECTIONS
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.reading.reading import Reading
@@ -28,10 +30,6 @@ from glucli.wording import bare
 _NO_KEY = "\0"
 _LEFT_TO_THE_CODE = {"auto", "none", "null", "default", "-1", ""}
 _MEANT_AS_A_NUMBER = r"[^\W_]+|\d\d?,\d{3}"  # 16k and 16,384 are mistakes, and not formulas.
-_TOWER_WORDS: Mapping[StackKind, tuple[str, ...]] = {
-    "vision": ("vision", "visual", "image", "vit"),
-    "audio": ("audio", "speech"),
-}
 _LLAMA_KEYS = ("rms_norm_eps", "num_key_value_heads")
 _LLAMA_ACTIVATIONS = ("silu", "gelu_tanh")
 _SWITCHES: Mapping[str, Kind] = {"swiglu": SWIGLU, "geglu": (True, "gelu")}
@@ -78,11 +76,17 @@ def _stacks(readers: "list[_TowerReader]") -> list[Stack]:
     stacks = []
     for reader, path in zip(readers, paths, strict=True):
         words = bare("".join(path))
-        kinds = (kind for kind, marks in _TOWER_WORDS.items() if any(m in words for m in marks))
+        kinds = (kind for kind, marks in TOWER_SECTIONS.items() if any(m in words for m in marks))
         kind: StackKind = next(kinds, "text")
         name = ".".join(path[start:]).removesuffix("_config").removesuffix("_cfg") or kind
-        stacks.append(Stack(name, kind, reader.blocks()))
+        stacks.append(Stack(name, kind, reader.blocks(), *reader.heads()))
     return sorted(stacks, key=lambda stack: stack.kind != "text")
+
+
+def _names_beside(keys: Options, names: Names) -> dict[str, str]:
+    """Return this mapping's key for each of these facts that it states."""
+    facts = match(entries_of(Entry((), keys.values)), names)
+    return {fact: str(entry.path[0]) for fact, entry in facts.items()}
 
 
 class _TowerReader:
@@ -128,6 +132,12 @@ class _TowerReader:
         family = bare(named).removesuffix("config")
         known = family_named(family) if name == "hidden_size" else None
         return family if known and known.ffns and known.ffns[0].gated is True else None
+
+    def heads(self) -> HeadCounts:
+        keys, name = self.key("heads")
+        # A prefixed count, such as vision_heads, is of another tower than the keys beside it.
+        kv_names = _names_beside(keys, {"kv": KV_HEADS}) if fact_named(name) else {}
+        return heads_at(keys, name), heads_at(keys, kv_names.get("kv", _NO_KEY))
 
     def blocks(self) -> tuple[Block, ...]:
         least = 0 if self.tower.path[-1:] in (("encoder",), ("decoder",)) else 1
@@ -265,7 +275,9 @@ class _TowerReader:
         in_layer = from_layer(self.size("dense_layers", 0).value)
         if isinstance(types := keys.peek(name), list):
             in_layer = {layer for layer, kind in enumerate(types) if kind != "dense"}.__contains__
-        return StatedExperts(ffn, count, self._top_k(), in_layer, self._shared(ffn))
+        section, _ = self.key("experts")
+        routing = routing_of(section, Routing(), **_names_beside(section, ROUTING_NAMES))
+        return StatedExperts(ffn, count, self._top_k(), in_layer, self._shared(ffn), routing)
 
     def _top_k(self) -> Found[int]:
         keys, name = self.key("top_k")
