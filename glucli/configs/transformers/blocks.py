@@ -1,4 +1,4 @@
-"""Evaluate an Recipe recipe on a config, keeping the evidence for each fact."""
+"""Evaluate a Recipe on a config, keeping the evidence for each fact."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -50,6 +50,16 @@ class BlockBuilder:
             if facts["d_ff"].value != 0:
                 numbers = None if layers is None else tuple([first + layer for layer in group])
                 yield self._block(ffn, numbers, facts | {"layers": depth}, formulas)
+
+    def single(self, formula: Formula) -> tuple[Any, Evidence] | None:
+        """Return a value with its evidence, unless it is unknown or may differ between layers."""
+        try:
+            fact = self._evaluate("", formula, 0)
+        except InputError:  # Past a limit, which matters only to sizes.
+            return None
+        if fact.value is None or fact.trace.per_layer:
+            return None
+        return fact.value, self._evidence(fact, formula, None)
 
     def _layers(self, where: Switch, depth: int) -> Sequence[int] | None:
         """Return the layers for which `where` holds, or None if that is unknown."""

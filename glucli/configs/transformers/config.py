@@ -192,6 +192,13 @@ class Config:
         other._found = {name: ((name,), value)}
         return other
 
+    def quiet(self, defaults: Mapping[str, Any], aliases: Mapping[str, str] = {}) -> "Config":
+        """Return the config with more of its class's keys, whose remarks go nowhere."""
+        keys = Keys(self.keys.document, self.keys.path)
+        other = Config(keys, {**defaults, **self.defaults}, aliases, self.outer, self._architecture)
+        other._spelt |= self._spelt
+        return other
+
     def bare(self) -> "Config":
         """Return the config that the class builds when it is given nothing."""
         return Config(Keys(replace(self.keys.document, data={})), self.defaults, {})

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from glucli.configs.keys import Keys, dotted, shown
 from glucli.configs.transformers.stacks import ASK_THE_WEIGHTS, BuiltConfig
 from glucli.ffn.traits import traits_of
+from glucli.ffn.words import TOWER_KEYS
 from glucli.reading.reading import Doubt
-
-_TOWER_KEYS = ("vision_config", "visual", "audio_config", "audio", "mm_vision_tower")
 
 
 def custom_class(keys: Keys) -> str | None:
@@ -35,7 +34,7 @@ def doubts_about_code(towers: Sequence[BuiltConfig], own_class: str | None) -> I
             yield Doubt(what, ASK_THE_WEIGHTS)
         yield from _doubts_about_defaults(towers[1:], own_class)
     if own_class or root.family.remote:
-        for key in _TOWER_KEYS:
+        for key in TOWER_KEYS:
             if root.config.keys.raw(key) and key not in root.config.read:
                 yield Doubt(f"the tower that {key} describes is not counted", ASK_THE_WEIGHTS)
 

@@ -41,7 +41,7 @@ def deepseek(
     return (
         narrow_experts(where, experts)
         .shared(product("moe_intermediate_size", "n_shared_experts"))
-        .given(n_shared_experts=1, first_k_dense_replace=1, n_group=1, topk_group=1)
+        .given(n_shared_experts=1, first_k_dense_replace=1)
         .aliased(**{alias: experts})
     )
 

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
-from glucli.configs.keys import Keys, as_number
+from glucli.configs.keys import Keys
 from glucli.configs.transformers import provenance, remarks
 from glucli.configs.transformers.config import UnknownError
 from glucli.configs.transformers.custom import custom_class, doubts_about_code, type_of_code
@@ -14,12 +15,10 @@ from glucli.configs.transformers.registry import family_named
 from glucli.configs.transformers.stacks import BuiltConfig, towers_of
 from glucli.configs.transformers.storage import with_storage
 from glucli.configs.transformers.totals import total_params
-from glucli.ffn.model import KeyPath, Model, Stack
+from glucli.ffn.model import Model, Stack
 from glucli.formats.text.document import Document
 from glucli.reading.problems import Problem
 from glucli.reading.reading import Reading
-
-Setting = tuple[str, tuple[KeyPath, object]]
 
 
 def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Reading | None:
@@ -42,7 +41,7 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
         return None
     towers = towers_of(model_type, family, keys, aliases)
     main = next((tower for tower in towers if tower.stacks), towers[0])
-    model = Model(tuple(_stacks(towers)))
+    model = Model(tuple(_stacks(towers, custom=bool(own_class or vouched or family.remote))))
     doubts = (*(d for t in towers for d in t.doubts), *doubts_about_code(towers, own_class))
     if own_class:  # To custom code, an activation's name may stand for a structure too.
         doubts = tuple(replace(doubt, assumed=True) for doubt in doubts)
@@ -53,7 +52,6 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
         document,
         None if doubts or vouched else total_params(model_type, family, keys, model),
         class_defaults=_has_class_defaults(main),
-        settings=dict(_routing_groups(main)),
         doubts=doubts,
         problems=_remarks(towers, keys, built_in=not (vouched or own_class or family.remote)),
     )
@@ -63,14 +61,23 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
     return with_storage(reading, (keys, main.config.keys))
 
 
-def _stacks(towers: Sequence[BuiltConfig]) -> Iterator[Stack]:
+def _stacks(towers: Sequence[BuiltConfig], *, custom: bool) -> Iterator[Stack]:
     """Yield the stacks under distinct names, with prediction layers last."""
     seen: Counter[str] = Counter()
-    stacks = (stack for tower in towers for stack in tower.stacks)
+    stacks = (_detailed(stack, tower, custom) for tower in towers for stack in tower.stacks)
     for stack in sorted(stacks, key=lambda stack: stack.kind == "mtp"):
         seen[stack.name] += 1
         suffix = seen[stack.name] if seen[stack.name] > 1 else ""
-        yield Stack(f"{stack.name}{suffix}", stack.kind, stack.blocks)
+        yield replace(stack, name=f"{stack.name}{suffix}")
+
+
+def _detailed(stack: Stack, tower: BuiltConfig, custom: bool) -> Stack:
+    if all(block.role != "routed" for block in stack.blocks):
+        return stack
+    from glucli.configs.transformers.routers import with_routing
+
+    route = partial(with_routing, model_type=tower.model_type, config=tower.config, custom=custom)
+    return replace(stack, blocks=tuple(route(b) if b.role == "routed" else b for b in stack.blocks))
 
 
 def _remarks(towers: Sequence[BuiltConfig], keys: Keys, *, built_in: bool) -> tuple[Problem, ...]:
@@ -86,16 +93,6 @@ def _remarks(towers: Sequence[BuiltConfig], keys: Keys, *, built_in: bool) -> tu
             remarks.remark_on_ignored_keys(tower)
             remarks.remark_on_defaulted_widths(tower)
     return tuple(keys.problems)
-
-
-def _routing_groups(main: BuiltConfig) -> Iterator[Setting]:
-    config = main.config
-    if "n_group" not in config.defaults or config.raw("topk_method") == "greedy":
-        return
-    for setting, name in (("expert_groups", "n_group"), ("groups_chosen", "topk_group")):
-        key, value = config.find(name)
-        if isinstance(number := as_number(value), int) and number > 0:
-            yield setting, ((*config.keys.path, *key) if key else (), number)
 
 
 def _has_class_defaults(main: BuiltConfig) -> bool:

@@ -124,6 +124,6 @@ def _renamed(towers: list[BuiltConfig], part: Part) -> Iterator[BuiltConfig]:
             name = part.stack or part.kind or stack.name
         else:
             name = f"{part.stack}.{stack.name}" if part.stack else stack.name
-        return Stack(name, part.kind or stack.kind, stack.blocks)
+        return replace(stack, name=name, kind=part.kind or stack.kind)
 
     return (replace(tower, stacks=tuple(map(rename, tower.stacks))) for tower in towers)

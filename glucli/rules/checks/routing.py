@@ -44,23 +44,20 @@ def expert_groups_invalid(subject: Subject) -> Iterator[Problem]:
     ## How to fix it
     Use a number of groups that divides the routed experts, and choose at most that many.
     """
-    groups_key, groups = subject.count("expert_groups")
-    chosen_key, chosen = subject.count("groups_chosen")
-    if groups <= 1:
-        return
     for block, experts in _routed(subject):
+        groups, chosen = block.routing.groups or 1, block.routing.groups_chosen or 1
         if experts % groups:
             fitting = (count for count in range(1, min(experts, 256) + 1) if experts % count == 0)
             yield Problem(
                 f"{plural(experts, 'routed expert')} can't be split into {groups} equal groups",
                 f"use {listed(fitting, 'or')} groups",
-                at=groups_key or block.key_of("experts"),
+                at=block.key_of("groups", "experts"),
             )
-        if chosen > groups:
+        if 1 < groups < chosen:
             yield Problem(
                 f"the router chooses {chosen} groups of experts, but there are {groups}",
                 f"choose at most {groups}",
-                at=chosen_key or groups_key,
+                at=block.key_of("groups_chosen", "groups"),
             )
 
 

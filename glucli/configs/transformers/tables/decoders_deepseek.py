@@ -85,6 +85,7 @@ _KIMI = deepseek(typed(AFTER_FIRST_K), "num_local_experts", "num_experts").alias
     num_experts_per_token="num_experts_per_tok",
     num_shared_experts="n_shared_experts",
     num_expert_group="n_group",
+    moe_renormalize="norm_topk_prob",
 )
 _SARVAM = with_mtp(DEEPSEEK).aliased(
     num_experts="n_routed_experts", num_shared_experts="n_shared_experts"
@@ -92,26 +93,24 @@ _SARVAM = with_mtp(DEEPSEEK).aliased(
 _HY4 = _ONE_DENSE.but("routed", activation=fixed("clamped_silu"))
 _UNSHARED = narrow_experts(experts="n_routed_experts").aliased(num_local_experts="n_routed_experts")
 _ONE_WIDTH = _UNSHARED.aliased(intermediate_size="moe_intermediate_size")
-_INKLING2 = _ONE_WIDTH.but(activation=fixed("softcapped_swiglu"))
+_INKLING2 = _ONE_WIDTH.but(activation=fixed("softcapped_swiglu")).aliased(
+    routed_scaling_factor="route_scale"
+)
 _INKLING_EXPERT = _inkling_width("moe_intermediate_size", "intermediate_size")
 
 FAMILIES = {
-    "axk1": _SPACED.sized(7168, 18432, 61)
-    .with_experts(192, 8, 2048)
-    .given(n_group=8, topk_group=4),
+    "axk1": _SPACED.sized(7168, 18432, 61).with_experts(192, 8, 2048),
     "axk2": _SPACED.sized(2048, 5120, 48).with_experts(128, 8, 512),
     "bailing_hybrid": with_mtp(_KIMI)
     .sized(2560, 6144, 42)
     .with_experts(512, 8, 768)
     .but("routed", activation=_capped("expert_swiglu_limit_list", _named))
     .but("shared", activation=_capped("share_expert_swiglu_limit_list", _named))
-    .given(first_k_dense_replace=2, n_group=8, topk_group=4)
+    .given(first_k_dense_replace=2)
     .aliased(swiglu_limits="expert_swiglu_limit_list")
     .aliased(swiglu_limits_shared="share_expert_swiglu_limit_list"),
     "deepseek_ocr2_text": _deepseek_ocr(AFTER_FIRST_K),
-    "deepseek_v32": _DSA.sized(7168, 18432, 61)
-    .with_experts(256, 8, 2048)
-    .given(n_group=8, topk_group=4),
+    "deepseek_v32": _DSA.sized(7168, 18432, 61).with_experts(256, 8, 2048),
     "deepseek_v4": with_mtp(
         _ONE_WIDTH.shared("moe_intermediate_size", biases="mlp_bias"), appended=False
     )
@@ -170,7 +169,6 @@ FAMILIES = {
     "mimo_v2_flash": narrow_experts(typed(from_layer(1)), "n_routed_experts")
     .sized(4096, 16384, 48)
     .with_experts(256, 8, 2048)
-    .given(n_group=1, topk_group=1)
     .aliased(num_local_experts="n_routed_experts"),
     "minicpm5_moe": _TYPED.sized(2048, 8192, 28).with_experts(160, 16, 512),
     "mistral4": DEEPSEEK.sized(4096, 12288, 36)

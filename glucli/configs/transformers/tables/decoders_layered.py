@@ -93,9 +93,7 @@ _NEMOTRON_H = (
     .but("mtp", where=lambda c: c.raw(f"{_nemotron_mtp_layout(c)}.{c.layer}") in ("moe", "E"))
     .sized(4096, 21504, None)
     .with_experts(8, 2, 7688)
-    .given(
-        mlp_hidden_act="relu2", moe_shared_expert_intermediate_size=7688, n_group=1, topk_group=1
-    )
+    .given(mlp_hidden_act="relu2", moe_shared_expert_intermediate_size=7688)
     .given(hybrid_override_pattern="ME*-", mtp_hybrid_override_pattern="*E")
     .aliased(layer_types="layers_block_type", num_local_experts="n_routed_experts")
 )

@@ -92,10 +92,7 @@ FAMILIES = {
     .sized(4096, 4096, 32)
     .with_experts(8, 2)
     .given(moe_num_shared_experts=2),
-    "beam": narrow_experts(typed(from_layer(3)))
-    .sized(5120, 20480, 52)
-    .with_experts(256, 8, 2560)
-    .given(n_group=8, topk_group=4),
+    "beam": narrow_experts(typed(from_layer(3))).sized(5120, 20480, 52).with_experts(256, 8, 2560),
     "cohere2_moe": GATED.routed("num_experts", "num_experts_per_tok", typed(AFTER_FIRST_K))
     .shared(product("intermediate_size", "num_shared_experts"))
     .sized(8192, 22528, 40)
@@ -131,7 +128,7 @@ FAMILIES = {
     .shared(_WIDE_SHARED)
     .sized(4096, 16384, 32)
     .with_experts(64, 8, 1024)
-    .given(first_k_dense_replace=1, num_shared_experts=1, n_group=1, topk_group=1),
+    .given(first_k_dense_replace=1, num_shared_experts=1),
     "flex_olmo": _OLMOE.sized(4096, 11008, 32).with_experts(7, 5),
     "flint": narrow_experts(_flint_is_sparse)
     .shared(_SHARED)

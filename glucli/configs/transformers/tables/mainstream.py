@@ -32,13 +32,13 @@ DEEPSEEK_V2 = (
     .with_experts(64, None, 1407)
     .but("dense", biases="mlp_bias")
     .but("shared", biases="mlp_bias")
-    .given(n_shared_experts=2, first_k_dense_replace=0, topk_method="greedy")
+    .given(n_shared_experts=2, first_k_dense_replace=0)
 )
 DEEPSEEK_V3 = (
     _released_with_code(with_mtp(DEEPSEEK))
     .sized(7168, 18432, 61)
     .with_experts(256, 8, 2048)
-    .given(first_k_dense_replace=3, n_group=8, topk_group=4)
+    .given(first_k_dense_replace=3)
 )
 GPT_OSS = (
     MIXTRAL.but(activation=clamped_swiglu, biases=True)
