@@ -11,9 +11,9 @@ from glucli.configs.transformers import provenance, remarks
 from glucli.configs.transformers.config import UnknownError
 from glucli.configs.transformers.custom import custom_class, doubts_about_code, type_of_code
 from glucli.configs.transformers.family import is_on, size_of
+from glucli.configs.transformers.heads import with_heads
 from glucli.configs.transformers.registry import family_named
 from glucli.configs.transformers.stacks import BuiltConfig, towers_of
-from glucli.configs.transformers.storage import with_storage
 from glucli.configs.transformers.totals import total_params
 from glucli.ffn.model import Model, Stack
 from glucli.formats.text.document import Document
@@ -58,20 +58,24 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
     stated = reading.problems or provenance.states_a_fact(model)
     if not (stated or provenance.is_meant_for_transformers(document)):
         return None
-    return with_storage(reading, (keys, main.config.keys))
+    return reading
 
 
 def _stacks(towers: Sequence[BuiltConfig], *, custom: bool) -> Iterator[Stack]:
     """Yield the stacks under distinct names, with prediction layers last."""
     seen: Counter[str] = Counter()
-    stacks = (_detailed(stack, tower, custom) for tower in towers for stack in tower.stacks)
+    stacks = (
+        with_heads(_routed(stack, tower, custom), name, tower, custom=custom)
+        for tower in towers
+        for stack, name in zip(tower.stacks, tower.own_names, strict=True)
+    )
     for stack in sorted(stacks, key=lambda stack: stack.kind == "mtp"):
         seen[stack.name] += 1
         suffix = seen[stack.name] if seen[stack.name] > 1 else ""
         yield replace(stack, name=f"{stack.name}{suffix}")
 
 
-def _detailed(stack: Stack, tower: BuiltConfig, custom: bool) -> Stack:
+def _routed(stack: Stack, tower: BuiltConfig, custom: bool) -> Stack:
     if all(block.role != "routed" for block in stack.blocks):
         return stack
     from glucli.configs.transformers.routers import with_routing

@@ -135,7 +135,7 @@ _USUAL_KEYS = {
 def with_routing(block: Block, model_type: str, config: Config, *, custom: bool) -> Block:
     """Add how the block's router works. `custom` code may obey keys that transformers skips."""
     router = next((r for names, r in _ROUTERS.items() if model_type in names.split()), {})
-    keyed = dict(rule for rule in router.values() if isinstance(rule, tuple))
+    keyed: dict[str, Any] = dict(rule for rule in router.values() if isinstance(rule, tuple))
     builder = BlockBuilder(config.quiet(_FORMULA_DEFAULTS | keyed))
     values, evidence = {}, dict(block.evidence)
     for fact, rule in router.items():

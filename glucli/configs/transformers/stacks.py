@@ -30,6 +30,8 @@ class BuiltConfig(Struct, frozen=True):
     config: Config
     stacks: tuple[Stack, ...]
     doubts: tuple[Doubt, ...]
+    own_names: tuple[str, ...] = ("",)
+    """Of its stacks, before an enclosing config renames them."""
 
 
 def towers_of(
@@ -57,19 +59,19 @@ def _own_tower(model_type: str, family: Family, config: Config) -> BuiltConfig:
     blocks: dict[tuple[str, StackKind], list[Block]] = {}
     for ffn in family.ffns:
         blocks.setdefault((ffn.stack or ffn.kind, ffn.kind), []).extend(builder.blocks(ffn))
-    stacks = (Stack(name, kind, fold(found)) for (name, kind), found in blocks.items())
+    folded = (Stack(name, kind, fold(found)) for (name, kind), found in blocks.items())
+    stacks = tuple(stack for stack in folded if stack.blocks)
     for check in family.checks:
         with suppress(UnknownError):  # The value has had its remark.
             check(config)
     doubts = [Doubt(what, ASK_THE_WEIGHTS) for when, what in family.doubts if _holds(when, config)]
     if builder.unusable:
-        names = listed(dotted((*config.keys.path, name)) for name in builder.unusable)
+        unusable = listed(dotted((*config.keys.path, name)) for name in builder.unusable)
         counted = any(facts != {"activation"} for facts in builder.unusable.values())
         how = "write one that the model accepts"
-        doubts.append(Doubt(f"no usable value for {names}", how, assumed=counted))
-    return BuiltConfig(
-        model_type, family, config, tuple(s for s in stacks if s.blocks), tuple(doubts)
-    )
+        doubts.append(Doubt(f"no usable value for {unusable}", how, assumed=counted))
+    names = tuple(stack.name for stack in stacks)
+    return BuiltConfig(model_type, family, config, stacks, tuple(doubts), names)
 
 
 def _holds(switch: Switch, config: Config) -> bool:

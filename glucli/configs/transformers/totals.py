@@ -10,6 +10,7 @@ from glucli.configs.keys import Keys
 from glucli.configs.transformers.config import Config, UnknownError
 from glucli.configs.transformers.family import Family, SizeRule, Switch, is_on, size_of
 from glucli.configs.transformers.formulas import either
+from glucli.configs.transformers.heads import falcon_kv_heads, head_keys
 from glucli.errors import InputError
 from glucli.ffn.activations import ACTIVATIONS
 from glucli.ffn.model import Model
@@ -71,12 +72,6 @@ def _cross_attention(c: Config) -> int:
     return c.flag("add_cross_attention") * (_square_attention(True)(c) + 2 * c["hidden_size"])
 
 
-def _falcon_kv_heads(c: Config) -> int:
-    if c.flag("new_decoder_architecture"):
-        return c.get("num_kv_heads") or c["num_attention_heads"]
-    return 1 if c.flag("multi_query") else c["num_attention_heads"]
-
-
 def _falcon_norms(c: Config) -> int:
     stated = c.get("num_ln_in_parallel_attn")
     two = stated == 2 if stated else c.flag("new_decoder_architecture")
@@ -101,10 +96,9 @@ class Body(Struct, frozen=True):
     shared_gate: bool = False
     defaults: Mapping[str, Any] = {}
 
-    def sized(self, vocab: int, heads: int, kv_heads: int | None = None, **others: Any) -> "Body":
+    def sized(self, vocab: int, **others: Any) -> "Body":
         """Set the class's defaults."""
-        sizes = {"vocab_size": vocab, "num_attention_heads": heads, "num_key_value_heads": kv_heads}
-        return replace(self, defaults=sizes | others)
+        return replace(self, defaults={"vocab_size": vocab} | others)
 
 
 _UNBIASED = _attention(False, False)
@@ -113,9 +107,9 @@ _TIED: dict[str, Any] = {"tie_word_embeddings": True}
 _LATENT: dict[str, Any] = {"q_lora_rank": 1536, "kv_lora_rank": 512, "v_head_dim": 128}
 _LATENT |= {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64}
 
-_DEEPSEEK_V3 = Body("DeepseekV3", _latent_attention).sized(129280, 128, **_LATENT)
+_DEEPSEEK_V3 = Body("DeepseekV3", _latent_attention).sized(129280, **_LATENT)
 _FALCON = Body(
-    "Falcon", _attention("bias", "bias", _falcon_kv_heads), norms=_falcon_norms, norm_vectors=2
+    "Falcon", _attention("bias", "bias", falcon_kv_heads), norms=_falcon_norms, norm_vectors=2
 )
 _GEMMA3 = Body("Gemma3", _USUAL, _head_norms, norms=4)
 _GLM4_MOE = Body("Glm4Moe", _attention("attention_bias", False), _optional_head_norms)
@@ -133,34 +127,34 @@ _QWEN2_MOE = Body("Qwen2Moe", _attention("qkv_bias", False), shared_gate=True)
 _STARCODER2 = Body("Starcoder2", _attention("use_bias", "use_bias"), norm_vectors=2)
 
 BODIES = {
-    "deepseek_v2": Body("DeepseekV2", _latent_attention).sized(102400, 32, **_LATENT),
+    "deepseek_v2": Body("DeepseekV2", _latent_attention).sized(102400, **_LATENT),
     "deepseek_v3": _DEEPSEEK_V3,
-    "falcon": _FALCON.sized(65024, 71, multi_query=True, parallel_attn=True, **_TIED),
-    "gemma": Body("Gemma", _USUAL).sized(256000, 16, 16, head_dim=256, **_TIED),
-    "gemma2": Body("Gemma2", _USUAL, norms=4).sized(256000, 8, 4, head_dim=256, **_TIED),
-    "gemma3_text": _GEMMA3.sized(262208, 8, 4, head_dim=256, **_TIED),
-    "glm4_moe": _GLM4_MOE.sized(151552, 96, 8),
-    "gpt2": _GPT2.sized(50257, 12, n_positions=1024, **_TIED),
-    "gpt_neox": _GPT_NEOX.sized(50432, 64, attention_bias=True),
-    "gpt_oss": _GPT_OSS.sized(201088, 64, 8, head_dim=64, attention_bias=True),
-    "granite": Body("Granite", _USUAL).sized(32000, 32),
+    "falcon": _FALCON.sized(65024, multi_query=True, parallel_attn=True, **_TIED),
+    "gemma": Body("Gemma", _USUAL).sized(256000, head_dim=256, **_TIED),
+    "gemma2": Body("Gemma2", _USUAL, norms=4).sized(256000, head_dim=256, **_TIED),
+    "gemma3_text": _GEMMA3.sized(262208, head_dim=256, **_TIED),
+    "glm4_moe": _GLM4_MOE.sized(151552),
+    "gpt2": _GPT2.sized(50257, n_positions=1024, **_TIED),
+    "gpt_neox": _GPT_NEOX.sized(50432, attention_bias=True),
+    "gpt_oss": _GPT_OSS.sized(201088, head_dim=64, attention_bias=True),
+    "granite": Body("Granite", _USUAL).sized(32000),
     "kimi_k2": _DEEPSEEK_V3,
-    "llama": Body("Llama", _USUAL).sized(32000, 32),
-    "ministral": Body("Ministral", _UNBIASED).sized(32000, 32, 8),
-    "mistral": Body("Mistral", _UNBIASED).sized(32000, 32, 8),
-    "mixtral": Body("Mixtral", _UNBIASED).sized(32000, 32, 8),
-    "olmo": Body("Olmo", _USUAL, norm_vectors=0).sized(50304, 32),
-    "olmo2": Body("Olmo2", _USUAL, _whole_qk_norms).sized(50304, 32),
-    "olmo3": Body("Olmo3", _USUAL, _whole_qk_norms).sized(50304, 32),
-    "phi": _PHI.sized(51200, 32),
-    "phi3": Body("Phi3", _UNBIASED).sized(32064, 32),
-    "phimoe": Body("Phimoe", _USUAL, norm_vectors=2, head_bias="lm_head_bias").sized(32064, 32, 8),
-    "qwen2": Body("Qwen2", _attention(True, False)).sized(151936, 32, 32),
-    "qwen2_moe": _QWEN2_MOE.sized(151936, 16, 16, qkv_bias=True),
-    "qwen3": Body("Qwen3", _USUAL, _head_norms).sized(151936, 32, 32, head_dim=128),
-    "qwen3_moe": Body("Qwen3Moe", _USUAL, _head_norms).sized(151936, 32, 4),
-    "smollm3": Body("SmolLM3", _USUAL).sized(128256, 16, 4, **_TIED),
-    "starcoder2": _STARCODER2.sized(49152, 24, 2, **_TIED),
+    "llama": Body("Llama", _USUAL).sized(32000),
+    "ministral": Body("Ministral", _UNBIASED).sized(32000),
+    "mistral": Body("Mistral", _UNBIASED).sized(32000),
+    "mixtral": Body("Mixtral", _UNBIASED).sized(32000),
+    "olmo": Body("Olmo", _USUAL, norm_vectors=0).sized(50304),
+    "olmo2": Body("Olmo2", _USUAL, _whole_qk_norms).sized(50304),
+    "olmo3": Body("Olmo3", _USUAL, _whole_qk_norms).sized(50304),
+    "phi": _PHI.sized(51200),
+    "phi3": Body("Phi3", _UNBIASED).sized(32064),
+    "phimoe": Body("Phimoe", _USUAL, norm_vectors=2, head_bias="lm_head_bias").sized(32064),
+    "qwen2": Body("Qwen2", _attention(True, False)).sized(151936),
+    "qwen2_moe": _QWEN2_MOE.sized(151936, qkv_bias=True),
+    "qwen3": Body("Qwen3", _USUAL, _head_norms).sized(151936, head_dim=128),
+    "qwen3_moe": Body("Qwen3Moe", _USUAL, _head_norms).sized(151936),
+    "smollm3": Body("SmolLM3", _USUAL).sized(128256, **_TIED),
+    "starcoder2": _STARCODER2.sized(49152, **_TIED),
 }
 
 
@@ -173,7 +167,9 @@ def total_params(model_type: str, family: Family, keys: Keys, model: Model) -> i
         return None
     # These keys are no business of an FFN linter, so their faults only make the total unknown.
     quiet = Keys(keys.document, keys.path)
-    c = Config(quiet, {**family.defaults, **body.defaults}, family.aliases)
+    c = Config(
+        quiet, {**family.defaults, **body.defaults, **head_keys(model_type)[0]}, family.aliases
+    )
     main = family.ffns[0]
     try:
         d, depth = size_of(main.d_model, c), size_of(main.layers, c)

@@ -103,7 +103,10 @@ def tiny(name):
     sizes = {ffn.per_layer: EXPERTS, ffn.top_k: TOP_K, "hidden_size": WIDTH, ffn.d_model: WIDTH}
     own = {
         "dbrx": {"ffn_config": {"moe_num_experts": EXPERTS, "moe_top_k": TOP_K}},
-        "dots3_note_vision_encoder": {"pyramid_num_routed": [EXPERTS] * 42, "embed_dim": WIDTH},
+        "dots3_note_vision_encoder": {
+            "pyramid_num_routed": [EXPERTS] * 42,
+            "adapter_in_dim": WIDTH,
+        },
         "qwen3_omni_moe_talker_text": {"shared_expert_intermediate_size": 8},
         "unlimited_ocr_text": {"num_attention_heads": 4},
         "hunyuan_v1_moe": {"num_experts": EXPERTS, "moe_topk": TOP_K},

@@ -57,17 +57,13 @@ def test_a_scheme_is_named_only_where_its_constraints_apply(
     assert quant is None or quant in SCHEMES
 
 
-def test_settings_say_where_values_are_written(read):
+def test_a_reading_says_where_values_are_written(read):
     section = {"quant_method": "awq", "modules_to_not_convert": ["visual"]}
-    text = {"model_type": "deepseek_v3", "torch_dtype": "float16", "n_group": 4}
+    text = {"model_type": "deepseek_v3", "torch_dtype": "float16"}
     reading = read({"model_type": "llava", "text_config": text, "quantization_config": section})
     assert (reading.family, reading.dtype) == ("deepseek_v3", "float16")
     assert (reading.dtype_key, reading.quant_skips) == (("text_config", "torch_dtype"), ("visual",))
     assert reading.class_defaults
-    assert reading.settings == {
-        "expert_groups": (("text_config", "n_group"), 4),
-        "groups_chosen": ((), 4),
-    }
 
 
 @pytest.mark.parametrize(
@@ -75,10 +71,8 @@ def test_settings_say_where_values_are_written(read):
     [
         {"model_type": "llama", "intermediate_size": 16384, "quantization_config": None},
         {**SIZES, "quantization": {"enabled": False, "bits": 4}},
-        {"model_type": "t5", "feed_forward_proj": "gated-gelu"},
-        {"model_type": "deepseek_v2", "n_group": 7, "num_experts_per_tok": 2, "hidden_size": 64},
     ],
 )
-def test_what_is_not_in_effect_is_no_setting(read, config):
+def test_what_is_not_in_effect_is_no_quantization(read, config):
     reading = read(config)
-    assert (reading.settings, reading.quantized) == ({}, False)
+    assert not reading.quantized
