@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from glucli.configs.transformers.blocks import BlockBuilder
 from glucli.configs.transformers.config import Config
+from glucli.configs.transformers.head_table import HEADS, ROWS
 from glucli.configs.transformers.registry import family_named
 from glucli.configs.transformers.stacks import BuiltConfig
-from glucli.configs.transformers.tables.heads import HEADS, ROWS
 from glucli.ffn.model import Heads, Stack
 
 

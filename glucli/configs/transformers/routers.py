@@ -9,7 +9,7 @@ from glucli.configs.transformers.blocks import BlockBuilder, Formula
 from glucli.configs.transformers.config import Config
 from glucli.ffn.model import Block, Fact, Routing
 
-Router = Mapping[str, Any]
+RouterRules = Mapping[str, Any]
 """Facts of a Routing, each a constant, a key with its default, or a formula. None is unknown."""
 
 _GETTERS: Mapping[str, Any] = {
@@ -67,7 +67,7 @@ def _laguna_scoring(c: Config) -> str:
 
 
 _MISTRAL = _v3(1.0) | {"scoring": "softmax", "selection_bias": False}
-_ROUTERS: Mapping[str, Router] = {
+_ROUTERS: Mapping[str, RouterRules] = {
     """aria_text gpt_oss granitemoe granitemoe_swa granitemoehybrid granitemoeshared hunyuan_v1_moe
     jetmoe minimax mixtral nllb-moe openai_privacy_filter qwen3_5_moe_text
     qwen3_vl_moe_text""": _SOFTMAX,

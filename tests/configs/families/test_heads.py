@@ -4,9 +4,9 @@ import pytest
 from huggingface_hub.errors import StrictDataclassError
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 
+from glucli.configs.transformers.head_table import ROWS
 from glucli.configs.transformers.heads import head_keys
 from glucli.configs.transformers.registry import all_families
-from glucli.configs.transformers.tables.heads import ROWS
 from tests.configs.families.gaps import NEEDS
 from tests.support.family_configs import read
 from tests.support.referee import load_config

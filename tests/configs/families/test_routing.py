@@ -106,6 +106,7 @@ def tiny(name):
         "dots3_note_vision_encoder": {
             "pyramid_num_routed": [EXPERTS] * 42,
             "adapter_in_dim": WIDTH,
+            "capacity_factor": TOP_K,
         },
         "qwen3_omni_moe_talker_text": {"shared_expert_intermediate_size": 8},
         "unlimited_ocr_text": {"num_attention_heads": 4},
