@@ -8,7 +8,6 @@ from glucli.configs.frameworks.writing import (
     Pasted,
     as_json,
     as_python,
-    structured,
     unlike_default,
 )
 from glucli.ffn.sizing import Rounding, ratio_for, round_up
@@ -34,7 +33,7 @@ _FUNCTIONS = {
 def _transformers(ffn: Design) -> Pasted:
     """Use the mainstream class with this structure, since the class decides the gating."""
     sizes = {"hidden_size": ffn.d_model, "num_hidden_layers": ffn.layers}
-    activation = ffn.name_in(structured(ACT2FN, ffn.gated))
+    activation = ffn.activation_in(ACT2FN)
     keys = sizes | {"intermediate_size": ffn.d_ff, "hidden_act": activation}
     if not ffn.experts:
         return {"model_type": "llama" if ffn.gated else "arcee", **keys, "mlp_bias": ffn.biased}
@@ -53,7 +52,7 @@ def _torchtune(ffn: Design) -> Construction:
 
 
 def _timm(ffn: Design) -> Construction:
-    layer = ffn.name_in(structured(_MODULES, ffn.gated))
+    layer = ffn.activation_in(_MODULES)
     arguments = _features(ffn) | {"act_layer": layer, "bias": ffn.biased}
     return "SwiGLU" if ffn.gated else "Mlp", arguments
 
@@ -75,7 +74,7 @@ def _xformers(ffn: Design) -> Construction:
 def _x_transformers(ffn: Design) -> Construction:
     ffn.refuse("a gate without biases", ffn.gated and not ffn.biased)
     switches = {"": "gelu", "swish": "silu", "relu_squared": "relu2"}
-    switch = ffn.name_in(structured(switches, ffn.gated))
+    switch = ffn.activation_in(switches)
     return "FeedForward", {
         "dim": ffn.d_model,
         "mult": ratio_for(ffn.d_model, ffn.d_ff),
@@ -87,7 +86,7 @@ def _x_transformers(ffn: Design) -> Construction:
 
 def _flash_attn(ffn: Design) -> Construction:
     return "GatedMlp" if ffn.gated else "Mlp", _features(ffn) | {
-        "activation": ffn.name_in(structured(_FUNCTIONS, ffn.gated)),
+        "activation": ffn.activation_in(_FUNCTIONS),
         "bias1": ffn.biased,
         "bias2": ffn.biased,
         "multiple_of": 1 if ffn.gated and ffn.d_ff % 128 else None,  # It rounds a given width too.

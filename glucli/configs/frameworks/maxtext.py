@@ -16,13 +16,7 @@ from glucli.configs.asides import (
     routing_of,
 )
 from glucli.configs.frameworks.common import OpenRelative, times
-from glucli.configs.frameworks.writing import (
-    Design,
-    Framework,
-    Pasted,
-    as_yaml,
-    structured,
-)
+from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml
 from glucli.configs.keys import shown
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
@@ -211,7 +205,7 @@ def _experts(keys: Options, block: str, dense: StatedFfn, scale: int | None) -> 
     step = keys.size("interleave_moe_layer_step")
     return StatedExperts(
         StatedFfn(d_model, width, kind, keys.flagged("mlp_bias")),
-        keys.sized("num_experts", most=MAX_EXPERTS),
+        keys.experts("num_experts"),
         keys.sized("num_experts_per_tok"),
         (lambda i: i >= first and (i + 1) % step == 0) if step and first is not None else None,
         shared,
@@ -281,7 +275,7 @@ def _merged(chain: Sequence[Document], model_file: Document | None = None) -> Do
 def _write(ffn: Design) -> Pasted:
     ffn.refuse("plain experts", ffn.experts and not ffn.gated)
     ffn.refuse("biases in a Llama block", ffn.biased)
-    activation = ffn.name_in(structured(_ACTIVATIONS, ffn.gated))
+    activation = ffn.activation_in(_ACTIVATIONS)
     return {
         "base_num_decoder_layers": ffn.layers,
         "base_emb_dim": ffn.d_model,
