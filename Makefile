@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench generated
+.PHONY: demo quick test lint bench generated
 
 demo: .venv/.base
 	$(BIN)/glu size --d 4096
 	$(BIN)/glu audit sample_configs/swiglu-llama.json
 	$(BIN)/glu lint sample_configs --exit-zero
+
+quick: .venv/.dev
+	$(BIN)/pytest -n auto -m "not slow"
 
 test: lint
 	$(BIN)/pytest -n auto

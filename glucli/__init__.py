@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from glucli.errors import GluError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["GluError", "audit", "bench", "diff", "explain", "forward", "lint", "probe", "size"]
 
 if TYPE_CHECKING:

@@ -48,3 +48,8 @@ def real_model():
         return Path(snapshot_download(repository, allow_patterns=files, ignore_patterns="*/*"))
 
     return download
+
+
+def pytest_itemcollected(item):
+    if "real_model" in item.fixturenames:
+        item.add_marker("slow")

@@ -1,11 +1,12 @@
 """Say what FFN each source holds."""
 
+from collections.abc import Sequence
 from os import PathLike, fspath
 
 from glucli.api.figures import block_reports, deployments, ffn_figures, layer_reports, total_figures
 from glucli.api.subjects import identified, required_reading
 from glucli.errors import InputError, needs_extra
-from glucli.ffn.targets import make_target
+from glucli.ffn.targets import make_targets
 from glucli.progress import Progress, silent
 from glucli.reading.reading import Reading
 from glucli.results.audit import Audit, FfnFigures, ModelReport, TotalFigures
@@ -23,10 +24,11 @@ def audit(
     layers: bool = False,
     deep: bool = False,
     device: str = "auto",
-    tp: int | None = None,
-    ep: int | None = None,
-    quant: str | None = None,
+    tp: int | Sequence[int] | None = None,
+    ep: int | Sequence[int] | None = None,
+    quant: str | Sequence[str] | None = None,
     group_size: int | None = None,
+    engine: str | None = None,
     fail_on: FailOn | None = None,
     config: str | PathLike[str] | None = None,
     isolated: bool = False,
@@ -38,7 +40,7 @@ def audit(
 
     A source that can't be read gets an entry with its `error`, and the others are still audited.
     """
-    flags = Flags(target=make_target(tp, ep, quant, group_size), fail_on=fail_on)
+    flags = Flags(targets=make_targets(tp, ep, quant, group_size, engine), fail_on=fail_on)
     discovery = Discovery(flags, config=config, isolated=isolated)
     models, failed = [], False
     for source in sources:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import get_args
 
+from msgspec import structs
+
 from glucli.ffn.deployment import WidthRules
 from glucli.ffn.dtypes import bytes_of
 from glucli.ffn.model import Block, SizeFact, Stack, known_sum
@@ -111,14 +113,15 @@ def layer_reports(reading: Reading) -> list[LayerReport]:
 
 def deployments(subject: Subject) -> list[Deployment]:
     """Try the main stack's widths under the usual targets, and under the subject's own."""
-    own = subject.target
+    own = subject.targets
+    groups = {target.quant: target.group_size for target in own}
     every = list(widths(subject, Target(1)))
     main = [width for width in every if width.stack.kind == every[0].stack.kind]
     grid = []
-    for quant in dict.fromkeys((*_USUAL_SCHEMES, own.quant)) if main else ():
-        for tp in sorted({*_USUAL_RANKS, own.tp or 1}):
-            target = Target(tp, own.ep, quant, own.group_size if quant == own.quant else None)
-            fits = [(w.d_ff, WidthRules(w.fit.d_model, w.fit.routed, target)) for w in main]
+    for quant in dict.fromkeys((*_USUAL_SCHEMES, *groups)) if main else ():
+        for tp in sorted({*_USUAL_RANKS, *(target.tp or 1 for target in own)}):
+            target = Target(tp, own[0].ep, quant, groups.get(quant))
+            fits = [(w.d_ff, structs.replace(w.fit, target=target)) for w in main]
             grid.append(_deployment(quant, tp, fits))
     return grid
 

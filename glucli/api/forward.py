@@ -4,39 +4,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from glucli.api.unit_choice import block_at, choose_place, count_at, unit_at
+from glucli.api.forward_origin import Origin, from_numbers, from_source, overridden
 from glucli.errors import InputError, UsageError, choose, needs_extra, require_between
 from glucli.ffn.activations import SPELLINGS
-from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
-from glucli.ffn.sizing import usual_width
-from glucli.ffn.variants import variant_named
-from glucli.formats.binary.tensors import TensorIndex
+from glucli.ffn.model import Unit
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.progress import Progress, silent
-from glucli.reading.reading import Reading
-from glucli.reading.stored import StoredUnit
 from glucli.results.forward import Forward, Step
-from glucli.results.places import Place
-from glucli.rules.subject import Subject
 from glucli.sources.output import write_whole
 
 DEFAULT_TOKENS = 16
-
-
-class _Origin(Struct, frozen=True):
-    """The unit to run, and all that its source says about it."""
-
-    unit: Unit
-    place: Place | None = None
-    declared: Unit | None = None
-    """What a checkpoint's config says that unit is."""
-    stored: tuple[TensorIndex, StoredUnit] | None = None
-    gelu_new: bool = False
-    files: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
 
 
 def forward(
@@ -79,10 +58,10 @@ def forward(
         _refuse("--input, which sets the tokens", tokens=tokens)
     if source is not None:
         _refuse("a SOURCE, which sets the shape", d=d, d_ff=d_ff, bias=bias)
-        origin = _from_source(source, stack, layer, role, expert, progress)
+        origin = from_source(source, stack, layer, role, expert, progress)
     elif d is not None:
         _refuse("--d, which builds one FFN", stack=stack, layer=layer, role=role, expert=expert)
-        origin = _Origin(_from_numbers(d, d_ff, variant or "swiglu", bias))
+        origin = Origin(from_numbers(d, d_ff, variant or "swiglu", bias))
     else:
         raise UsageError("give a config or a checkpoint, or a width: glu forward --d 1024")
     fresh: dict[str, Any] = {"beta": beta, "learn_beta": learn_beta, "layers": layers}
@@ -95,9 +74,7 @@ def forward(
         from glucli.runtime.devices import dtype_name, pick_device, pick_dtype
         from glucli.runtime.networks import Start, Trained
 
-    origin = _overridden(
-        origin, variant, activation and choose("activation", activation, SPELLINGS)
-    )
+    origin = overridden(origin, variant, activation and choose("activation", activation, SPELLINGS))
     start = Start(**{name: value for name, value in fresh.items() if value is not None})
     unit = _as_started(origin.unit, beta is not None or learn_beta, gate_bias is not None)
     if unit.gated is None or not (unit.activation and unit.d_model and unit.d_ff):
@@ -149,81 +126,6 @@ def _refuse(reason: str, **flags: object) -> None:
     for name, value in flags.items():
         if value is not None and value is not False:
             raise UsageError(f"--{name.replace('_', '-')} can't be used with {reason}")
-
-
-def _from_numbers(d: int, d_ff: int | None, variant: str, bias: bool) -> Unit:
-    kind = variant_named(variant)
-    d_ff = d_ff or usual_width(d, kind.gated)
-    return Unit(kind.gated, kind.activation, d, d_ff, ALL_BIASES if bias else NO_BIASES)
-
-
-def _from_source(
-    source: str | PathLike[str],
-    stack: str | None,
-    layer: int | None,
-    role: str | None,
-    expert: int | None,
-    progress: Progress,
-) -> _Origin:
-    from glucli.api.subjects import open_subject, required_reading
-
-    subject = open_subject(source, progress=progress)
-    reading = required_reading(subject)
-    if not (reading.model and any(each.blocks for each in reading.model.stacks)):
-        reasons = "".join(f"; {doubt.what}" for doubt in reading.doubts[:1])
-        raise InputError(source, f"glu found no FFN to run{reasons}")
-    place = choose_place(reading.model, stack, layer, role, expert)
-    block, count = block_at(reading.model, place), count_at(reading.model, place)
-    assert block
-    alone = f"This is one of the layer's {count:,} {place.role} FFNs; --expert picks another."
-    evidence = block.evidence.get("activation")
-    origin = _Origin(
-        block.unit,
-        place,
-        gelu_new=evidence is not None and evidence.spelling == "gelu_new",
-        files=(str(source), *subject.files),
-        caveats=tuple(doubt.what for doubt in reading.doubts if doubt.assumed),
-        notes=subject.notes + ((alone,) if count > 1 and expert is None else ()),
-    )
-    return _with_weights(origin, place, subject, reading) if subject.stored else origin
-
-
-def _with_weights(origin: _Origin, place: Place, subject: Subject, reading: Reading) -> _Origin:
-    units = reading.weights.units(place.stack, place.layer) if reading.weights else ()
-    stored = next((u for u in units if (u.role, u.number) == (place.role, place.number)), None)
-    if not (stored and reading.weights):
-        raise InputError(
-            subject.name,
-            f"holds no whole FFN for layer {place.layer}; glu audit says what it lacks",
-        )
-    index, config = reading.weights.index, subject.declared
-    declared = unit_at(config.model, place) if config and config.model and config.certain else None
-    differs = declared and declared.params not in (None, stored.unit.params)
-    mismatch = "The config predicts other tensors than the checkpoint holds; glu audit says why."
-    return structs.replace(
-        origin,
-        unit=stored.unit,
-        declared=declared if differs else None,
-        stored=(index, stored),
-        caveats=origin.caveats + ((stored.caveat,) if stored.caveat else ()),
-        notes=origin.notes + ((mismatch,) if differs else ()),
-    )
-
-
-def _overridden(origin: _Origin, variant: str | None, activation: str | None) -> _Origin:
-    """Put the user's variant or activation in place of the source's own."""
-    unit = before = origin.unit
-    if variant:
-        kind = variant_named(variant)
-        if origin.stored and kind.gated != bool(origin.stored[1].gate):
-            has, fits = ("no gate", "gelu") if kind.gated else ("a gate", "swiglu or geglu")
-            raise UsageError(f"--variant {variant} doesn't fit a layer with {has}; try {fits}")
-        unit = structs.replace(unit, gated=kind.gated, activation=kind.activation, constants=())
-    if activation:
-        unit = structs.replace(unit, activation=activation, constants=())
-    replaced = origin.place and before.activation and before.gated is not None and unit != before
-    caveat = (f"the model's own FFN is {before.title}, and this one is {unit.title}",)
-    return structs.replace(origin, unit=unit, caveats=origin.caveats + (caveat if replaced else ()))
 
 
 def _as_started(unit: Unit, has_beta: bool, has_gate_bias: bool) -> Unit:

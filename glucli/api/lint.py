@@ -13,12 +13,11 @@ from glucli.api.subjects import identified
 from glucli.errors import InputError, UsageError
 from glucli.ffn.change import compare_models
 from glucli.ffn.model import Model
-from glucli.ffn.targets import make_target
+from glucli.ffn.targets import make_targets
 from glucli.formats.text.document import Document
 from glucli.results.common import FailOn, Finding, fails
 from glucli.results.lint import CheckedFile, FileChange, Lint, Notice
-from glucli.rules.catalogue import run_rules
-from glucli.rules.needs import unmet_needs
+from glucli.rules.catalogue import run_rules, unmet_needs
 from glucli.rules.subject import Subject
 from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
@@ -34,10 +33,11 @@ if TYPE_CHECKING:
 def lint(
     *paths: str | os.PathLike[str],
     base: str | None = None,
-    tp: int | None = None,
-    ep: int | None = None,
-    quant: str | None = None,
+    tp: int | Sequence[int] | None = None,
+    ep: int | Sequence[int] | None = None,
+    quant: str | Sequence[str] | None = None,
     group_size: int | None = None,
+    engine: str | None = None,
     select: Sequence[str] | None = None,
     extend_select: Sequence[str] = (),
     ignore: Sequence[str] = (),
@@ -53,7 +53,7 @@ def lint(
     The arguments are the flags of `glu lint`. A missing path or bad settings raise a GluError.
     """
     selected = None if select is None else tuple(select)
-    target = make_target(tp, ep, quant, group_size)
+    target = make_targets(tp, ep, quant, group_size, engine)
     flags = Flags(selected, tuple(extend_select), tuple(ignore), target, fail_on)
     named = [os.fspath(path) for path in paths] or ["."]
     inputs = find_inputs(

@@ -1,5 +1,6 @@
 """Work out a width and what it costs."""
 
+from collections.abc import Sequence
 from typing import cast
 
 from msgspec import Struct
@@ -11,10 +12,11 @@ from glucli.ffn.choosing import choose_width, examine_width
 from glucli.ffn.deployment import WidthRules
 from glucli.ffn.devices import BANDWIDTHS
 from glucli.ffn.dtypes import SPELLINGS, bytes_of
+from glucli.ffn.engines import DEFAULT_ENGINE
 from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
 from glucli.ffn.released import released_with
 from glucli.ffn.sizing import LLAMA_ROUNDING, drift
-from glucli.ffn.targets import make_target
+from glucli.ffn.targets import make_targets
 from glucli.ffn.variants import VARIANTS, Variant, variant_named
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
 from glucli.results.size import Alternative, Option, Size, Training
@@ -81,9 +83,9 @@ def size(
     optimizer: str = "adamw",
     device: str | None = None,
     bandwidth: float | None = None,
-    tp: int | None = None,
-    ep: int | None = None,
-    quant: str | None = None,
+    tp: int | Sequence[int] | None = None,
+    ep: int | Sequence[int] | None = None,
+    quant: str | Sequence[str] | None = None,
     group_size: int | None = None,
     isolated: bool = False,
 ) -> Size:
@@ -94,8 +96,14 @@ def size(
     require_between(1, MAX_WIDTH, d=d, d_ff=d_ff, multiple_of=multiple_of, tokens=tokens)
     require_between(1, MAX_LAYERS, layers=layers)
     require_between(0.001, 1e9, bandwidth=bandwidth)
-    flags = Flags(target=make_target(tp, ep, quant, group_size))
-    kind, target = variant_named(variant), Discovery(flags, isolated=isolated).for_path(".").target
+    flags = Flags(targets=make_targets(tp, ep, quant, group_size))
+    kind, targets = (
+        variant_named(variant),
+        Discovery(flags, isolated=isolated).for_path(".").targets,
+    )
+    target, *others = targets.combinations()
+    if others:
+        raise UsageError("size takes one deployment target: give one --tp, --ep and --quant")
     top_k = _checked_routing(experts, top_k, target.ep)
     named = None if device is None else choose("device", device, BANDWIDTHS)
     setup = _Setup(
@@ -110,7 +118,7 @@ def size(
     )
     writer = framework_named(framework or "transformers")
     rounding = writer.rounding if framework else LLAMA_ROUNDING
-    fit = WidthRules(d, (experts or 1) > 1, target)
+    fit = WidthRules(d, (experts or 1) > 1, target, targets.engine or DEFAULT_ENGINE)
     if d_ff:
         choice = examine_width(fit, kind.gated, d_ff, unusual_roundings())
     else:

@@ -26,16 +26,13 @@ def identified(source: Source, settings: Settings) -> Subject:
         from glucli.checkpoints.read import read_tensors
 
         stored = read_tensors(source, declared)
-    target = settings.target
-    for reading in filter(None, (declared, stored)):
-        target = target.over(reading.target)
     quantized = declared is not None and declared.quantized  # Only trained weights are.
     trained = source.has_weights or source.remote or quantized or stored is not None
     return Subject(
         source.name,
         declared,
         stored,
-        target,
+        settings.targets,
         trained,
         budget=settings.budget,
         notes=source.notes,

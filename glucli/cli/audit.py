@@ -22,6 +22,7 @@ def command(
     ep: options.Ep = None,
     quant: options.Quant = None,
     group_size: options.GroupSize = None,
+    engine: options.EngineName = None,
     output_format: Annotated[
         Literal["text", "json", "markdown"], Option("--format", help="Output format.")
     ] = "text",
@@ -41,10 +42,11 @@ def command(
             layers=layers,
             deep=deep,
             device=device,
-            tp=tp,
-            ep=ep,
+            tp=options.ranks("tp", tp),
+            ep=options.ranks("ep", ep),
             quant=quant,
             group_size=group_size,
+            engine=engine,
             fail_on=fail_on,
             config=config,
             isolated=isolated,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from glucli.cli.options import DeviceName, Format
+from glucli.cli.options import DeviceName, OutputFormat
 from glucli.cli.output import print_json, print_screen, progress_bar
 from glucli.errors import UsageError
 
@@ -25,7 +25,7 @@ def command(
     dtype: Annotated[
         str | None, Option(help="By default float32 on a CPU, bfloat16 on CUDA, float16 on MPS.")
     ] = None,
-    output_format: Format = "text",
+    output_format: OutputFormat = "text",
 ) -> None:
     """Time candidate widths on this machine, and plain against gated.
 

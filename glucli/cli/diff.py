@@ -10,7 +10,7 @@ def command(
     reference: Annotated[str, Argument(help="The checkpoint or config that is known to be right.")],
     candidate: Annotated[str, Argument(help="The one that was made from it.")],
     device: options.DeviceName = "auto",
-    output_format: options.Format = "text",
+    output_format: options.OutputFormat = "text",
     fail_on: options.FailOnSetting = None,
 ) -> None:
     """Say whether a conversion, merge or quantization kept the FFN.

@@ -10,7 +10,7 @@ def command(
     topic: Annotated[
         str, Argument(help="A variant, width, comparison, activations, rules, or a rule's name.")
     ] = "lineage",
-    output_format: options.Format = "text",
+    output_format: options.OutputFormat = "text",
 ) -> None:
     """Learn about the variants and their curves, or read a rule's page.
 

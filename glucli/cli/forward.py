@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from glucli.cli.options import DeviceName, Format
+from glucli.cli.options import DeviceName, OutputFormat
 from glucli.cli.output import print_json, print_screen, progress_bar
 
 
@@ -38,7 +38,7 @@ def command(
     device: DeviceName = "auto",
     dtype: Annotated[str, Option(help="float32, bfloat16, float16 or float64.")] = "float32",
     seed: Annotated[int, Option(help="For fresh weights and a random x.")] = 0,
-    output_format: Format = "text",
+    output_format: OutputFormat = "text",
 ) -> None:
     """Run one FFN in PyTorch, and check its predicted cost.
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
-from glucli.cli.options import Ep, FailOnSetting, GroupSize, Quant, Tp
+from glucli.cli.options import EngineName, Ep, FailOnSetting, GroupSize, Quant, Tp, ranks
 from glucli.errors import UsageError
 
 LintFormat = Literal["text", "concise", "json", "github", "sarif", "markdown"]
@@ -28,6 +28,7 @@ def command(
     ep: Ep = None,
     quant: Quant = None,
     group_size: GroupSize = None,
+    engine: EngineName = None,
     select: Annotated[list[str] | None, _rules("Run only these, separated by commas.")] = None,
     extend_select: Annotated[list[str] | None, _rules("Run these as well.")] = None,
     ignore: Annotated[list[str] | None, _rules("Don't run these.")] = None,
@@ -78,21 +79,26 @@ def command(
     if statistics and output_format not in ("text", "concise", "json"):
         raise UsageError(f"--statistics has no {output_format} form; use text, concise or json")
     if show_settings:
-        from glucli.ffn.targets import make_target
+        from glucli.ffn.targets import make_targets
         from glucli.settings.discovery import Discovery
         from glucli.settings.resolved import Flags
 
-        flags = Flags(*rules, make_target(tp, ep, quant, group_size), fail_on)
+        flags = Flags(
+            *rules,
+            make_targets(ranks("tp", tp), ranks("ep", ep), quant, group_size, engine),
+            fail_on,
+        )
         settings = Discovery(flags, config=config, isolated=isolated).for_path(named[0])
         lint_output.print_settings(settings, output_format)
         return
     result = lint(
         *named,
         base=base,
-        tp=tp,
-        ep=ep,
+        tp=ranks("tp", tp),
+        ep=ranks("ep", ep),
         quant=quant,
         group_size=group_size,
+        engine=engine,
         select=rules[0],
         extend_select=rules[1],
         ignore=rules[2],

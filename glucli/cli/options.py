@@ -4,22 +4,36 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from glucli.errors import UsageError
 from glucli.results.common import FailOn
 
-Format = Annotated[Literal["text", "json"], Option("--format", help="Output format.")]
+OutputFormat = Annotated[Literal["text", "json"], Option("--format", help="Output format.")]
 FailOnSetting = Annotated[
     FailOn | None, Option(help="The lowest severity that exits with 1; warning by default.")
 ]
 SettingsPath = Annotated[str | None, Option(help="Use this settings file, not the nearest one.")]
 Isolated = Annotated[bool, Option("--isolated", help="Use no settings file.")]
 DeviceName = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Tp = Annotated[int | None, Option(help="Tensor-parallel ranks.")]
-Ep = Annotated[int | None, Option(help="Expert-parallel ranks.")]
+Tp = Annotated[list[str] | None, Option(metavar="N,…", help="Tensor-parallel ranks.")]
+Ep = Annotated[list[str] | None, Option(metavar="N,…", help="Expert-parallel ranks.")]
 Quant = Annotated[
-    str | None,
-    Option(help="gptq, awq, fp8-block, q4_k, mxfp4, nvfp4, nf4, mlx-4bit and others."),
+    list[str] | None,
+    Option(metavar="NAME,…", help="gptq, awq, fp8-block, q4_k, mxfp4, nvfp4, nf4 and others."),
+]
+EngineName = Annotated[
+    str | None, Option(metavar="NAME", help="Whose rules apply: vllm, sglang or megatron.")
 ]
 GroupSize = Annotated[
     int | None,
     Option(help="Weights per scale, if not the scheme's default."),
 ]
+
+
+def ranks(flag: str, given: list[str] | None) -> list[int]:
+    """Read a flag that may be repeated, and may hold several numbers with commas."""
+    try:
+        return [int(word) for words in given or () for word in words.split(",")]
+    except ValueError:
+        raise UsageError(
+            f"--{flag} takes numbers such as 2,4,8, not {' '.join(given or ())!r}"
+        ) from None

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from glucli.cli.options import DeviceName, Format
+from glucli.cli.options import DeviceName, OutputFormat
 from glucli.cli.output import print_json, print_screen, progress_bar
 
 
@@ -29,7 +29,7 @@ def command(
     ] = None,
     device: DeviceName = "auto",
     dtype: Annotated[str, Option(help="float32, bfloat16, float16 or float64.")] = "float32",
-    output_format: Format = "text",
+    output_format: OutputFormat = "text",
 ) -> None:
     """Run a real model on a text, and report what its FFNs did.
 

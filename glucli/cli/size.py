@@ -34,7 +34,7 @@ def command(
     quant: options.Quant = None,
     group_size: options.GroupSize = None,
     isolated: options.Isolated = False,
-    output_format: options.Format = "text",
+    output_format: options.OutputFormat = "text",
 ) -> None:
     """Work out an FFN's width and what it costs.
 
@@ -57,8 +57,8 @@ def command(
         optimizer=optimizer,
         device=device,
         bandwidth=bandwidth,
-        tp=tp,
-        ep=ep,
+        tp=options.ranks("tp", tp),
+        ep=options.ranks("ep", ep),
         quant=quant,
         group_size=group_size,
         isolated=isolated,

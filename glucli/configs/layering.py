@@ -51,9 +51,6 @@ class StatedFfn(Struct, frozen=True):
     gating: Evidence | None = None
     """Where another key than the activation's decides on the gate."""
 
-    def resized(self, keys: Options, name: str) -> "StatedFfn":
-        return structs.replace(self, d_ff=keys.sized(name)) if keys.given(name) else self
-
     def block(
         self,
         layers: Layers,

@@ -10,7 +10,7 @@ from glucli.configs.keys import Keys, shown
 from glucli.errors import suggestion
 from glucli.ffn.model import Evidence, KeyPath
 from glucli.formats.text.unresolved import Unresolved
-from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
+from glucli.limits import MAX_WIDTH
 from glucli.reading.problems import ReaderRule
 from glucli.reading.reading import Doubt
 
@@ -33,7 +33,7 @@ def fixed(value: T, reason: str) -> Found[T]:
 
 
 def derived(
-    value: int | None, formula: str, source: Evidence | None, rewrite: Rewrite = lambda _: {}
+    value: int | None, formula: str, source: Evidence | None, rewrite: Rewrite
 ) -> Found[int]:
     """Return a width that a formula gives, from the key behind `source` or from defaults."""
     key = source.key if source else None
@@ -88,9 +88,6 @@ class Options(Keys):
         )
         return value.likely
 
-    def has_all(self, *names: str) -> bool:
-        return all(self.written(name) for name in names)
-
     def given(self, *names: str) -> bool:
         """Say whether a key has a value, known or not, so that no fallback applies."""
         return self.peek(*names) is not None
@@ -106,12 +103,6 @@ class Options(Keys):
     ) -> Found[int]:
         size = self.size(*names, least=least, most=most, nullable=nullable)
         return Found(size, self.evidence(*names))
-
-    def depth(self, *names: str) -> Found[int]:
-        return self.sized(*names, most=MAX_LAYERS)
-
-    def experts(self, name: str) -> Found[int]:
-        return self.sized(name, most=MAX_EXPERTS)
 
     def named(self, rule: ReaderRule, table: Mapping[str, T], *names: str) -> Found[T]:
         """Look a value up among the names that the framework accepts."""

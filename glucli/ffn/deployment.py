@@ -4,6 +4,7 @@ from math import lcm
 
 from msgspec import Struct
 
+from glucli.ffn.engines import DEFAULT_ENGINE, ENGINES
 from glucli.ffn.quantization import SCHEMES, Placement, Requirement
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, neighbours
 from glucli.ffn.targets import Target
@@ -21,11 +22,13 @@ class WidthRules(Struct, frozen=True):
     d_model: int
     routed: bool
     target: Target
+    engine: str = DEFAULT_ENGINE
 
     @property
     def ranks(self) -> int:
-        """How many pieces d_ff is cut into. Expert parallelism keeps routed experts whole."""
-        return 1 if self.routed and (self.target.ep or 1) > 1 else self.target.tp or 1
+        """How many pieces d_ff is cut into."""
+        tp, ep = self.target.tp or 1, self.target.ep or 1
+        return ENGINES[self.engine].expert_ranks(tp, ep) if self.routed else tp
 
     def needs(self) -> list[Requirement]:
         scheme = SCHEMES.get(self.target.quant or "")

@@ -179,6 +179,11 @@ class Block(Struct, frozen=True):
     def stored_bytes(self) -> int | None:
         return None if self.layer_bytes is None else sum(self.layer_bytes)
 
+    def knows(self, fact: SizeFact) -> bool:
+        counts = {"layers": self.layers, "experts": self.per_layer}
+        counts["top_k"] = self.top_k if self.role == "routed" else 0
+        return (counts[fact] if fact in counts else getattr(self.unit, fact)) is not None
+
     def key_of(self, *facts: Fact) -> KeyPath | None:
         """Return the key that sets the first of these facts that the config spells out."""
         keys = (self.evidence[fact].key for fact in facts if fact in self.evidence)

@@ -3,11 +3,14 @@
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
+from typing import get_args
 
+from glucli.formats.text.document import Document
 from glucli.results.common import Finding
 from glucli.rules import checks
 from glucli.rules.rule import Rule
-from glucli.rules.subject import Subject
+from glucli.rules.subject import Need, Subject
+from glucli.rules.unchecked import Unchecked, merged
 
 
 @cache
@@ -17,13 +20,22 @@ def all_rules() -> dict[str, Rule]:
     return dict(sorted({rule.name: rule for rule in found if isinstance(rule, Rule)}.items()))
 
 
-def run_rules(subject: object, file: str) -> list[Finding]:
+def run_rules(subject: object, file: str, document: Document | None = None) -> list[Finding]:
     """Apply the rules that judge this kind of subject. `file` is for findings with no line."""
-    document = subject.document if isinstance(subject, Subject) else None
-    findings = (
-        rule.finding(problem, file, document)
-        for rule in all_rules().values()
-        if isinstance(subject, rule.on)
-        for problem in rule.check(subject)
-    )
+    document = subject.document if isinstance(subject, Subject) else document
+    findings, unchecked = [], []
+    for rule in all_rules().values():
+        for outcome in rule.run(subject) if isinstance(subject, rule.on) else ():
+            if isinstance(outcome, Unchecked):
+                unchecked.append(outcome)
+            else:
+                findings.append(rule.finding(outcome, file, document))
+    for each in merged(unchecked):
+        findings += run_rules(each, file, document)
     return sorted(dict.fromkeys(findings), key=lambda f: (f.file, f.line or 0, f.column or 0))
+
+
+def unmet_needs(subject: Subject) -> dict[str, str]:
+    """Map each rule that can't fire on this subject to what it lacks."""
+    lacking = [need for need in get_args(Need) if not subject.has(need)]
+    return {name: need for need in lacking for name, r in all_rules().items() if r.needs == need}

@@ -6,15 +6,17 @@ from typing import Any
 
 from msgspec import Struct
 
+from glucli.ffn.model import SizeFact
 from glucli.formats.text.document import Document, Span
 from glucli.reading.problems import Problem, ReaderRule, Severity
 from glucli.results.common import Excerpt, Finding
-from glucli.rules.subject import Subject
+from glucli.rules.subject import Need, Subject
+from glucli.rules.unchecked import Unchecked, unknown_facts
 
 _EXCERPT_MARGIN = 40  # A minified config is one line, and none of the rest belongs in a log.
 
 
-Check = Callable[[Any], Iterable[Problem]]
+Check = Callable[[Any], Iterable[Problem | Unchecked]]
 
 
 class Rule(Struct, frozen=True):
@@ -25,6 +27,17 @@ class Rule(Struct, frozen=True):
     check: Check
     on: type
     """What `check` takes: a Subject, unless the rule judges weight values or a comparison."""
+    needs: Need | None = None
+    reads: tuple[SizeFact, ...] = ()
+    """The facts that it must know of every block. It need not look out for unknown ones."""
+
+    def run(self, subject: object) -> Iterator[Problem | Unchecked]:
+        if isinstance(subject, Subject) and self.needs:
+            if not subject.has(self.needs):
+                return
+            if subject.asks_for(self.needs):
+                yield from unknown_facts(subject, self.needs, self.reads)
+        yield from self.check(subject)
 
     @property
     def summary(self) -> str:
@@ -42,12 +55,25 @@ class Rule(Struct, frozen=True):
         return Finding(*head, *place, _excerpt(span, problem.label), fix)
 
 
-def rule(name: str, *, severity: Severity, on: type = Subject) -> Callable[[Check], Rule]:
-    return lambda check: Rule(name, severity, cleandoc(check.__doc__ or name), check, on)
+def rule(
+    name: str,
+    *,
+    severity: Severity,
+    on: type = Subject,
+    needs: Need | None = None,
+    reads: tuple[SizeFact, ...] = (),
+) -> Callable[[Check], Rule]:
+    return lambda check: Rule(
+        name, severity, cleandoc(check.__doc__ or name), check, on, needs, reads
+    )
 
 
 def reader_rule(
-    name: ReaderRule, *, severity: Severity, unless: Callable[[Subject], bool] = lambda _: False
+    name: ReaderRule,
+    *,
+    severity: Severity,
+    needs: Need | None = None,
+    unless: Callable[[Subject], bool] = lambda _: False,
 ) -> Callable[[Callable[[], None]], Rule]:
     """Declare the page of a rule whose problems the readers notice."""
 
@@ -55,7 +81,7 @@ def reader_rule(
         for reading in filter(None, (subject.declared, subject.stored)):
             yield from (p for p in reading.problems if p.rule == name and not unless(subject))
 
-    return lambda page: Rule(name, severity, cleandoc(page.__doc__ or name), check, Subject)
+    return lambda page: Rule(name, severity, cleandoc(page.__doc__ or name), check, Subject, needs)
 
 
 def _excerpt(span: Span, label: str) -> Excerpt:

@@ -1,13 +1,18 @@
 """All that a rule sees."""
 
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from msgspec import Struct
 
+from glucli.ffn.engines import DEFAULT_ENGINE
 from glucli.ffn.model import Block, Fact, KeyPath, Stack
-from glucli.ffn.targets import Target
+from glucli.ffn.targets import Target, Targets
 from glucli.formats.text.document import Document
 from glucli.reading.reading import Reading
+
+Need = Literal["--tp", "--ep", "--quant", "a budget", "a checkpoint"]
+"""What a rule stays silent without."""
 
 
 class Subject(Struct, frozen=True):
@@ -16,8 +21,8 @@ class Subject(Struct, frozen=True):
     """What the config says."""
     stored: Reading | None = None
     """What the tensors are."""
-    target: Target = Target()
-    """From flags, settings and the config, in that order."""
+    asked: Targets = Targets()
+    """The deployments that flags and settings ask for."""
     trained: bool = False
     """Weights exist, so the widths are no longer a choice."""
     previous: Reading | None = None
@@ -40,6 +45,34 @@ class Subject(Struct, frozen=True):
     def document(self) -> Document | None:
         reading = self.declared or self.stored
         return reading.document if reading else None
+
+    @property
+    def targets(self) -> list[Target]:
+        """Each combination that is asked for, filled in from what the input itself declares."""
+        targets = self.asked.combinations()
+        for reading in filter(None, (self.declared, self.stored)):
+            targets = [target.over(reading.target) for target in targets]
+        return targets
+
+    @property
+    def engine(self) -> str:
+        return self.asked.engine or DEFAULT_ENGINE
+
+    def asks_for(self, need: Need) -> bool:
+        """Whether the user gave it, and so must hear if it can't be checked."""
+        asked = self.asked
+        given = {
+            "--tp": asked.tp,
+            "--ep": asked.ep,
+            "--quant": asked.quant,
+            "a budget": self.budget,
+        }
+        return bool(given.get(need))
+
+    def has(self, need: Need) -> bool:
+        own = self.targets[0]
+        given = {"--tp": own.tp, "--ep": own.ep, "--quant": own.quant, "a checkpoint": self.stored}
+        return self.asks_for(need) or bool(given.get(need))
 
     def blocks(self) -> Iterator[tuple[Stack, Block]]:
         reading = self.reading

@@ -1,21 +1,22 @@
 """The widths that a model really builds, as the rules about sizes see them."""
 
-import re
 from collections.abc import Iterator, Mapping
+from itertools import product
 from math import lcm
 
 from msgspec import Struct, structs
 
 from glucli.ffn.deployment import WidthRules
+from glucli.ffn.dtypes import dtype_spelt
 from glucli.ffn.model import Block, KeyPath, Stack
 from glucli.ffn.released import released_with
 from glucli.ffn.sizing import round_up
 from glucli.ffn.targets import Target
+from glucli.reading.quantizer import is_skipped
 from glucli.rules.subject import Subject
 from glucli.wording import change, listed
 
 _WIDTH_NOUNS = {"dense": "d_ff", "routed": "expert width", "shared": "shared expert width"}
-_FFN_WORDS = {"mlp", "ffn", "feed_forward", "block_sparse_moe", "gate_proj", "up_proj", "down_proj"}
 
 
 class Width(Struct, frozen=True):
@@ -68,15 +69,14 @@ class Width(Struct, frozen=True):
 
 
 def widths(subject: Subject, target: Target | None = None) -> Iterator[Width]:
-    """Yield each distinct width under a target, by default the subject's own."""
-    target = target or subject.target
+    """Yield each distinct width under a target, by default under each of the subject's own."""
     found: dict[tuple[object, ...], Width] = {}
-    for stack, block in subject.blocks():
+    for each, (stack, block) in product([target] if target else subject.targets, subject.blocks()):
         d_model, d_ff = block.unit.d_model, block.unit.d_ff
         if d_model and d_ff and not _is_built_by_mistake(subject, block):
-            skipped = is_quantized_as(subject, target) and _left_unquantized(subject, stack, block)
-            own = structs.replace(target, quant=None) if skipped else target
-            fit = WidthRules(d_model, block.role == "routed", own)
+            skipped = is_quantized_as(subject, each) and _left_unquantized(subject, stack, block)
+            own = structs.replace(each, quant=None) if skipped else each
+            fit = WidthRules(d_model, block.role == "routed", own, subject.engine)
             cause = d_ff, fit, block.unit.gated, stack.kind != "text", block.key_of("d_ff")
             found.setdefault(cause, Width(d_ff, fit, stack, [])).blocks.append(block)
     return iter(found.values())
@@ -109,24 +109,5 @@ def is_quantized_as(subject: Subject, target: Target) -> bool:
 
 def _left_unquantized(subject: Subject, stack: Stack, block: Block) -> bool:
     if subject.stored or not subject.declared:
-        return block.storage in ("F32", "F16", "BF16")
-    if stack.kind != "text":
-        return True
-    layers = set(block.layers or (0,))
-    for pattern in subject.declared.quant_skips:
-        layers -= _layers_skipped(pattern, block, layers)
-    return not layers
-
-
-def _layers_skipped(pattern: str, block: Block, layers: set[int]) -> set[int]:
-    """Read a module pattern by its words, since an input's regular expression is never run."""
-    words = re.findall(r"[a-z_]+|\d{1,6}", pattern.removeprefix("re:").lower())
-    if not words or {"visual", "vision_tower", "vision_model", "audio_tower", "mtp"} & set(words):
-        return set()
-    role = "shared" if {"shared_expert", "shared_experts"} & set(words) else None
-    role = role or ("routed" if "experts" in words else None)
-    names_ffn = words[-1] in _FFN_WORDS or words[-1].isdigit() or "expert" in words[-1]
-    if not names_ffn or words[-1].endswith("_gate") or role not in (None, block.role):
-        return set()
-    numbers = [int(word) for word in words if word.isdigit()]
-    return {numbers[0]} if numbers and not pattern.startswith("re:") else set(layers)
+        return dtype_spelt(block.storage or "") is not None
+    return stack.kind != "text" or is_skipped(block, subject.declared.quant_skips)

@@ -9,9 +9,8 @@ from msgspec import structs
 from glucli.errors import suggestion
 from glucli.formats.text.document import Document, Span
 from glucli.results.common import Finding
-from glucli.rules.catalogue import all_rules, run_rules
+from glucli.rules.catalogue import all_rules, run_rules, unmet_needs
 from glucli.rules.checks.project import UnusedIgnore, unused_ignore
-from glucli.rules.needs import unmet_needs
 from glucli.rules.subject import Subject
 from glucli.settings.globs import absolute
 from glucli.settings.resolved import Settings, selects

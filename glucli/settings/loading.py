@@ -8,7 +8,7 @@ from msgspec import structs
 
 from glucli.errors import InputError, UsageError, suggestion
 from glucli.ffn.model import KeyPath
-from glucli.ffn.targets import make_target
+from glucli.ffn.targets import make_targets
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_INHERITANCE
 from glucli.settings.globs import Glob, absolute
@@ -61,7 +61,7 @@ def _merged(base: Settings, written: SettingsFile, document: Document, prefix: K
         None if written.select is None else tuple(written.select),
         tuple(written.extend_select),
         tuple(written.ignore),
-        make_target(written.tp, written.ep, written.quant, written.group_size),
+        make_targets(written.tp, written.ep, written.quant, written.group_size, written.engine),
         written.fail_on,
     )
     return structs.replace(

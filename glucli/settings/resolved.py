@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from glucli.errors import UsageError, suggestion
 from glucli.ffn.model import KeyPath
-from glucli.ffn.targets import Target
+from glucli.ffn.targets import Targets
 from glucli.formats.text.document import Document
 from glucli.results.common import FailOn
 from glucli.rules.catalogue import all_rules
@@ -29,7 +29,7 @@ class Flags(Struct, frozen=True):
     select: tuple[str, ...] | None = None
     extend_select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
-    target: Target = Target()
+    targets: Targets = Targets()
     fail_on: FailOn | None = None
 
 
@@ -39,7 +39,7 @@ class Settings(Struct, frozen=True):
     disabled: frozenset[str] = frozenset()
     per_file_ignores: tuple[FileIgnore, ...] = ()
     exclude: tuple[Glob, ...] = ()
-    target: Target = Target()
+    targets: Targets = Targets()
     budget: int | None = None
     fail_on: FailOn = "warning"
     key_names: Mapping[str, str] = {}
@@ -54,7 +54,7 @@ class Settings(Struct, frozen=True):
         return structs.replace(
             self,
             disabled=disabled - rules_named(flags.extend_select) | rules_named(flags.ignore),
-            target=flags.target.over(self.target),
+            targets=flags.targets.over(self.targets),
             fail_on=flags.fail_on or self.fail_on,
         )
 
@@ -71,15 +71,20 @@ class Settings(Struct, frozen=True):
             "ignore": sorted(self.disabled),
             "per-file-ignores": ignores,
             "exclude": [glob.text for glob in self.exclude],
-            "tp": self.target.tp,
-            "ep": self.target.ep,
-            "quant": self.target.quant,
-            "group-size": self.target.group_size,
+            "tp": _one_or_all(self.targets.tp),
+            "ep": _one_or_all(self.targets.ep),
+            "quant": _one_or_all(self.targets.quant),
+            "group-size": self.targets.group_size,
+            "engine": self.targets.engine,
             "budget": self.budget,
             "fail-on": self.fail_on,
             "keys": dict(self.key_names),
             "families": dict(self.aliases),
         }
+
+
+def _one_or_all(values: tuple[object, ...]) -> object:
+    return list(values) if len(values) > 1 else next(iter(values), None)
 
 
 def selects(selector: str, rule: str) -> bool:

@@ -37,6 +37,21 @@ _Ranks = Annotated[int, Field(ge=1, le=MAX_RANKS), BeforeValidator(_number)]
 _Text = Annotated[str, Field(min_length=1)]
 
 
+def _list_of(item: Any) -> BeforeValidator:
+    """Take one value, a list, or several with commas, as the flags do."""
+
+    def as_list(value: object) -> object:
+        if isinstance(value, str):
+            return [part.strip() for part in value.split(",")]
+        return value if isinstance(value, list) else [value]
+
+    return BeforeValidator(as_list, json_schema_input_type=item | list[item])
+
+
+_RankList = Annotated[list[_Ranks], _list_of(_Ranks)]
+_TextList = Annotated[list[_Text], _list_of(_Text)]
+
+
 class KeyNames(BaseModel):
     """The keys of an in-house config, where they are not the common ones."""
 
@@ -77,9 +92,18 @@ class SettingsFile(BaseModel):
         {}, description="From a path pattern to the rules to ignore in those files."
     )
     exclude: list[_Text] = Field([], description="Path patterns that walks leave out.")
-    tp: _Ranks | None = Field(default=None, description="Tensor-parallel ranks.")
-    ep: _Ranks | None = Field(default=None, description="Expert-parallel ranks.")
-    quant: _Text | None = Field(default=None, description="The quantization to be deployed.")
+    tp: _RankList | None = Field(
+        default=None, description="Tensor-parallel ranks, one number or a list."
+    )
+    ep: _RankList | None = Field(
+        default=None, description="Expert-parallel ranks, one number or a list."
+    )
+    quant: _TextList | None = Field(
+        default=None, description="The quantization to be deployed, or a list."
+    )
+    engine: _Text | None = Field(
+        default=None, description="Whose rules apply: vllm, sglang or megatron."
+    )
     group_size: Annotated[int, BeforeValidator(_number)] | None = Field(
         None, description="Weights per scale, if not the scheme's default."
     )
@@ -103,7 +127,7 @@ def validate(table: object) -> SettingsFile:
 
 
 def _complaint(error: Any) -> str:
-    key = ".".join(map(str, error["loc"]))
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
     if error["type"] == "extra_forbidden":
         model = KeyNames if len(error["loc"]) > 1 else SettingsFile
         known = (field.alias or name for name, field in model.model_fields.items())

@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 
 from glucli import lint
-from glucli.rules.catalogue import all_rules
-from glucli.rules.needs import unmet_needs
+from glucli.rules.catalogue import all_rules, unmet_needs
 from glucli.rules.subject import Subject
 from tests.support.checkpoints import write_safetensors
 from tests.support.projects import SOUND, transformers_config, write

@@ -22,6 +22,10 @@ class GuessedTrainer(Doubt, frozen=True):
     how_to_know: str = "if the code is your own, name its width's key under [tool.glu.keys]"
 
 
+def has_all(keys: Options, *names: str) -> bool:
+    return all(keys.written(name) for name in names)
+
+
 def is_foreign(keys: Options, own: Iterable[str]) -> bool:
     """Say whether a mapping sets its FFN by a key that the trainer lacks, so is somebody else's."""
     return states_ffn(keys.values, besides=own)
@@ -32,20 +36,20 @@ def doubt_make(keys: Options, trainer: str) -> None:
     keys.doubts.append(GuessedTrainer(what))
 
 
-def width_or(keys: Options, name: str, width: int | None, formula: str) -> Found[int]:
-    """Return the width under `name`, or else the one that the trainer works out."""
-    fallback = derived(width, formula, None, lambda d_ff: {name: d_ff})
-    return keys.sized(name) if keys.given(name) else fallback
-
-
 def width_or_4d(keys: Options, name: str, d_model: int | None) -> Found[int]:
-    return width_or(keys, name, known_product(4, d_model), f"no {name}, so 4d")
+    if keys.given(name):
+        return keys.sized(name)
+    return derived(known_product(4, d_model), f"no {name}, so 4d", None, lambda d_ff: {name: d_ff})
 
 
 def times(count: Found[int], width: Found[int]) -> Found[int]:
     """Return the width of shared experts that are built as one wide FFN."""
     formula = f"{count.evidence.text}, as one FFN"
-    return derived(known_product(count.value, width.value), formula, count.evidence)
+    return derived(known_product(count.value, width.value), formula, count.evidence, _no_key)
+
+
+def _no_key(_: int) -> Mapping[str, object]:
+    return {}
 
 
 def remark_narrowed(

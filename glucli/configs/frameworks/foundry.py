@@ -15,12 +15,20 @@ from glucli.configs.asides import (
     routing_of,
 )
 from glucli.configs.frameworks.common import OpenRelative
-from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, unlike_default
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    structured,
+    unlike_default,
+)
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
 from glucli.ffn.model import KeyPath, Stack
 from glucli.ffn.variants import Kind, tanh_form
 from glucli.formats.text.document import Document
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
 
 _DEFAULTS = {"d_model": 2048, "n_layers": 24, "expansion_ratio": 4, "no_bias": False}
@@ -73,7 +81,7 @@ def _stack(name: str, keys: Options) -> Stack:
     width, biased = _width(keys, config, d_model.value), keys.flagged("no_bias", negated=True)
     ffn = StatedFfn(d_model, width, _kind(config, gated.value), biased, gated.evidence)
     experts = _experts(config, ffn) if is_moe else None
-    depth = keys.depth("n_layers")
+    depth = keys.sized("n_layers", most=MAX_LAYERS)
     return Stack(name, "text", blocks_of(ffn, depth, experts), *_heads(keys))
 
 
@@ -125,7 +133,7 @@ def _experts(config: Options, ffn: StatedFfn) -> StatedExperts:
     sums_to_one = Found(config.peek(norm) == 1 or None, config.evidence(norm))
     return StatedExperts(
         structs.replace(ffn, biased=fixed(False, "these experts have no biases")),
-        config.experts("moe_num_experts"),
+        config.sized("moe_num_experts", most=MAX_EXPERTS),
         config.sized("moe_top_k"),
         routing=routing_of(config, MIXTRAL_ROUTING, renormalised=sums_to_one),
     )
@@ -134,7 +142,7 @@ def _experts(config: Options, ffn: StatedFfn) -> StatedExperts:
 def _write(ffn: Design) -> Pasted:
     functions: dict[tuple[str, str | None], str] = {("gelu", "tanh"): "gelu_tanh"}
     functions |= {(name, None): name for name in ("gelu", "quick_gelu", "silu", "relu", "sigmoid")}
-    name, approximate = ffn.activation_in(functions)
+    name, approximate = ffn.name_in(structured(functions, ffn.gated))
     config: Pasted = {"ffn_type": "mptglu" if ffn.gated else "mptmlp"}
     if ffn.experts:
         ffn.refuse("biased experts", ffn.biased)

@@ -8,6 +8,7 @@ from glucli.configs.frameworks.writing import (
     Pasted,
     as_json,
     as_python,
+    structured,
     unlike_default,
 )
 from glucli.ffn.sizing import Rounding, ratio_for, round_up
@@ -33,7 +34,7 @@ _FUNCTIONS = {
 def _transformers(ffn: Design) -> Pasted:
     """Use the mainstream class with this structure, since the class decides the gating."""
     sizes = {"hidden_size": ffn.d_model, "num_hidden_layers": ffn.layers}
-    activation = ffn.activation_in(ACT2FN)
+    activation = ffn.name_in(structured(ACT2FN, ffn.gated))
     keys = sizes | {"intermediate_size": ffn.d_ff, "hidden_act": activation}
     if not ffn.experts:
         return {"model_type": "llama" if ffn.gated else "arcee", **keys, "mlp_bias": ffn.biased}
@@ -52,7 +53,7 @@ def _torchtune(ffn: Design) -> Construction:
 
 
 def _timm(ffn: Design) -> Construction:
-    layer = ffn.activation_in(_MODULES)
+    layer = ffn.name_in(structured(_MODULES, ffn.gated))
     arguments = _features(ffn) | {"act_layer": layer, "bias": ffn.biased}
     return "SwiGLU" if ffn.gated else "Mlp", arguments
 
@@ -74,7 +75,7 @@ def _xformers(ffn: Design) -> Construction:
 def _x_transformers(ffn: Design) -> Construction:
     ffn.refuse("a gate without biases", ffn.gated and not ffn.biased)
     switches = {"": "gelu", "swish": "silu", "relu_squared": "relu2"}
-    switch = ffn.activation_in(switches)
+    switch = ffn.name_in(structured(switches, ffn.gated))
     return "FeedForward", {
         "dim": ffn.d_model,
         "mult": ratio_for(ffn.d_model, ffn.d_ff),
@@ -86,7 +87,7 @@ def _x_transformers(ffn: Design) -> Construction:
 
 def _flash_attn(ffn: Design) -> Construction:
     return "GatedMlp" if ffn.gated else "Mlp", _features(ffn) | {
-        "activation": ffn.activation_in(_FUNCTIONS),
+        "activation": ffn.name_in(structured(_FUNCTIONS, ffn.gated)),
         "bias1": ffn.biased,
         "bias2": ffn.biased,
         "multiple_of": 1 if ffn.gated and ffn.d_ff % 128 else None,  # It rounds a given width too.

@@ -9,14 +9,21 @@ from glucli.configs.asides import (
     heads_of,
     routing_of,
 )
-from glucli.configs.frameworks.common import OpenRelative, is_foreign, times, width_or_4d
-from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, with_gelu_forms
+from glucli.configs.frameworks.common import OpenRelative, has_all, is_foreign, times, width_or_4d
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    with_gelu_forms,
+)
 from glucli.configs.layering import StatedExperts, StatedFfn, from_layer, reading_of, text_stack
 from glucli.configs.options import Found, Options
 from glucli.ffn.model import Routing
 from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import SWIGLU, Kind, tanh_form
 from glucli.formats.text.document import Document
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
 
 _DEFAULTS = {"n_embd": 4096, "n_layer": 16, "bias": True, "mlp_class_name": "GptNeoxMLP"}
@@ -35,7 +42,7 @@ _KINDS: dict[str, Kind] = {
 def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document)
     keys = top.at(("model_config",) if "model_config" in top else (), _DEFAULTS)
-    marked = keys.written(*_MARKS) or top.has_all("model_name", "model_config", "out_dir")
+    marked = keys.written(*_MARKS) or has_all(top, "model_name", "model_config", "out_dir")
     if not (marked and keys.written("n_embd", "n_layer")) or is_foreign(keys, _OWN_KEYS):
         return None
     kind, d_model = keys.named("activation-unknown", _KINDS, *_CLASS), keys.sized("n_embd")
@@ -48,7 +55,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
         width = Found(None, width.evidence)
     ffn = StatedFfn(d_model, width, kind, keys.flagged("bias"))
     experts = _experts(keys, ffn) if keys.peek(*_CLASS) == "LLaMAMoE" else None
-    depth = keys.depth("n_layer")
+    depth = keys.sized("n_layer", most=MAX_LAYERS)
     return reading_of(
         keys,
         "litgpt",
@@ -58,13 +65,15 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
 
 
 def _experts(keys: Options, dense: StatedFfn) -> StatedExperts:
-    ffn, shared = dense.resized(keys, "moe_intermediate_size"), None
+    ffn, shared = dense, None
+    if keys.given("moe_intermediate_size"):
+        ffn = structs.replace(dense, d_ff=keys.sized("moe_intermediate_size"))
     if (count := keys.sized("n_shared_expert", least=0, nullable=True)).value:
         shared = structs.replace(ffn, d_ff=times(count, ffn.d_ff))
     first = keys.size("first_k_dense_replace", least=0, nullable=True)
     return StatedExperts(
         ffn,
-        keys.experts("n_expert"),
+        keys.sized("n_expert", most=MAX_EXPERTS),
         keys.sized("n_expert_per_token"),
         from_layer(first),
         shared,

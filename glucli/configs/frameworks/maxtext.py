@@ -16,7 +16,13 @@ from glucli.configs.asides import (
     routing_of,
 )
 from glucli.configs.frameworks.common import OpenRelative, times
-from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    structured,
+)
 from glucli.configs.keys import shown
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
@@ -205,7 +211,7 @@ def _experts(keys: Options, block: str, dense: StatedFfn, scale: int | None) -> 
     step = keys.size("interleave_moe_layer_step")
     return StatedExperts(
         StatedFfn(d_model, width, kind, keys.flagged("mlp_bias")),
-        keys.experts("num_experts"),
+        keys.sized("num_experts", most=MAX_EXPERTS),
         keys.sized("num_experts_per_tok"),
         (lambda i: i >= first and (i + 1) % step == 0) if step and first is not None else None,
         shared,
@@ -275,7 +281,7 @@ def _merged(chain: Sequence[Document], model_file: Document | None = None) -> Do
 def _write(ffn: Design) -> Pasted:
     ffn.refuse("plain experts", ffn.experts and not ffn.gated)
     ffn.refuse("biases in a Llama block", ffn.biased)
-    activation = ffn.activation_in(_ACTIVATIONS)
+    activation = ffn.name_in(structured(_ACTIVATIONS, ffn.gated))
     return {
         "base_num_decoder_layers": ffn.layers,
         "base_emb_dim": ffn.d_model,

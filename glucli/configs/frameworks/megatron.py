@@ -14,8 +14,18 @@ from glucli.configs.asides import (
     quiet,
     routing_of,
 )
-from glucli.configs.frameworks.common import OpenRelative, doubt_make, is_foreign, width_or_4d
-from glucli.configs.frameworks.writing import Design, Framework, given
+from glucli.configs.frameworks.common import (
+    OpenRelative,
+    doubt_make,
+    has_all,
+    is_foreign,
+    width_or_4d,
+)
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    given,
+)
 from glucli.configs.keys import shown
 from glucli.configs.layering import (
     Chooser,
@@ -71,7 +81,7 @@ _OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", *_FORK_FLAGS, *_KIND
 
 def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document)
-    if (model := top.at(("language_model",))).has_all("hidden_size", "activation_func"):
+    if has_all(model := top.at(("language_model",)), "hidden_size", "activation_func"):
         return _read_yaml(top, model)
     defaults = {"--moe-router-topk": 2, "--topk": 1, "--expert-interval": 2}
     keys = top.at(() if "--hidden-size" in top else ("MODEL_ARGS",), defaults)
@@ -159,12 +169,12 @@ def _stacks(keys: Options, ffn: StatedFfn) -> list[Stack]:
     experts = _deepspeed_experts(keys, ffn) if is_deepspeed else core_experts(keys, ffn, _as_flag)
     if name := keys.written("--hybrid-layer-pattern", "--hybrid-override-pattern"):
         return [hybrid_stack(keys, name, ffn, experts, heads)]
-    depth = keys.depth("--num-layers", "--encoder-num-layers")
+    depth = keys.sized("--num-layers", "--encoder-num-layers", most=MAX_LAYERS)
     if name := keys.written("--hybrid-mlp-ratio", "--hybrid-attention-ratio"):
         keys.doubt(f"{name} leaves the layers to the code", "audit the checkpoint")
         depth = Found(None, keys.evidence(name))
     if keys.given("--decoder-num-layers"):
-        depths = {"encoder": depth, "decoder": keys.depth("--decoder-num-layers")}
+        depths = {"encoder": depth, "decoder": keys.sized("--decoder-num-layers", most=MAX_LAYERS)}
         return [
             Stack(name, "text", blocks_of(ffn, n, experts), *heads) for name, n in depths.items()
         ]
@@ -208,7 +218,9 @@ def core_experts(
     own_width = keys.given(spelt("moe_ffn_hidden_size"))
     if not keys.given(spelt("num_moe_experts")) or count.value in ((0,) if own_width else (0, 1)):
         return None
-    ffn, shared = dense.resized(keys, spelt("moe_ffn_hidden_size")), None
+    ffn, shared = dense, None
+    if own_width:
+        ffn = structs.replace(ffn, d_ff=keys.sized(spelt("moe_ffn_hidden_size")))
     if keys.given(name := spelt("moe_latent_size")):
         ffn = structs.replace(ffn, d_model=keys.sized(name))
     if keys.given(name := spelt("moe_shared_expert_intermediate_size")):
@@ -249,7 +261,7 @@ def _deepspeed_experts(keys: Options, ffn: StatedFfn) -> StatedExperts | None:
     if "," in str(written):
         keys.doubt("--num-experts gives each layer its own count", "audit the checkpoint")
     else:
-        count = keys.experts("--num-experts")
+        count = keys.sized("--num-experts", most=MAX_EXPERTS)
     in_layer = every_nth(keys.size("--expert-interval"), counted_from=1)
     shared = ffn if keys.peek("--mlp-type") == "residual" else None
     return StatedExperts(ffn, count, keys.sized("--topk"), in_layer, shared)
@@ -278,7 +290,7 @@ def _read_yaml(top: Options, keys: Options) -> Reading:
     if kind.value and kind.value != SWIGLU and (gate := keys.flagged("gated_linear_unit")).value:
         gated: Found[Kind] = Found((True, kind.value[1]), kind.evidence)
         ffn = structs.replace(ffn, kind=gated, gating=gate.evidence)
-    parallel, depth = top.section("model_parallel"), keys.depth("num_layers")
+    parallel, depth = top.section("model_parallel"), keys.sized("num_layers", most=MAX_LAYERS)
     heads = heads_of(keys, "num_attention_heads", "num_query_groups")
     return reading_of(
         keys,

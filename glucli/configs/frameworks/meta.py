@@ -12,7 +12,7 @@ from glucli.configs.asides import (
     heads_of,
     routing_of,
 )
-from glucli.configs.frameworks.common import OpenRelative, doubt_make, is_foreign, times
+from glucli.configs.frameworks.common import OpenRelative, doubt_make, has_all, is_foreign, times
 from glucli.configs.frameworks.writing import (
     Construction,
     Design,
@@ -44,6 +44,7 @@ from glucli.ffn.sizing import (
 )
 from glucli.ffn.variants import SWIGLU, Kind
 from glucli.formats.text.document import Document
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
 
 _DEFAULTS = {"multiple_of": DEFAULT_MULTIPLE, "act_fn": "silu"}
@@ -61,7 +62,7 @@ _SWIGLU = fixed(SWIGLU, "this framework always builds SwiGLU")
 
 def read(document: Document, _: OpenRelative) -> Reading | None:
     keys = Options(document, (), _DEFAULTS, strict=True)
-    if document.syntax == "json" and keys.has_all("dim", "n_layers", "n_heads"):
+    if document.syntax == "json" and has_all(keys, "dim", "n_layers", "n_heads"):
         is_transformer = keys.peek("model_type") in (None, "transformer")
         return _params(keys) if is_transformer and not is_foreign(keys, _OWN_KEYS) else None
     return _lingua(Options(document)) if keys.written("distributed", "optim") else None
@@ -70,7 +71,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
 def _params(keys: Options) -> Reading:
     if PurePath(keys.document.file).name != "params.json" and not keys.written(*_MARKS):
         doubt_make(keys, "Meta")
-    d_model, depth = keys.sized("dim"), keys.depth("n_layers")
+    d_model, depth = keys.sized("dim"), keys.sized("n_layers", most=MAX_LAYERS)
     width = keys.sized("hidden_dim") if keys.given("hidden_dim") else _by_rule(keys, d_model.value)
     kind = _SWIGLU
     if "act_fn" in keys:
@@ -83,7 +84,7 @@ def _params(keys: Options) -> Reading:
             "the layers that see images or sound are sized in the code, and are not counted",
             "audit the checkpoint",
         )
-    origin = "mistral" if keys.has_all("hidden_dim", "head_dim") else "llama"
+    origin = "mistral" if has_all(keys, "hidden_dim", "head_dim") else "llama"
     heads = heads_of(keys, "n_heads", "n_kv_heads", "n_local_heads")
     return reading_of(keys, origin, text_stack(ffn, depth, experts, heads=heads), *_vision(keys))
 
@@ -118,9 +119,9 @@ def _llama4_experts(keys: Options, dense: StatedFfn) -> StatedExperts:
     if d_model and multiple and expansion and scale and capacity is not None:
         width = _llama4_width(d_model, expansion, scale, capacity, multiple) or None
     source = keys.evidence("ffn_exp", "ffn_dim_multiplier")
-    ffn = structs.replace(dense, d_ff=derived(width, "Llama 4's rule", source))
+    ffn = structs.replace(dense, d_ff=derived(width, "Llama 4's rule", source, lambda _: {}))
     in_layer = every_nth(moe.size("interleave_moe_layer_step"), counted_from=1)
-    count = moe.experts("num_experts")
+    count = moe.sized("num_experts", most=MAX_EXPERTS)
     routing = routing_of(moe, Routing("sigmoid", False, 1.0, 1, 1, False))
     return StatedExperts(ffn, count, moe.sized("top_k"), in_layer, ffn, routing)
 
@@ -130,13 +131,15 @@ def _experts(keys: Options, dense: StatedFfn) -> StatedExperts | None:
         return None
     # ExecuTorch's `moe` is a switch, with the counts beside it.
     moe = keys if keys.peek("moe") is True else keys.section("moe")
-    ffn = dense.resized(moe, "expert_hidden_dim")
+    ffn = dense
+    if moe.given("expert_hidden_dim"):
+        ffn = structs.replace(dense, d_ff=moe.sized("expert_hidden_dim"))
     first, shared = moe.size("first_k_dense_replace", least=0), None
     if (count := moe.sized("num_shared_experts", least=0)).value:
         shared = structs.replace(ffn, d_ff=times(count, ffn.d_ff))
     return StatedExperts(
         ffn,
-        moe.experts("num_experts"),
+        moe.sized("num_experts", most=MAX_EXPERTS),
         moe.sized("num_experts_per_tok", "num_activated_experts"),
         from_layer(first),
         shared,
@@ -155,18 +158,18 @@ def _vision(keys: Options) -> list[Stack]:
         d_ff = int(ratio * d_model.value) or None if ratio and d_model.value else None
         source = tower.evidence("mlp_ratio")
         plain: Found[Kind] = fixed((False, "gelu"), "Llama 4's vision tower is plain GELU")
-        width = derived(d_ff, source.text, source)
+        width = derived(d_ff, source.text, source, lambda _: {})
         ffn = StatedFfn(d_model, width, plain, fixed(True, "Llama 4's vision tower has biases"))
     else:
         return []
-    depth = tower.depth("num_hidden_layers", "n_layers")
+    depth = tower.sized("num_hidden_layers", "n_layers", most=MAX_LAYERS)
     heads = heads_at(tower, "num_attention_heads", "n_heads")
     return [Stack("vision", "vision", blocks_of(ffn, depth), heads, heads)]
 
 
 def _lingua(top: Options) -> Reading | None:
     keys = top.section("model", defaults=_DEFAULTS | {"dim": 512, "n_layers": 8})
-    if not keys.has_all("dim", "n_heads") or "hidden_dim" in keys or is_foreign(keys, ()):
+    if not has_all(keys, "dim", "n_heads") or "hidden_dim" in keys or is_foreign(keys, ()):
         return None
     if name := keys.written("state_dim", "conv_size", "lru_dim_multiplier"):
         keys.doubt(
@@ -174,7 +177,7 @@ def _lingua(top: Options) -> Reading | None:
             "audit a checkpoint",
         )
         return reading_of(keys, "lingua")
-    if not top.has_all("distributed", "optim"):
+    if not has_all(top, "distributed", "optim"):
         doubt_make(keys, "lingua")
     d_model, distributed = keys.sized("dim"), top.section("distributed")
     ffn = StatedFfn(d_model, _by_rule(keys, d_model.value), _SWIGLU, _NO_BIASES)
@@ -182,7 +185,7 @@ def _lingua(top: Options) -> Reading | None:
     return reading_of(
         keys,
         "lingua",
-        text_stack(ffn, keys.depth("n_layers"), heads=heads),
+        text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS), heads=heads),
         tp=count_setting(distributed, "tp_size"),
         dtype=dtype_setting(distributed, "model_dtype"),
     )

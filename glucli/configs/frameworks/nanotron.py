@@ -9,14 +9,22 @@ from glucli.configs.asides import (
     heads_of,
     routing_of,
 )
-from glucli.configs.frameworks.common import OpenRelative, width_or_4d
-from glucli.configs.frameworks.writing import ACT2FN, Design, Framework, Pasted, as_yaml
+from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
+from glucli.configs.frameworks.writing import (
+    ACT2FN,
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    structured,
+)
 from glucli.configs.layering import StatedExperts, StatedFfn, every_layer, reading_of, text_stack
 from glucli.configs.options import Found, Options, fixed
 from glucli.ffn.activations import IN_TRANSFORMERS
 from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import Kind
 from glucli.formats.text.document import Document
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
 
 _LLAMA = {
@@ -44,7 +52,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document, strict=True)
     keys = top.at(("model", "model_config") if "model" in top else ())
     # With no mark at all, nanotron takes the first class that fits, which is Llama's.
-    unmarked = top.has_all("parallelism", "tokens") and keys.has_all("hidden_act")
+    unmarked = has_all(top, "parallelism", "tokens") and has_all(keys, "hidden_act")
     unmarked &= not any(key.startswith("is_") for key in keys.values)
     if not keys.written(*_MARKS) and not unmarked:
         return None
@@ -60,7 +68,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     return reading_of(
         keys,
         "nanotron",
-        text_stack(ffn, keys.depth("num_hidden_layers"), experts, heads=heads),
+        text_stack(ffn, keys.sized("num_hidden_layers", most=MAX_LAYERS), experts, heads=heads),
         tp=count_setting(parallelism, "tp"),
         ep=count_setting(parallelism, "expert_parallel_size"),
         dtype=dtype_setting(top.section("model"), "dtype"),
@@ -81,7 +89,7 @@ def _experts(keys: Options, dense: StatedFfn) -> StatedExperts:
     chosen = {n for n in layers if isinstance(n, int)} if isinstance(layers, list) else {-1}
     return StatedExperts(
         structs.replace(dense, d_ff=moe.sized("moe_intermediate_size")),
-        moe.experts("num_experts"),
+        moe.sized("num_experts", most=MAX_EXPERTS),
         moe.sized("top_k"),
         every_layer if chosen == {-1} else chosen.__contains__,
         shared,
@@ -93,7 +101,7 @@ def _write(ffn: Design) -> Pasted:
     ffn.refuse("gated FFNs with biases, or plain ones without", ffn.gated == ffn.biased)
     ffn.refuse("plain experts", ffn.experts and not ffn.gated)
     family = "qwen2" if ffn.experts else "llama" if ffn.gated else "starcoder2"
-    activation = ffn.activation_in(ACT2FN)
+    activation = ffn.name_in(structured(ACT2FN, ffn.gated))
     moe = {"num_experts": ffn.experts, "top_k": ffn.top_k, "moe_intermediate_size": ffn.d_ff}
     config = {
         f"is_{family}_config": True,

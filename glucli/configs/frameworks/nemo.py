@@ -2,16 +2,28 @@
 
 from msgspec import structs
 
-from glucli.configs.asides import StatedRouting, count_setting, dtype_setting, heads_of
-from glucli.configs.frameworks.common import OpenRelative, width_or_4d
+from glucli.configs.asides import (
+    StatedRouting,
+    count_setting,
+    dtype_setting,
+    heads_of,
+)
+from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
 from glucli.configs.frameworks.megatron import core_experts, hybrid_stack
-from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, with_gelu_forms
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    with_gelu_forms,
+)
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, every_nth, reading_of
 from glucli.configs.options import Found, Options, fixed
 from glucli.ffn.model import KeyPath, Stack
 from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import SWIGLU, Kind, tanh_form
 from glucli.formats.text.document import Document
+from glucli.limits import MAX_LAYERS
 from glucli.reading.reading import Reading
 
 _DEFAULTS = {
@@ -41,7 +53,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document, strict=True)
     for path in _PLACES:
         model, recipe = top.at(path, _DEFAULTS), top.at(path[:-1])
-        marked = model.written(*_MARKS) or recipe.has_all("trainer", "exp_manager")
+        marked = model.written(*_MARKS) or has_all(recipe, "trainer", "exp_manager")
         towers = {name: top.at((*path, name), _DEFAULTS) for name in _TOWERS}
         towers = {name: keys for name, keys in towers.items() if _is_sized(keys, model)}
         if marked and (towers or _is_sized(model, model)):
@@ -53,7 +65,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
 
 def _is_sized(keys: Options, model: Options) -> bool:
     is_megatron = "ffn_hidden_size" in keys or "tensor_model_parallel_size" in model
-    return is_megatron and keys.has_all("hidden_size", "num_layers")
+    return is_megatron and has_all(keys, "hidden_size", "num_layers")
 
 
 def _read(recipe: Options, model: Options, towers: dict[str, Options]) -> Reading:
@@ -84,7 +96,7 @@ def _inherits(recipe: Options) -> bool:
 
 
 def _stack(name: str, keys: Options, model: Options) -> Stack:
-    d_model, depth = keys.sized("hidden_size"), keys.depth("num_layers")
+    d_model, depth = keys.sized("hidden_size"), keys.sized("num_layers", most=MAX_LAYERS)
     width = width_or_4d(keys, "ffn_hidden_size", d_model.value)
     ffn = StatedFfn(d_model, width, _kind(keys), keys.flagged("bias"))
     if keys.peek("arch") in ("perceiver", "retro"):

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from itertools import cycle, islice
 
-from glucli.configs.asides import count_setting, dtype_setting, heads_of
+from glucli.configs.asides import (
+    count_setting,
+    dtype_setting,
+    heads_of,
+)
 from glucli.configs.frameworks.common import (
     OpenRelative,
     doubt_make,
+    has_all,
     is_foreign,
     remark_narrowed,
-    width_or,
 )
 from glucli.configs.frameworks.writing import (
     Design,
@@ -24,7 +28,7 @@ from glucli.ffn.model import Evidence, known_product
 from glucli.ffn.sizing import gated_width, round_up
 from glucli.ffn.variants import SWIGLU, Kind, tanh_form
 from glucli.formats.text.document import Document, spell
-from glucli.limits import MAX_LAYERS
+from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
 
 _DEFAULTS = {
@@ -66,7 +70,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     keys = _Hyphenated(document, (), _DEFAULTS, strict=True)
     if not _is_neox(keys):
         return None
-    d_model, depth = keys.sized("hidden_size"), keys.depth("num_layers")
+    d_model, depth = keys.sized("hidden_size"), keys.sized("num_layers", most=MAX_LAYERS)
     types = list(islice(_layer_types(keys.raw("attention_config")), depth.value or 1))
     others = {layer for layer, name in enumerate(types) if name in _OTHER_BLOCKS}
     if types and len(others) == len(types):
@@ -91,7 +95,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
 
 
 def _is_neox(keys: Options) -> bool:
-    if not keys.has_all("num_layers", "hidden_size", "num_attention_heads"):
+    if not has_all(keys, "num_layers", "hidden_size", "num_attention_heads"):
         return False
     marked = keys.written(*_MARKS)
     resembles = keys.written("model_parallel_size") or keys.peek("pos_emb") in _POSITIONS
@@ -191,24 +195,30 @@ def _old(keys: Options, d_model: Found[int], kind: Found[Kind]) -> StatedFfn:
     if not is_llama.value:
         factor = None if gated is None else 2 if gated else 4
         d_ff = known_product(factor, d_model.value)
-        width = derived(d_ff, f"mlp_type regular builds {factor}d", None)
+        width = derived(d_ff, f"mlp_type regular builds {factor}d", None, lambda _: {})
         if (name := keys.written("intermediate_size")) and keys.peek(name) not in (None, d_ff):
             message = f"with mlp_type regular, GPT-NeoX ignores {name} and builds {d_ff}"
             keys.remark("ignored-key", (name,), message, "remove the key, or use mlp_type llama")
         return StatedFfn(d_model, width, kind, biased)
-    d_ff = gated_width(d_model.value) if d_model.value else None
-    width = width_or(keys, "intermediate_size", d_ff, "8d/3, rounded up to 256")
+    if keys.given("intermediate_size"):
+        width = keys.sized("intermediate_size")
+    else:
+        d_ff = gated_width(d_model.value) if d_model.value else None
+        width = derived(d_ff, "8d/3, rounded up to 256", None, lambda n: {"intermediate_size": n})
     return StatedFfn(
         d_model, width, Found((True, activation), kind.evidence), biased, is_llama.evidence
     )
 
 
 def _experts(keys: Options, d_model: Found[int], kind: Found[Kind]) -> StatedExperts | None:
-    count = keys.experts("moe_num_experts")
+    count = keys.sized("moe_num_experts", most=MAX_EXPERTS)
     if count.value == 1:
         return None
-    d_ff = round_up(4 * d_model.value, 256) if d_model.value else None
-    width = width_or(keys, "intermediate_size", d_ff, "4d, rounded up to 256")
+    if keys.given("intermediate_size"):
+        width = keys.sized("intermediate_size")
+    else:
+        d_ff = round_up(4 * d_model.value, 256) if d_model.value else None
+        width = derived(d_ff, "4d, rounded up to 256", None, lambda n: {"intermediate_size": n})
     two_matrices = fixed(False, "GPT-NeoX's experts are two matrices, without biases")
     plain: Found[Kind] = Found((False, kind.value[1] if kind.value else None), kind.evidence)
     ffn = StatedFfn(d_model, width, plain, two_matrices, two_matrices.evidence)

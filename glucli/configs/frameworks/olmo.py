@@ -2,11 +2,18 @@
 
 from glucli.configs.asides import dtype_setting, heads_of, quiet
 from glucli.configs.frameworks.common import OpenRelative, doubt_make, is_foreign, remark_narrowed
-from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, unlike_default
+from glucli.configs.frameworks.writing import (
+    Design,
+    Framework,
+    Pasted,
+    as_yaml,
+    unlike_default,
+)
 from glucli.configs.layering import StatedFfn, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived
 from glucli.ffn.variants import SWIGLU, Kind
 from glucli.formats.text.document import Document
+from glucli.limits import MAX_LAYERS
 from glucli.reading.reading import Reading
 
 _DEFAULTS = {
@@ -40,7 +47,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     ffn = StatedFfn(d_model, width, kind, keys.flagged("include_bias"))
     multi_query = bool(quiet(keys).flag("multi_query_attention"))
     heads = heads_of(keys, "n_heads", "n_kv_heads", multi_query=multi_query)
-    stack = text_stack(ffn, keys.depth("n_layers"), heads=heads)
+    stack = text_stack(ffn, keys.sized("n_layers", most=MAX_LAYERS), heads=heads)
     return reading_of(keys, "olmo", stack, dtype=dtype_setting(top, "precision"))
 
 

@@ -46,10 +46,6 @@ class Design(Struct, frozen=True):
         offered = listed(dict.fromkeys(variant.name for variant in variants if variant), most=20)
         raise UsageError(f"{self.framework} can't build this variant, only {offered}")
 
-    def activation_in(self, names: Mapping[T, str]) -> T:
-        """Return the framework's name for the activation, where another key sets the gate."""
-        return self.name_in({name: (self.gated, each) for name, each in names.items()})
-
     def refuse(self, what: str, when: object) -> None:
         if when:
             raise UsageError(f"{self.framework} has no setting for {what}")
@@ -80,6 +76,10 @@ class Framework(Struct, frozen=True):
 def unlike_default(title: str, default: str) -> Rounding:
     """Return Llama's rounding, for a framework whose own default misses parity."""
     return Rounding(title, f"Llama's 8d/3 rounded up to 256, since its own default is {default}")
+
+
+def structured(names: Mapping[T, str], gated: bool) -> dict[T, Kind]:
+    return {name: (gated, activation) for name, activation in names.items()}
 
 
 def with_gelu_forms(names: Mapping[str, Kind]) -> dict[tuple[str, bool | None], Kind]:

@@ -3,7 +3,7 @@
 from glucli.rules.rule import reader_rule
 
 
-@reader_rule("shape-mismatch", severity="error")
+@reader_rule("shape-mismatch", severity="error", needs="a checkpoint")
 def shape_mismatch() -> None:
     """An FFN tensor has another shape than the config gives it.
 
@@ -28,7 +28,7 @@ def shape_mismatch() -> None:
     """
 
 
-@reader_rule("variant-mismatch", severity="error")
+@reader_rule("variant-mismatch", severity="error", needs="a checkpoint")
 def variant_mismatch() -> None:
     """The config builds another kind of FFN than the checkpoint holds.
 
@@ -43,7 +43,7 @@ def variant_mismatch() -> None:
     """
 
 
-@reader_rule("missing-tensor", severity="error")
+@reader_rule("missing-tensor", severity="error", needs="a checkpoint")
 def missing_tensor() -> None:
     """A layer lacks a matrix, a declared bias, its router or some of its experts.
 
@@ -59,7 +59,7 @@ def missing_tensor() -> None:
     """
 
 
-@reader_rule("unexpected-tensor", severity="warning")
+@reader_rule("unexpected-tensor", severity="warning", needs="a checkpoint")
 def unexpected_tensor() -> None:
     """The checkpoint has FFN tensors that the config's model won't load.
 
@@ -74,7 +74,7 @@ def unexpected_tensor() -> None:
     """
 
 
-@reader_rule("layer-count-mismatch", severity="error")
+@reader_rule("layer-count-mismatch", severity="error", needs="a checkpoint")
 def layer_count_mismatch() -> None:
     """The checkpoint's layers are not those that the config declares.
 
@@ -89,7 +89,7 @@ def layer_count_mismatch() -> None:
     """
 
 
-@reader_rule("lora-target-missed", severity="warning")
+@reader_rule("lora-target-missed", severity="warning", needs="a checkpoint")
 def lora_target_missed() -> None:
     """An FFN name in an adapter's `target_modules` matched no module.
 

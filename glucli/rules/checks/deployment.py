@@ -1,11 +1,12 @@
 """Rules about splitting and quantizing a width. Each needs a target, given or declared."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
 from math import lcm
 
 from msgspec import structs
 
-from glucli.ffn.deployment import UNEVEN_SPLIT, WidthRules
+from glucli.ffn.deployment import UNEVEN_SPLIT
 from glucli.ffn.quantization import SCHEMES, Effect, Requirement
 from glucli.ffn.sizing import neighbours, round_up
 from glucli.reading.problems import Problem, Severity
@@ -17,7 +18,7 @@ from glucli.wording import byte_size, change, listed
 _USUAL_RANKS = (1, 2, 4, 8, 16, 32, 64)
 
 
-@rule("tp-indivisible", severity="error")
+@rule("tp-indivisible", severity="error", needs="--tp", reads=("d_ff",))
 def tp_indivisible(subject: Subject) -> Iterator[Problem]:
     """The tensor-parallel size does not divide a width.
 
@@ -35,7 +36,7 @@ def tp_indivisible(subject: Subject) -> Iterator[Problem]:
             yield _problem(subject, width, need)
 
 
-@rule("ep-indivisible", severity="error")
+@rule("ep-indivisible", severity="error", needs="--ep", reads=("experts",))
 def ep_indivisible(subject: Subject) -> Iterator[Problem]:
     """The expert-parallel size does not divide the number of routed experts.
 
@@ -46,11 +47,11 @@ def ep_indivisible(subject: Subject) -> Iterator[Problem]:
     ## How to fix it
     Choose a number of ranks that divides the experts, or add spare experts up to a multiple.
     """
-    ranks = subject.target.ep or 1
     routed = {block.per_layer: block for _, block in subject.blocks() if block.role == "routed"}
-    for experts, block in routed.items():
+    every = dict.fromkeys(target.ep or 1 for target in subject.targets)
+    for (experts, block), ranks in product(routed.items(), every):
         if experts and experts % ranks:
-            spare = -experts % lcm(ranks, subject.count("expert_groups")[1] or 1)
+            spare = -experts % lcm(ranks, block.routing.groups or 1)
             fitting = [n for n in range(1, min(experts, 2 * ranks) + 1) if experts % n == 0]
             yield Problem(
                 f"{experts} experts do not divide over {ranks} expert-parallel ranks",
@@ -62,7 +63,7 @@ def ep_indivisible(subject: Subject) -> Iterator[Problem]:
             )
 
 
-@rule("quant-indivisible", severity="error")
+@rule("quant-indivisible", severity="error", needs="--quant", reads=("d_model", "d_ff"))
 def quant_indivisible(subject: Subject) -> Iterator[Problem]:
     """A matrix, or one rank's share of it, ends inside a quantization group.
 
@@ -79,11 +80,11 @@ def quant_indivisible(subject: Subject) -> Iterator[Problem]:
         if need is not UNEVEN_SPLIT:
             severity: Severity | None = None
             if need.effect == "doubtful":
-                severity = "note" if is_quantized_as(subject, subject.target) else "warning"
+                severity = "note" if is_quantized_as(subject, width.fit.target) else "warning"
             yield _problem(subject, width, need, severity)
 
 
-@rule("quant-fallback", severity="warning")
+@rule("quant-fallback", severity="warning", needs="--quant", reads=("d_model", "d_ff"))
 def quant_fallback(subject: Subject) -> Iterator[Problem]:
     """Quantization will work, but not as asked.
 
@@ -96,14 +97,13 @@ def quant_fallback(subject: Subject) -> Iterator[Problem]:
     ## How to fix it
     Make both d_model and d_ff multiples of the group.
     """
-    done = is_quantized_as(subject, subject.target)
     for width, need in _obstacles(subject, "fallback"):
-        added = _fallback_bytes(width, need)
+        added, done = _fallback_bytes(width, need), is_quantized_as(subject, width.fit.target)
         cost = f" (+{byte_size(added)})" if added else ""
         yield _problem(subject, width, need, "note" if done else None, cost)
 
 
-@rule("quant-padded", severity="note")
+@rule("quant-padded", severity="note", needs="--quant", reads=("d_model", "d_ff"))
 def quant_padded(subject: Subject) -> Iterator[Problem]:
     """The runtime pads the matrices, which takes more memory than the file does.
 
@@ -130,10 +130,12 @@ def quant_padded(subject: Subject) -> Iterator[Problem]:
 
 def _obstacles(subject: Subject, *effects: Effect) -> Iterator[tuple[Width, Requirement]]:
     found: dict[tuple[object, ...], tuple[Width, Requirement]] = {}
-    for width in widths(subject) if subject.target.tp or subject.target.quant else ():
+    for width in widths(subject):
         if (need := width.fit.obstacle(width.d_ff)) and need.effect in effects:
             # Routed and shared experts may take one width from one key.
-            found.setdefault((width.key, width.fit.d_model, width.d_ff, need), (width, need))
+            quant = None if need is UNEVEN_SPLIT else width.fit.target.quant
+            cause = width.key, width.fit.d_model, width.d_ff, need, width.fit.step(need), quant
+            found.setdefault(cause, (width, need))
     return iter(found.values())
 
 
@@ -170,7 +172,7 @@ def _problem(
 def _other_targets(width: Width) -> Iterator[str]:
     def works(**changes: int) -> bool:
         target = structs.replace(width.fit.target, **changes)
-        return not WidthRules(width.fit.d_model, width.fit.routed, target).blocker(width.d_ff)
+        return not structs.replace(width.fit, target=target).blocker(width.d_ff)
 
     if ranks := [tp for tp in _USUAL_RANKS if works(tp=tp)]:
         yield f"use tp {listed(ranks, 'or')}"

@@ -10,6 +10,7 @@ from glucli.reading.problems import Problem
 from glucli.results.common import Finding
 from glucli.rules.rule import rule
 from glucli.rules.subject import Subject
+from glucli.rules.unchecked import Unchecked
 from glucli.wording import change, rounded
 
 
@@ -49,14 +50,19 @@ def unparsed(error: ParseError, text: str) -> Finding:
     return syntax_error.finding(Problem(error.cause, advice, at), error.file)
 
 
-@rule("budget-exceeded", severity="error")
+@rule(
+    "budget-exceeded",
+    severity="error",
+    needs="a budget",
+    reads=("gated", "d_model", "d_ff", "layers", "experts"),
+)
 def budget_exceeded(subject: Subject) -> Iterator[Problem]:
     """The FFN has more parameters than the `budget` in the settings.
 
     ## Why it matters
     The FFN is most of a transformer, and one edited key can multiply it: a gate adds half, and
     experts multiply. A budget turns the size that the team agreed on into a check. Every expert
-    counts. Where the config leaves the count unknown, a note says that nothing was checked.
+    counts. Where the config leaves the count unknown, `not-checked` says so.
 
     ## How to fix it
     Narrow the FFN, use fewer layers or experts, or raise `budget`.
@@ -76,13 +82,22 @@ def budget_exceeded(subject: Subject) -> Iterator[Problem]:
             f"remove {least - budget:,} parameters, or raise budget in the settings",
             at,
         )
-    elif model.params is None:
-        yield Problem(
-            f"the budget of {rounded(budget)} was not checked: the FFN's size is unknown",
-            "glu audit shows what the config leaves unsaid",
-            at,
-            severity="note",
-        )
+
+
+@rule("not-checked", severity="warning", on=Unchecked)
+def not_checked(unchecked: Unchecked) -> Iterator[Problem]:
+    """Something that you asked for could not be checked.
+
+    ## Why it matters
+    A pass means that the check ran and held. A target or a budget asks for the widths, and a file
+    may leave them to an environment variable, a formula or the code.
+
+    ## How to fix it
+    Do what the finding says to make the value known, or check the model's checkpoint in place of
+    its config. To accept the gap, ignore this rule for that file.
+    """
+    message = f"could not check {unchecked.asked}: {unchecked.why}"
+    yield Problem(message, unchecked.help, unchecked.at)
 
 
 class UnusedIgnore(Struct, frozen=True):

@@ -31,7 +31,7 @@ def gated_width_not_reduced(subject: Subject) -> Iterator[Problem]:
     Use the width in the message. If you want the larger network, as Llama 3.2 1B and Gemma 2
     do, ignore the rule for that file.
     """
-    for width in widths(subject):
+    for width in widths(subject, max(subject.targets, key=lambda target: target.tp or 1)):
         d_model, block = width.fit.d_model, width.block
         at_4d = width.d_ff == 4 * d_model
         if block.role != "dense" or not width.gated or not (at_4d or _gained_gate(subject, width)):

@@ -1,0 +1,106 @@
+"""Which unit `forward` runs, and all that its source says about it."""
+
+from os import PathLike
+
+from msgspec import Struct, structs
+
+from glucli.api.unit_choice import block_at, choose_place, count_at, unit_at
+from glucli.errors import InputError, UsageError
+from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
+from glucli.ffn.sizing import usual_width
+from glucli.ffn.variants import variant_named
+from glucli.formats.binary.tensors import TensorIndex
+from glucli.progress import Progress
+from glucli.reading.reading import Reading
+from glucli.reading.stored import StoredUnit
+from glucli.results.places import Place
+from glucli.rules.subject import Subject
+
+
+class Origin(Struct, frozen=True):
+    """The unit to run, and all that its source says about it."""
+
+    unit: Unit
+    place: Place | None = None
+    declared: Unit | None = None
+    """What a checkpoint's config says that unit is."""
+    stored: tuple[TensorIndex, StoredUnit] | None = None
+    gelu_new: bool = False
+    files: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def from_numbers(d: int, d_ff: int | None, variant: str, bias: bool) -> Unit:
+    kind = variant_named(variant)
+    d_ff = d_ff or usual_width(d, kind.gated)
+    return Unit(kind.gated, kind.activation, d, d_ff, ALL_BIASES if bias else NO_BIASES)
+
+
+def from_source(
+    source: str | PathLike[str],
+    stack: str | None,
+    layer: int | None,
+    role: str | None,
+    expert: int | None,
+    progress: Progress,
+) -> Origin:
+    from glucli.api.subjects import open_subject, required_reading
+
+    subject = open_subject(source, progress=progress)
+    reading = required_reading(subject)
+    if not (reading.model and any(each.blocks for each in reading.model.stacks)):
+        reasons = "".join(f"; {doubt.what}" for doubt in reading.doubts[:1])
+        raise InputError(source, f"glu found no FFN to run{reasons}")
+    place = choose_place(reading.model, stack, layer, role, expert)
+    block, count = block_at(reading.model, place), count_at(reading.model, place)
+    assert block
+    alone = f"This is one of the layer's {count:,} {place.role} FFNs; --expert picks another."
+    evidence = block.evidence.get("activation")
+    origin = Origin(
+        block.unit,
+        place,
+        gelu_new=evidence is not None and evidence.spelling == "gelu_new",
+        files=(str(source), *subject.files),
+        caveats=tuple(doubt.what for doubt in reading.doubts if doubt.assumed),
+        notes=subject.notes + ((alone,) if count > 1 and expert is None else ()),
+    )
+    return _with_weights(origin, place, subject, reading) if subject.stored else origin
+
+
+def _with_weights(origin: Origin, place: Place, subject: Subject, reading: Reading) -> Origin:
+    units = reading.weights.units(place.stack, place.layer) if reading.weights else ()
+    stored = next((u for u in units if (u.role, u.number) == (place.role, place.number)), None)
+    if not (stored and reading.weights):
+        raise InputError(
+            subject.name,
+            f"holds no whole FFN for layer {place.layer}; glu audit says what it lacks",
+        )
+    index, config = reading.weights.index, subject.declared
+    declared = unit_at(config.model, place) if config and config.model and config.certain else None
+    differs = declared and declared.params not in (None, stored.unit.params)
+    mismatch = "The config predicts other tensors than the checkpoint holds; glu audit says why."
+    return structs.replace(
+        origin,
+        unit=stored.unit,
+        declared=declared if differs else None,
+        stored=(index, stored),
+        caveats=origin.caveats + ((stored.caveat,) if stored.caveat else ()),
+        notes=origin.notes + ((mismatch,) if differs else ()),
+    )
+
+
+def overridden(origin: Origin, variant: str | None, activation: str | None) -> Origin:
+    """Put the user's variant or activation in place of the source's own."""
+    unit = before = origin.unit
+    if variant:
+        kind = variant_named(variant)
+        if origin.stored and kind.gated != bool(origin.stored[1].gate):
+            has, fits = ("no gate", "gelu") if kind.gated else ("a gate", "swiglu or geglu")
+            raise UsageError(f"--variant {variant} doesn't fit a layer with {has}; try {fits}")
+        unit = structs.replace(unit, gated=kind.gated, activation=kind.activation, constants=())
+    if activation:
+        unit = structs.replace(unit, activation=activation, constants=())
+    replaced = origin.place and before.activation and before.gated is not None and unit != before
+    caveat = (f"the model's own FFN is {before.title}, and this one is {unit.title}",)
+    return structs.replace(origin, unit=unit, caveats=origin.caveats + (caveat if replaced else ()))

@@ -1,0 +1,50 @@
+"""The third way for a check to end: it neither holds nor fails, because the input can't tell."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from glucli.ffn.model import KeyPath, SizeFact
+from glucli.formats.text.document import Span
+from glucli.rules.subject import Need, Subject
+from glucli.wording import listed
+
+_NOUNS = {
+    "gated": "whether the FFN is gated",
+    "d_ff": "the FFN's width",
+    "layers": "the number of layers",
+    "experts": "the number of experts",
+}
+
+
+class Unchecked(Struct, frozen=True):
+    """Any rule may yield one. The catalogue reports it as `not-checked`, never as a pass."""
+
+    asked: str
+    """What the user asked for, such as --tp."""
+    why: str
+    help: str
+    at: KeyPath | Span | None = None
+
+
+def unknown_facts(subject: Subject, need: Need, facts: Sequence[SizeFact]) -> Iterator[Unchecked]:
+    """Yield what the input leaves unknown, of the facts that a check reads."""
+    reading = subject.reading
+    if reading is None or reading.adapter:
+        return
+    how = reading.doubts[-1].how_to_know if reading.doubts else "`glu audit` shows what is unsaid"
+    if reading.model is None:
+        yield Unchecked(need, "the file gives no sizes", how)
+    for _, block in subject.blocks():
+        for fact in facts:
+            if not block.knows(fact):
+                why = f"{_NOUNS.get(fact, fact)} is unknown"
+                yield Unchecked(need, why, how, block.key_of(fact, "d_model"))
+
+
+def merged(unchecked: Iterable[Unchecked]) -> Iterator[Unchecked]:
+    """Say each cause once, with all that it kept from being checked."""
+    asked: dict[Unchecked, dict[str, None]] = {}
+    for each in unchecked:
+        asked.setdefault(Unchecked("", each.why, each.help, each.at), {})[each.asked] = None
+    return (Unchecked(listed(names), c.why, c.help, c.at) for c, names in asked.items())
