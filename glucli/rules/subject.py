@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from glucli.ffn.engines import DEFAULT_ENGINE
-from glucli.ffn.model import Block, Fact, KeyPath, Stack
+from glucli.ffn.model import Block, Fact, Stack
 from glucli.ffn.targets import Target, Targets
 from glucli.formats.text.document import Document
 from glucli.reading.reading import Reading
@@ -77,11 +77,6 @@ class Subject(Struct, frozen=True):
     def blocks(self) -> Iterator[tuple[Stack, Block]]:
         reading = self.reading
         return reading.model.blocks() if reading and reading.model else iter(())
-
-    def count(self, setting: str) -> tuple[KeyPath, int]:
-        """Return where the config writes a count, and its value: 0 if it has none."""
-        key, value = (self.declared.settings if self.declared else {}).get(setting, ((), 0))
-        return key, value if isinstance(value, int) else 0
 
     def rewrite(self, block: Block, fact: Fact, value: int) -> Mapping[str, object]:
         """Return the keys that give a fact another value; none once it is trained."""
