@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 from glucli.configs.keys import Keys, dotted, shown
 from glucli.configs.transformers.stacks import ASK_THE_WEIGHTS, BuiltConfig
 from glucli.ffn.traits import traits_of
 from glucli.ffn.words import TOWER_KEYS
 from glucli.reading.reading import Doubt
+
+Code = Literal["built-in", "adopted", "unseen"]
+"""What builds a model: transformers, the code that transformers took it from, or other code."""
 
 
 def custom_class(keys: Keys) -> str | None:

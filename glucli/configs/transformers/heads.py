@@ -21,9 +21,11 @@ def falcon_kv_heads(c: Config) -> int:
 
 _KV_FORMULAS: Mapping[str, Callable[[Config], int]] = {
     "chatglm": lambda c: c["multi_query_group_num" if c.flag("multi_query_attention") else HEADS],
+    "dbrx": lambda c: c["attn_config.kv_n_heads"],
     "falcon": falcon_kv_heads,
     "gpt_bigcode": lambda c: 1 if c.flag("multi_query") else c["n_head"],
 }
+_FORMULA_DEFAULTS = {"attn_config.kv_n_heads": 1, "multi_query": True}
 
 
 @cache
@@ -47,7 +49,7 @@ def with_heads(stack: Stack, name: str, tower: BuiltConfig, *, custom: bool) -> 
         return stack
     # Custom code, or an enclosing config that fills this one in, may have other defaults.
     usual = not custom and config.keys.values and tower.family.defaults == own.defaults
-    builder = BlockBuilder(config.quiet({**defaults, "multi_query": True}, aliases))
+    builder = BlockBuilder(config.quiet(defaults | _FORMULA_DEFAULTS, aliases))
 
     def count(formula: Callable[[Config], int] | None) -> Heads | None:
         found = builder.single(formula) if formula else None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from glucli.configs.keys import Keys
 from glucli.configs.transformers import provenance, remarks
 from glucli.configs.transformers.config import UnknownError
-from glucli.configs.transformers.custom import custom_class, doubts_about_code, type_of_code
+from glucli.configs.transformers.custom import Code, custom_class, doubts_about_code, type_of_code
 from glucli.configs.transformers.family import is_on, size_of
 from glucli.configs.transformers.heads import with_heads
 from glucli.configs.transformers.registry import family_named
@@ -41,8 +41,12 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
         return None
     towers = towers_of(model_type, family, keys, aliases)
     main = next((tower for tower in towers if tower.stacks), towers[0])
-    model = Model(tuple(_stacks(towers, custom=bool(own_class or vouched or family.remote))))
-    doubts = (*(d for t in towers for d in t.doubts), *doubts_about_code(towers, own_class))
+    about_code = tuple(doubts_about_code(towers, own_class))
+    code: Code = "adopted" if own_class else "built-in"
+    model = Model(
+        tuple(_stacks(towers, "unseen" if about_code or vouched or family.remote else code))
+    )
+    doubts = (*(d for t in towers for d in t.doubts), *about_code)
     if own_class:  # To custom code, an activation's name may stand for a structure too.
         doubts = tuple(replace(doubt, assumed=True) for doubt in doubts)
     reading = Reading(
@@ -61,11 +65,11 @@ def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Re
     return reading
 
 
-def _stacks(towers: Sequence[BuiltConfig], *, custom: bool) -> Iterator[Stack]:
+def _stacks(towers: Sequence[BuiltConfig], code: Code) -> Iterator[Stack]:
     """Yield the stacks under distinct names, with prediction layers last."""
     seen: Counter[str] = Counter()
     stacks = (
-        with_heads(_routed(stack, tower, custom), name, tower, custom=custom)
+        with_heads(_routed(stack, tower, code), name, tower, custom=code != "built-in")
         for tower in towers
         for stack, name in zip(tower.stacks, tower.own_names, strict=True)
     )
@@ -75,12 +79,12 @@ def _stacks(towers: Sequence[BuiltConfig], *, custom: bool) -> Iterator[Stack]:
         yield replace(stack, name=f"{stack.name}{suffix}")
 
 
-def _routed(stack: Stack, tower: BuiltConfig, custom: bool) -> Stack:
+def _routed(stack: Stack, tower: BuiltConfig, code: Code) -> Stack:
     if all(block.role != "routed" for block in stack.blocks):
         return stack
     from glucli.configs.transformers.routers import with_routing
 
-    route = partial(with_routing, model_type=tower.model_type, config=tower.config, custom=custom)
+    route = partial(with_routing, model_type=tower.model_type, config=tower.config, code=code)
     return replace(stack, blocks=tuple(route(b) if b.role == "routed" else b for b in stack.blocks))
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from glucli.configs.transformers.blocks import BlockBuilder, Formula
 from glucli.configs.transformers.config import Config
+from glucli.configs.transformers.custom import Code
 from glucli.ffn.model import Block, Fact, Routing
 
 RouterRules = Mapping[str, Any]
@@ -132,16 +133,21 @@ _USUAL_KEYS = {
 }
 
 
-def with_routing(block: Block, model_type: str, config: Config, *, custom: bool) -> Block:
-    """Add how the block's router works. `custom` code may obey keys that transformers skips."""
+def with_routing(block: Block, model_type: str, config: Config, code: Code) -> Block:
+    """Add how the block's router works. Custom code may obey keys that transformers skips."""
     router = next((r for names, r in _ROUTERS.items() if model_type in names.split()), {})
     keyed: dict[str, Any] = dict(rule for rule in router.values() if isinstance(rule, tuple))
     builder = BlockBuilder(config.quiet(_FORMULA_DEFAULTS | keyed))
     values, evidence = {}, dict(block.evidence)
     for fact, rule in router.items():
         found = builder.single(_formula(fact, rule))
-        written = config.keys.raw(_USUAL_KEYS[fact]) if custom and fact in _USUAL_KEYS else None
-        if found and (found[1].key or written in (None, found[0])):
+        written = (
+            config.keys.raw(_USUAL_KEYS[fact])
+            if code != "built-in" and fact in _USUAL_KEYS
+            else None
+        )
+        unopposed = written is None and code != "unseen"
+        if found and (found[1].key or unopposed or written == found[0]):
             values[fact], evidence[cast(Fact, fact)] = found
     return replace(block, routing=Routing(**values), evidence=evidence)
 

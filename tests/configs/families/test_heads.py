@@ -77,6 +77,7 @@ def test_defaults_are_those_of_the_config_class(name):
         ({"model_type": "gpt_bigcode", "num_attention_heads": 48}, (48, 1)),
         ({"model_type": "gpt2", "n_head": 25, "num_key_value_heads": 5}, (25, None)),
         ({"model_type": "internlm2", "num_attention_heads": 32}, (32, None)),
+        ({"model_type": "dbrx", "n_heads": 48, "attn_config": {"kv_n_heads": 8}}, (48, 8)),
         ({"model_type": "llava"}, (None, None)),
         (
             {"model_type": "llama", "per_layer_config": {"1": {"num_key_value_heads": 2}}},

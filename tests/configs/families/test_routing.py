@@ -144,6 +144,7 @@ def test_routing_predicts_the_weights_of_the_experts(name):
 @pytest.mark.parametrize("name", NOT_RUN)
 def test_a_family_that_is_not_run_still_has_an_entry(name):
     switches = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
+    switches |= {"scoring_func": "sigmoid"}
     assert routed_block({"model_type": name, "moe_intermediate_size": 8} | switches).routing.scoring
 
 
@@ -160,6 +161,11 @@ def test_custom_code_may_obey_a_key_that_transformers_does_not():
     assert routed_block(config).routing.renormalised is False
     code = {"auto_map": {"AutoModel": "modeling.DeepseekV2Model"}}
     assert routed_block(config | code).routing.renormalised is None
+
+
+def test_of_unseen_code_only_what_is_written_is_known():
+    config = {"model_type": "kimi_k2", "scoring_func": "sigmoid", "n_group": 1}
+    assert routed_block(config).routing == Routing("sigmoid", groups=1)
 
 
 @pytest.mark.parametrize("value", [0, "many", [8], 10**30, None])
