@@ -139,12 +139,6 @@ def reading_of(
         dtype=str(dtype[1]) if dtype else None,
         dtype_key=dtype[0] if dtype else None,
         target=Target(tp_ranks, ep_ranks),
-        settings={
-            name: (block.evidence[fact].key or (), getattr(block.routing, fact))
-            for _, block in Model(stacks).blocks()
-            for fact in block.evidence
-            if (name := {"groups": "expert_groups", "groups_chosen": "groups_chosen"}.get(fact))
-        },
         doubts=tuple(keys.doubts),
         problems=tuple(keys.problems),
     )

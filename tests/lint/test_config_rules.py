@@ -121,7 +121,7 @@ def test_a_byte_order_mark_passes_where_nothing_is_known_to_refuse_it():
         (4_328_521_728, SOUND, []),  # Llama 2 7B's FFN, exactly.
         (4_328_521_727, SOUND, ["error"]),
         ('"100M"', SOUND.replace("n_layers: 32\n", ""), ["error"]),  # One layer has 135M.
-        ('"1B"', SOUND.replace("n_layers: 32\n", ""), ["note"]),
+        ('"1B"', SOUND.replace("n_layers: 32\n", ""), []),
     ],
 )
 def test_the_budget(budget, text, severities):
