@@ -108,7 +108,7 @@ def _placement(blocks: list[Block]) -> str:
 def _outline(blocks: list[Block] | None) -> str | None:
     if blocks is None:
         return None
-    count = "" if (experts := _values(blocks, "experts")) == "1" else f"{experts} × "
+    count = "" if all(b.per_layer == 1 for b in blocks) else f"{_values(blocks, 'experts')} × "
     shape = f"{_values(blocks, 'd_model')} → {_values(blocks, 'd_ff')}"
     return f"{count}{_values(blocks, 'variant')} {shape}"
 

@@ -14,21 +14,17 @@ BITS = {
     "int4": 4,
     "int2": 2,
 }
-SPELLINGS = {name: name for name in BITS} | {
-    "fp64": "float64",
-    "f64": "float64",
-    "double": "float64",
-    "fp32": "float32",
-    "f32": "float32",
-    "float": "float32",
-    "bf16": "bfloat16",
-    "fp16": "float16",
-    "f16": "float16",
-    "half": "float16",
-    "fp8": "float8",
-    "fp6": "float6",
-    "fp4": "float4",
+_SHORT_NAMES = {
+    "float64": ("fp64", "f64", "double"),
+    "float32": ("fp32", "f32", "float"),
+    "bfloat16": ("bf16",),
+    "float16": ("fp16", "f16", "half"),
+    "float8": ("fp8",),
+    "float6": ("fp6",),
+    "float4": ("fp4",),
 }
+SPELLINGS = {name: name for name in BITS}
+SPELLINGS |= {short: name for name, shorts in _SHORT_NAMES.items() for short in shorts}
 
 
 def dtype_spelt(name: str) -> str | None:

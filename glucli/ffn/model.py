@@ -27,12 +27,8 @@ ALL_BIASES: frozenset[Matrix] = frozenset({"gate", "up", "down"})
 
 def known_sum(values: Iterable[int | None]) -> int | None:
     """Add figures up, unless one of them is unknown."""
-    total = 0
-    for value in values:
-        if value is None:
-            return None
-        total += value
-    return total
+    figures = list(values)
+    return None if None in figures else sum(filter(None, figures))
 
 
 def known_product(a: int | None, b: int | None) -> int | None:

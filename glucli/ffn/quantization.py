@@ -4,7 +4,7 @@ Groups run along a matrix's input: D for gate and up, F for down. Tensor paralle
 so a serving stack needs whole groups on each rank. The sources are in docs/deployment.md.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -40,7 +40,7 @@ class Scheme(Struct, frozen=True):
     group: int
     bits: float
     """Per weight, scales included."""
-    needs: Callable[[Placement], Iterator[Requirement]]
+    needs: Callable[[Placement], Iterable[Requirement]]
     """The gravest first."""
     group_sizes: tuple[int, ...] = ()
     """The choices, where there are any."""
@@ -75,10 +75,8 @@ def _whole_blocks(at: Placement) -> Iterator[Requirement]:
     yield Requirement("refused", at.group, at.group, "its kernels refuse it")
 
 
-def _falls_back(consequence: str) -> Callable[[Placement], Iterator[Requirement]]:
-    return lambda at: iter(
-        [Requirement("fallback", at.group, at.group, consequence, per_rank=False)]
-    )
+def _falls_back(consequence: str) -> Callable[[Placement], Iterable[Requirement]]:
+    return lambda at: [Requirement("fallback", at.group, at.group, consequence, per_rank=False)]
 
 
 def _ggml_scheme(dtype: str, block: int, size: int) -> Scheme:
@@ -90,6 +88,7 @@ def _ggml_scheme(dtype: str, block: int, size: int) -> Scheme:
 
 
 _GROUPS = (32, 64, 128)
+_LEFT_UNQUANTIZED = _falls_back("mlx-lm silently leaves those matrices unquantized")
 SCHEMES = {
     scheme.name: scheme
     for scheme in (
@@ -101,14 +100,7 @@ SCHEMES = {
         Scheme("mxfp4", 32, 4.25, _mxfp4),
         Scheme("nvfp4", 16, 4.5, _whole_blocks),
         Scheme("nf4", 64, 4.5, _falls_back("bitsandbytes runs its slow kernel")),
-        Scheme(
-            "mlx-4bit",
-            64,
-            4.5,
-            _falls_back("mlx-lm silently leaves those matrices unquantized"),
-            _GROUPS,
-            lambda row: 16,
-        ),
+        Scheme("mlx-4bit", 64, 4.5, _LEFT_UNQUANTIZED, _GROUPS, lambda row: 16),
     )
 }
 _GGML = [kind for kind in GGML_TYPES.values() if kind[1] > 1]
@@ -177,6 +169,7 @@ def ggml_format(dtype: str) -> Format:
 
 _BITS = " {bits}-bit"
 _GPTQ = Format("gptq", "GPTQ" + _BITS, "gptq", decoder="gptq", placeholder_biases=True)
+_AWQ = Format("awq", "AWQ" + _BITS, "awq")
 _FP8 = Format("fp8", "FP8", "fp8-block", decoder="fp8", error=lambda bits: 0.08, as_saved=True)
 FORMATS = {
     each.name: each
@@ -184,16 +177,9 @@ FORMATS = {
         replace(_GPTQ, config_names=("gptq",), zeros_less_one=True),
         replace(_GPTQ, name="gptq-v2", config_names=("gptq_v2",)),
         Format("marlin", "Marlin" + _BITS, placeholder_biases=True),
-        Format(
-            "awq",
-            "AWQ" + _BITS,
-            "awq",
-            config_names=("awq",),
-            decoder="awq",
-            rescales_channels=True,
-        ),
-        Format("awq-gemv", "AWQ" + _BITS, "awq"),
-        Format("awq-gemv-fast", "AWQ" + _BITS, "awq"),
+        replace(_AWQ, config_names=("awq",), decoder="awq", rescales_channels=True),
+        replace(_AWQ, name="awq-gemv"),
+        replace(_AWQ, name="awq-gemv-fast"),
         # Serving stacks run its grouped integers through GPTQ's kernels.
         Format("ct-int", "compressed-tensors" + _BITS, "gptq", lambda p: (p.group_size or 0) > 0),
         replace(_FP8, config_names=("fp8",), scheme_applies=lambda p: p.block == (128, 128)),

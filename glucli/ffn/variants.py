@@ -47,7 +47,7 @@ VARIANTS = {
         Variant("swiglu_beta", "SwiGLU (β)", True, "swish_beta"),
     )
 }
-_BY_STRUCTURE = {(variant.gated, variant.activation): variant for variant in VARIANTS.values()}
+_BY_KIND: dict[Kind, Variant] = {(each.gated, each.activation): each for each in VARIANTS.values()}
 
 
 def variant_named(name: str) -> Variant:
@@ -56,9 +56,7 @@ def variant_named(name: str) -> Variant:
 
 def variant_of(gated: bool | None, activation: str | None) -> Variant | None:
     """Return the variant with this structure and activation, if both are known and it has one."""
-    if gated is None or activation is None:
-        return None
-    return _BY_STRUCTURE.get((gated, activation))
+    return _BY_KIND.get((gated, activation))
 
 
 _KINDS: dict[str, Kind] = {

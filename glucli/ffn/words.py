@@ -7,15 +7,8 @@ from glucli.ffn.model import StackKind
 FFN = ("mlp", "ffn", "feed_forward", "feedforward", "moe", "expert", "densereludense")
 _PLACES = ".ff mixer sub_layer gating channel_mix intermediate _layer. output.conv linear_up"
 FFN_PLACE = (*FFN, *_PLACES.split())
-FFN_MODULES = (
-    "mlp",
-    "ffn",
-    "feed_forward",
-    "block_sparse_moe",
-    "gate_proj",
-    "up_proj",
-    "down_proj",
-)
+_MATRICES = ("gate_proj", "up_proj", "down_proj")
+FFN_MODULES = ("mlp", "ffn", "feed_forward", "block_sparse_moe", *_MATRICES)
 """Whole names of an FFN or one of its matrices, as a quantizer's settings list them."""
 ATTENTION = ("attn", "attention")
 _SIDE_PATHS = ("adapter", "lora_", "laurel", "bottleneck", "hc_", "hyper_connection", "downsample.")
@@ -28,17 +21,8 @@ INNER_NORM = ("q_", "k_", "kv_", "sub_norm", "ffn_layernorm", "mlp.", "mixer.")
 """Norms that need not be as wide as the model."""
 
 _BRIDGES = ("connector", "projector", "merger", "resampler", "qformer", "adapter", "prompts_")
-NOT_TOWER = (
-    *_BRIDGES,
-    "spatial_perceiver",
-    "pooler",
-    "head.",
-    "_head",
-    "classifier",
-    "bbox_embed",
-    "fuser",
-    "hypernetworks",
-)
+_HEADS = ("pooler", "head.", "_head", "classifier", "bbox_embed")
+NOT_TOWER = (*_BRIDGES, "spatial_perceiver", *_HEADS, "fuser", "hypernetworks")
 _VISION, _AUDIO = ("vision", "visual", "image"), ("audio",)
 VISION = (*_VISION, "img", "video", "vit.", "sam_model", ".v.blk", "swin")
 AUDIO = (*_AUDIO, "speech_enc", "wav2vec", "hubert", "wavlm", "conformer", ".a.blk", "asr_")

@@ -12,12 +12,11 @@ from glucli.ffn.costs import forward_flops, saved_values
 from glucli.ffn.model import Unit, known_product
 from glucli.formats.binary.safetensors_header import read_safetensors
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.nn import FeedForward
 from glucli.progress import Progress
 from glucli.results.forward import Figures, Step
 from glucli.runtime.devices import memory_for
 from glucli.runtime.measure import measure, trace
-from glucli.runtime.networks import Start, Trained, fresh_network, stored_network
+from glucli.runtime.networks import Start, Trained, network_of
 from glucli.sources.local import LocalFile
 from glucli.sources.output import OUTPUT_TENSOR
 from glucli.wording import listed, plural
@@ -60,7 +59,7 @@ def run(job: Job, progress: Progress) -> tuple[Tensor, Figures, list[Step]]:
     ):
         torch.default_generator.manual_seed(job.seed)
         progress("Building the FFN", 0, 3)
-        network = _network(job).to(job.device, job.dtype)
+        network = network_of(job.unit, job.weights).to(job.device, job.dtype)
         x = _x(job).to(job.device, job.dtype)
         progress("Tracing its steps", 1, 3)
         steps = trace(network, x, rescaled=isinstance(job.weights, Start))
@@ -85,12 +84,6 @@ def agrees(predicted: Figures, measured: Figures) -> bool:
 
 def serialized(y: Tensor) -> bytes:
     return safetensors.torch.save({OUTPUT_TENSOR: y.cpu().contiguous()})
-
-
-def _network(job: Job) -> FeedForward:
-    if isinstance(job.weights, Start):
-        return fresh_network(job.unit, job.weights)
-    return stored_network(job.unit, job.weights)
 
 
 def _x(job: Job) -> Tensor:

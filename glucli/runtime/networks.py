@@ -50,7 +50,14 @@ class _SteppedGelu(nn.GELU):
         return y
 
 
-def network_of(unit: Unit, **options: Any) -> FeedForward:
+def network_of(unit: Unit, weights: Start | Trained) -> FeedForward:
+    """Fresh weights are float32 and drawn on the CPU, so a seed means the same on every device."""
+    if isinstance(weights, Start):
+        return _build(unit, **structs.asdict(weights))
+    return _stored_network(unit, weights)
+
+
+def _build(unit: Unit, **options: Any) -> FeedForward:
     """Build a unit whose facts are all known."""
     assert unit.d_model
     return FeedForward(
@@ -64,14 +71,9 @@ def network_of(unit: Unit, **options: Any) -> FeedForward:
     )
 
 
-def fresh_network(unit: Unit, start: Start) -> FeedForward:
-    """Draw float32 weights on the CPU, so that a seed means the same on every device."""
-    return network_of(unit, **structs.asdict(start))
-
-
-def stored_network(unit: Unit, trained: Trained) -> FeedForward:
+def _stored_network(unit: Unit, trained: Trained) -> FeedForward:
     """Read one unit's values, and no other part of the checkpoint."""
-    network, index, stored = network_of(unit, device="meta"), trained.index, trained.unit
+    network, index, stored = _build(unit, device="meta"), trained.index, trained.unit
     for matrix, projection in projections_of(stored).items():
         linear, bias = network.get_submodule(matrix), load_bias(index, projection)
         linear.weight = nn.Parameter(load_matrix(index, projection))

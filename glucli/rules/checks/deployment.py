@@ -124,7 +124,7 @@ def quant_padded(subject: Subject) -> Iterator[Problem]:
             f"{width.name}: {need.consequence} from {d_model} × {d_ff} to {columns} × {rows}",
             f"budget {change(growth)} memory for these experts"
             + (f" ({byte_size(added)})" if added else ""),
-            width.block.key_of("d_ff"),
+            width.key,
         )
 
 
@@ -153,10 +153,7 @@ def _problem(
         if not subject.trained:
             ways.insert(0, f"use d_model {listed(neighbours(fit.d_model, need.d_model), 'or')}")
     else:
-        at, groups = (
-            width.block.key_of("d_ff", "d_model"),
-            width.d_ff / fit.step(need),
-        )
+        at, groups = width.block.key_of("d_ff", "d_model"), width.d_ff / fit.step(need)
         advice, fix = width.remedy(subject)
         ways.insert(len(ways) if subject.trained else 0, advice)
     label = f"{groups:.6g}" + ("" if need is UNEVEN_SPLIT else " groups")

@@ -83,9 +83,9 @@ def observe(
 
     by_layer = groupby(tallies.values(), lambda tally: (tally.unit.stack, tally.unit.layer))
     layers = [layer for _, group in by_layer if (layer := summarise(list(group), threshold))]
-    if not (listener and channel):
+    if listener is None:
         return layers, None
-    tally = tallies[channel[0]]
+    tally = tallies[Place.of(listener.unit)]
     dead = not tally.tokens or listener.channel in tally.dead(threshold)
     ids = (tally.unit.stack == "decoder" and fed["decoder_input_ids"]) or fed["input_ids"]
     return layers, listener.describe(loaded, tensors, ids, dead)
