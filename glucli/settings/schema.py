@@ -34,6 +34,7 @@ _Amount = Annotated[
     WithJsonSchema({"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": _AMOUNT}),
 ]
 _Ranks = Annotated[int, Field(ge=1, le=MAX_RANKS), BeforeValidator(_number)]
+_Number = Annotated[int, BeforeValidator(_number)]
 _Text = Annotated[str, Field(min_length=1)]
 
 
@@ -52,24 +53,24 @@ _RankList = Annotated[list[_Ranks], _list_of(_Ranks)]
 _TextList = Annotated[list[_Text], _list_of(_Text)]
 
 
+def _optional(description: str) -> Any:
+    return Field(default=None, description=description)
+
+
 class KeyNames(BaseModel):
     """The keys of an in-house config, where they are not the common ones."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    d_model: _Text | None = Field(default=None, description="The model's width.")
-    d_ff: _Text | None = Field(default=None, description="The FFN's width.")
-    ratio: _Text | None = Field(
-        default=None, description="The FFN's width in multiples of d_model."
-    )
-    activation: _Text | None = Field(
-        default=None, description="The activation's or variant's name."
-    )
-    gated: _Text | None = Field(default=None, description="Whether the FFN has a gate.")
-    biases: _Text | None = Field(default=None, description="Whether the FFN has biases.")
-    layers: _Text | None = Field(default=None, description="The number of layers.")
-    experts: _Text | None = Field(default=None, description="Routed experts in a layer.")
-    top_k: _Text | None = Field(default=None, description="Experts that run for each token.")
+    d_model: _Text | None = _optional("The model's width.")
+    d_ff: _Text | None = _optional("The FFN's width.")
+    ratio: _Text | None = _optional("The FFN's width in multiples of d_model.")
+    activation: _Text | None = _optional("The activation's or variant's name.")
+    gated: _Text | None = _optional("Whether the FFN has a gate.")
+    biases: _Text | None = _optional("Whether the FFN has biases.")
+    layers: _Text | None = _optional("The number of layers.")
+    experts: _Text | None = _optional("Routed experts in a layer.")
+    top_k: _Text | None = _optional("Experts that run for each token.")
 
 
 class SettingsFile(BaseModel):
@@ -82,37 +83,21 @@ class SettingsFile(BaseModel):
         alias_generator=lambda name: name.replace("_", "-"),
     )
 
-    extend: _Text | None = Field(default=None, description="Another settings file to start from.")
-    select: list[_Text] | None = Field(
-        default=None, description="The rules to run; all by default."
-    )
+    extend: _Text | None = _optional("Another settings file to start from.")
+    select: list[_Text] | None = _optional("The rules to run; all by default.")
     extend_select: list[_Text] = Field([], description="Rules to run as well.")
     ignore: list[_Text] = Field([], description="Rules not to run.")
     per_file_ignores: dict[_Text, list[_Text]] = Field(
         {}, description="From a path pattern to the rules to ignore in those files."
     )
     exclude: list[_Text] = Field([], description="Path patterns that walks leave out.")
-    tp: _RankList | None = Field(
-        default=None, description="Tensor-parallel ranks, one number or a list."
-    )
-    ep: _RankList | None = Field(
-        default=None, description="Expert-parallel ranks, one number or a list."
-    )
-    quant: _TextList | None = Field(
-        default=None, description="The quantization to be deployed, or a list."
-    )
-    engine: _Text | None = Field(
-        default=None, description="Whose rules apply: vllm, sglang or megatron."
-    )
-    group_size: Annotated[int, BeforeValidator(_number)] | None = Field(
-        None, description="Weights per scale, if not the scheme's default."
-    )
-    budget: _Amount | None = Field(
-        default=None, description='The most FFN parameters, such as "2.5B".'
-    )
-    fail_on: FailOn | None = Field(
-        default=None, description="The lowest severity that exits with 1."
-    )
+    tp: _RankList | None = _optional("Tensor-parallel ranks, one number or a list.")
+    ep: _RankList | None = _optional("Expert-parallel ranks, one number or a list.")
+    quant: _TextList | None = _optional("The quantization to be deployed, or a list.")
+    engine: _Text | None = _optional("Whose rules apply: vllm, sglang or megatron.")
+    group_size: _Number | None = _optional("Weights per scale, if not the scheme's default.")
+    budget: _Amount | None = _optional('The most FFN parameters, such as "2.5B".')
+    fail_on: FailOn | None = _optional("The lowest severity that exits with 1.")
     keys: KeyNames = Field(default_factory=KeyNames)
     families: dict[_Text, _Text] = Field(
         {}, description="From an in-house model_type to the known one that it is built like."

@@ -1,6 +1,7 @@
 """What a local folder and a folder of a Hub repository have in common."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from glucli.formats.binary.tensors import ByteSource
@@ -11,23 +12,17 @@ from glucli.limits import MAX_CONFIG_BYTES
 T = TypeVar("T")
 
 
-class Folder(Protocol):
+class Folder(Hashable, Protocol):
     """Files are named relative to the folder, with forward slashes."""
 
-    @property
-    def files(self) -> Collection[str]:
-        """The files directly inside."""
-
-    @property
-    def folders(self) -> Collection[str]:
-        """The folders directly inside."""
+    name: str
+    """The last part of its path."""
+    files: Collection[str]
+    """The files directly inside, as `folders` are the folders."""
+    folders: Collection[str]
 
     def path(self, file: str = "") -> str:
         """Return what to call a file in a message; with none, the folder itself."""
-
-    @property
-    def name(self) -> str:
-        """The last part of its path."""
 
     def child(self, folder: str) -> "Folder":
         """Return a folder inside this one, or with `..` the one above."""
@@ -44,5 +39,6 @@ class Folder(Protocol):
         """Work on each file, several at once where that saves time, and yield in order."""
 
 
+@lru_cache(maxsize=1)  # config.json is asked which weights to read, and then what they are.
 def document_in(folder: Folder, file: str) -> Document:
     return parse_document(folder.path(file), folder.read(file, MAX_CONFIG_BYTES))

@@ -84,9 +84,8 @@ class Revision(ExitStack):
     def _resolve(self, ref: str) -> str:
         try:
             [commit] = self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-        except UsageError as error:
-            if "single revision" not in str(error):
-                raise
+        except UsageError:
+            self._git("rev-parse", "--git-dir")  # Raises if git or the repository is at fault.
             commit = ""
         if not commit.strip().isalnum():  # Such as ^main, which verifies but excludes.
             raise UsageError(

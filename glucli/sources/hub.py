@@ -1,10 +1,9 @@
 """A Hub repository as a folder: files come from the local cache, or else a range at a time."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,7 +15,7 @@ from glucli.formats.binary.tensors import ByteSource
 from glucli.progress import Progress
 from glucli.sources.assemble import file_source, folder_source
 from glucli.sources.folder import Folder
-from glucli.sources.hub_client import HubError, fetch_range, fetch_text, list_repository
+from glucli.sources.hub_client import NoVerdictError, fetch_range, fetch_text, list_repository
 from glucli.sources.hub_id import HubId
 from glucli.sources.local import LocalFile, LocalFolder
 from glucli.sources.source import Source
@@ -46,24 +45,11 @@ class HubFolder:
         self._commit = commit
         self._paths = paths
         self._prefix = prefix
-        self._texts: dict[str, bytes] = {}
-
-    @cached_property
-    def _below(self) -> list[str]:
-        start = f"{self._prefix}/".lstrip("/")
-        return [path.removeprefix(start) for path in self._paths if path.startswith(start)]
-
-    @cached_property
-    def files(self) -> set[str]:
-        return {path for path in self._below if "/" not in path}
-
-    @cached_property
-    def folders(self) -> set[str]:
-        return {path.partition("/")[0] for path in self._below if "/" in path}
-
-    @property
-    def name(self) -> str:
-        return posixpath.basename(self._prefix)
+        self.name = posixpath.basename(prefix)
+        start = f"{prefix}/".lstrip("/")
+        below = [path.removeprefix(start) for path in paths if path.startswith(start)]
+        self.files: Collection[str] = {path for path in below if "/" not in path}
+        self.folders: Collection[str] = {path.partition("/")[0] for path in below if "/" in path}
 
     def path(self, file: str = "") -> str:
         return f"{self._id}/{self._within(file)}".rstrip("/")
@@ -80,9 +66,7 @@ class HubFolder:
     def read(self, file: str, limit: int) -> bytes:
         if cached := self._cached(file):
             return cached.read(0, limit + 1)
-        if file not in self._texts:
-            self._texts[file] = fetch_text(self.path(file), self._url(file), limit)
-        return self._texts[file]
+        return fetch_text(self.path(file), self._url(file), limit)
 
     def map(self, work: Callable[[str], T], files: Iterable[str]) -> Iterator[T]:
         pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
@@ -98,10 +82,9 @@ class HubFolder:
         return hf_hub_url(self._id.repository, self._within(file), revision=self._commit)
 
     def _cached(self, file: str) -> LocalFile | None:
+        within = self._within(file)
         try:
-            path = try_to_load_from_cache(
-                self._id.repository, self._within(file), revision=self._commit
-            )
+            path = try_to_load_from_cache(self._id.repository, within, revision=self._commit)
         except ValueError:
             raise InputError(self.path(file), "not a name that a file can safely have") from None
         return LocalFile(path) if isinstance(path, str) else None
@@ -119,17 +102,15 @@ def hub_source(name: str, top: Folder, path: str, progress: Progress) -> Source:
         close = get_close_matches(last, [*folder.files, *folder.folders], n=1)
         hint = f"; did you mean {close[0]}?" if close else ""
         raise InputError(name, f"the repository has no such file or folder{hint}")
-    shards = source.tensors.shards if source.tensors else ()
-    cached = bool(shards) and all(isinstance(shard.source, LocalFile) for shard in shards)
-    return replace(source, has_weights=True, remote=not cached)
+    return replace(source, has_weights=True)
 
 
 def open_repository(hub_id: HubId) -> tuple[Folder, tuple[str, ...]]:
     """Return the top folder of a repository, and a note if only the cache could be read."""
     try:
         commit, paths = list_repository(hub_id)
-    except HubError as error:
-        if error.unreachable and (snapshot := _cached_snapshot(hub_id)):
+    except NoVerdictError:
+        if snapshot := _cached_snapshot(hub_id):
             return snapshot, ("read the copy in the Hub's cache, without asking the Hub",)
         raise
     return HubFolder(hub_id, commit, frozenset(paths)), ()

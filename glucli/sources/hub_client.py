@@ -42,23 +42,21 @@ _DROPPED = (httpx.ReadError, httpx.RemoteProtocolError)
 _RETRY_WAITS = (0.2, 0.8)
 
 
-class HubError(InputError):
-    def __init__(self, file: object, cause: str, *, unreachable: bool = False) -> None:
-        super().__init__(file, cause)
-        self.unreachable = unreachable
-        """The Hub gave no verdict on the request, so a cached copy may stand in."""
+class NoVerdictError(InputError):
+    """The Hub gave no verdict on the request, so a cached copy may stand in."""
 
 
 def list_repository(hub_id: HubId) -> tuple[str, list[str]]:
     """Return the commit that the revision points to, and its files."""
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
     try:
         with _asking(str(hub_id)):
             info = HfApi(library_name="glucli", library_version=__version__).model_info(
-                hub_id.repository, revision=hub_id.revision, timeout=_timeout()
+                hub_id.repository, revision=hub_id.revision, timeout=timeout
             )
     except (ValueError, LookupError, TypeError, AttributeError):
         cause = f"{constants.ENDPOINT} did not answer as a Hub does"
-        raise HubError(hub_id, cause, unreachable=True) from None
+        raise NoVerdictError(hub_id, cause) from None
     commit = info.sha or hub_id.revision or constants.DEFAULT_REVISION
     return commit, [file.rfilename for file in info.siblings or ()]
 
@@ -75,11 +73,11 @@ def fetch_range(name: str, url: str, offset: int, length: int) -> tuple[bytes, i
         start, size = _extent(response, length)
         if start != offset:
             cause = "the server ignores range requests, and glu will not download the weights"
-            raise HubError(name, f"{cause}; fetch them with hf download, and name the folder")
+            raise InputError(name, f"{cause}; fetch them with hf download, and name the folder")
         wanted = max(0, min(length, size - offset))
         body = _body(response, wanted) if wanted else b""
         if len(body) < wanted:
-            raise HubError(name, "the server sent less than was asked for")
+            raise InputError(name, "the server sent less than was asked for")
         return body, size
 
     headers = {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity"}
@@ -109,7 +107,8 @@ def _get(name: str, url: str, headers: dict[str, str], take: Callable[[httpx.Res
     def attempt() -> T:
         # The client drops the token when a redirect leads to another host.
         sent = build_hf_headers(library_name="glucli", library_version=__version__) | headers
-        with get_session().stream("GET", url, headers=sent, timeout=_timeout()) as response:
+        timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+        with get_session().stream("GET", url, headers=sent, timeout=timeout) as response:
             if response.status_code != 416:
                 hf_raise_for_status(response)
             return take(response)
@@ -126,17 +125,13 @@ def _get(name: str, url: str, headers: dict[str, str], take: Callable[[httpx.Res
         return attempt()
 
 
-def _timeout() -> float:
-    return constants.HF_HUB_DOWNLOAD_TIMEOUT
-
-
 @contextmanager
 def _asking(name: str) -> Iterator[None]:
     try:
         yield
     except (httpx.HTTPError, httpx.InvalidURL, OSError, errors.HFValidationError) as error:
         verdict = 400 <= _status(error) < 500 and _status(error) != 429
-        raise HubError(name, _cause(error), unreachable=not verdict) from None
+        raise (InputError if verdict else NoVerdictError)(name, _cause(error)) from None
 
 
 def _status(error: Exception) -> int:

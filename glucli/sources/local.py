@@ -4,8 +4,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,7 +13,6 @@ from glucli.formats.text.document import Document
 from glucli.formats.text.parsing import parse_document
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.sources import names
-from glucli.sources.source import Source
 
 T = TypeVar("T")
 
@@ -45,32 +43,19 @@ class LocalFile:
 
 class LocalFolder:
     def __init__(self, root: Path) -> None:
-        self.root = root
-        self._prefix = os.path.join(root, "") if root.parts else ""
-
-    @cached_property
-    def _listing(self) -> tuple[list[str], list[str]]:
         def refuse(error: OSError) -> None:
             raise error
 
-        with reading(self.root):
-            _, folders, files = next(os.walk(self.root, onerror=refuse))
-        return files, folders
-
-    @property
-    def files(self) -> list[str]:
-        return self._listing[0]
-
-    @property
-    def folders(self) -> list[str]:
-        return self._listing[1]
+        with reading(root):
+            _, folders, files = next(os.walk(root, onerror=refuse))
+            self.name = os.path.basename(os.path.abspath(root))
+        self.root = root
+        self.files: Collection[str] = files
+        self.folders: Collection[str] = folders
+        self._prefix = os.path.join(root, "") if root.parts else ""
 
     def path(self, file: str = "") -> str:
         return self._prefix + file if file else str(self.root)
-
-    @property
-    def name(self) -> str:
-        return os.path.basename(os.path.abspath(self.root))
 
     def child(self, folder: str) -> "LocalFolder":
         return LocalFolder(Path(os.path.normpath(self.root / folder)))
@@ -112,13 +97,3 @@ def has_weights_beside(path: str | Path) -> bool:
         return any(os.access(stem + suffix, os.F_OK) for suffix in names.FORMATS)
     files = LocalFolder(Path(path).parent).files
     return bool(names.weights_among(files) or names.unread_among(files))
-
-
-def config_source(path: str | Path) -> Source:
-    """Read a config alone."""
-    return Source(
-        str(path),
-        read_document(path),
-        has_weights=has_weights_beside(path),
-        open_relative=open_relative,
-    )

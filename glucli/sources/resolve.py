@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from glucli.errors import InputError
 from glucli.progress import Progress, silent
-from glucli.sources import names
-from glucli.sources.local import LocalFile, LocalFolder, config_source, open_relative
+from glucli.sources import local, names
+from glucli.sources.local import LocalFile, LocalFolder
 from glucli.sources.source import Source
 
 _NOT_HERE = "no such file or folder"
@@ -25,7 +25,8 @@ def open_source(name: str | os.PathLike[str], *, progress: Progress = silent) ->
     name, path = os.fspath(name), Path(name)
     is_folder = isdir(name)
     if not is_folder and names.is_config(path.name):
-        return config_source(name)
+        config, trained = local.read_document(name), local.has_weights_beside(name)
+        return Source(name, config, has_weights=trained, open_relative=local.open_relative)
 
     from glucli.sources.assemble import file_source, folder_source
 
@@ -34,7 +35,7 @@ def open_source(name: str | os.PathLike[str], *, progress: Progress = silent) ->
     else:
         LocalFile(name)  # A missing file or a pipe is refused before its neighbours are read.
         source = file_source(name, LocalFolder(path.parent), path.name, progress)
-    return replace(source, open_relative=open_relative)
+    return replace(source, open_relative=local.open_relative)
 
 
 def _open_on_hub(name: str, progress: Progress) -> Source:

@@ -106,17 +106,14 @@ def _files_listed(folder: Folder, index: str) -> tuple[str, ...]:
         text = _SAME_FILE_AGAIN.sub(itemgetter(1), raw.decode(json.detect_encoding(raw)))
         files = set(msgspec.json.decode(text, type=_Index).weight_map.values())
     except (ValueError, RecursionError) as error:
-        invalid = InputError(path, f"not a valid index: {_fault(error)}")
+        fault = re.sub(r" \(byte \d+\)", "", str(error))  # It is a place in the shortened text.
+        invalid = InputError(path, f"not a valid index: {fault}")
         raise failed_download(path, raw) or invalid from None
     if not 0 < len(files) <= MAX_SHARDS:
         raise InputError(path, f"lists {len(files):,} shards, not 1 to {MAX_SHARDS:,}")
     for file in files:
         require_inside(path, file)
     return tuple(sorted({file.removeprefix("./") for file in files}))
-
-
-def _fault(error: Exception) -> str:
-    return re.sub(r" \(byte \d+\)", "", str(error))  # It is a place in the shortened text.
 
 
 def _numbered(folder: Folder, file: str) -> WeightSet | None:

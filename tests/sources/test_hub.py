@@ -73,7 +73,7 @@ def test_ids_are_parsed(name, parts):
 @pytest.mark.parametrize("tail", ["", "@main", f"/{SHARD}", "/model.safetensors.index.json"])
 def test_a_gigabyte_of_shards_costs_one_small_request_each(hub, tail):
     source = open_source(REPOSITORY + tail)
-    assert (shapes(source), source.config.data, source.remote) == (TENSORS, CONFIG, True)
+    assert (shapes(source), source.config.data) == (TENSORS, CONFIG)
     for_shards = [request for request in hub.requests if request.path.endswith(".safetensors")]
     assert [request.range for request in for_shards] == ["bytes=0-131071"] * 4
     assert len(hub.requests) == 7  # With the listing, the config and the index.
@@ -229,7 +229,7 @@ def test_a_local_folder_wins_over_a_repository(hub, tmp_path):
 def test_cached_files_are_not_asked_for(hub):
     fill_cache(hub)
     source = open_source(REPOSITORY)
-    assert (shapes(source), source.remote, len(hub.requests)) == (TENSORS, False, 1)
+    assert (shapes(source), len(hub.requests)) == (TENSORS, 1)
 
 
 def test_offline_mode_reads_the_cache_or_says_why_not(hub, monkeypatch):
@@ -257,7 +257,7 @@ def test_a_released_model_reads_the_same_by_id_as_from_disk(real_model, tmp_path
     local = open_source(real_model(name))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     remote = open_source(name)
-    assert remote.remote
+    assert remote.tensors.shards[0].source.name == f"{name}/model.safetensors"
     assert remote.tensors.shards[0].tensors == local.tensors.shards[0].tensors
     assert (len(shapes(remote)), remote.config.data) == (272, local.config.data)
     assert list(tmp_path.iterdir()) == []

@@ -45,20 +45,16 @@ class Pickle(Struct, frozen=True):
 
 def read_pickle(stream: BytesIO) -> Pickle:
     """Read one pickle and stop after it. Raise ValueError if it is malformed."""
-    # pickletools warns of a bad escape in a text string, whose opcode is then refused anyway.
-    with catch_warnings(action="ignore", category=DeprecationWarning):
-        return _run(stream)
-
-
-def _run(stream: BytesIO) -> Pickle:
     machine = _Machine()
     try:
-        for opcode, argument, _ in islice(genops(stream), MAX_PICKLE_STEPS):
-            if opcode.name == "STOP":
-                return Pickle(machine.stack.pop(), machine.references)
-            if opcode.name not in _STEPS:
-                raise ValueError(f"torch.save never writes the opcode {opcode.name}")
-            _STEPS[opcode.name](machine, argument)
+        # pickletools warns of a bad escape in a text string, whose opcode is then refused anyway.
+        with catch_warnings(action="ignore", category=DeprecationWarning):
+            for opcode, argument, _ in islice(genops(stream), MAX_PICKLE_STEPS):
+                if opcode.name == "STOP":
+                    return Pickle(machine.stack.pop(), machine.references)
+                if opcode.name not in _STEPS:
+                    raise ValueError(f"torch.save never writes the opcode {opcode.name}")
+                _STEPS[opcode.name](machine, argument)
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError("its opcodes make no sense together") from error
     raise ValueError(f"it takes more than the limit of {MAX_PICKLE_STEPS:,} steps")

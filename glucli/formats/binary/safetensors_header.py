@@ -60,25 +60,21 @@ def read_safetensors(source: ByteSource) -> Header:
 
 
 def _decode(text: str) -> tuple[dict[str, Tensor], dict[str, str]]:
-    text, metadata = _without_metadata(text)
+    metadata = None
+    # Swap out the one entry that is no tensor, so that the rest decodes in one typed pass.
+    if entry := _METADATA_ENTRY.search(text):
+        try:
+            metadata = _STRINGS.decode(entry[1] or "")
+        except msgspec.DecodeError:
+            raise ValueError(f"{_METADATA} must map strings to strings") from None
+        text = text[: entry.start(1)] + _EMPTY_ENTRY + text[entry.end(1) :]
     try:
         tensors = _ENTRIES.decode(text)
     except msgspec.ValidationError:
         _blame_entry(text)
         raise
     tensors.pop(_METADATA, None)
-    return tensors, metadata
-
-
-def _without_metadata(text: str) -> tuple[str, dict[str, str]]:
-    """Swap out the one entry that is no tensor, so that the rest decodes in one typed pass."""
-    if not (entry := _METADATA_ENTRY.search(text)):
-        return text, {}
-    try:
-        metadata = _STRINGS.decode(entry[1] or "")
-    except msgspec.DecodeError:
-        raise ValueError(f"{_METADATA} must map strings to strings") from None
-    return text[: entry.start(1)] + _EMPTY_ENTRY + text[entry.end(1) :], metadata or {}
+    return tensors, metadata or {}
 
 
 def _blame_entry(text: str) -> None:

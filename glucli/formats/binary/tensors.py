@@ -14,12 +14,9 @@ CheckpointFormat = Literal["safetensors", "gguf", "pytorch"]
 class ByteSource(Protocol):
     """A file, here or on a server, that can be read a range at a time."""
 
-    @property
-    def name(self) -> str:
-        """What to call it in a message; a local file's path."""
-
-    @property
-    def size(self) -> int: ...
+    name: str
+    """What to call it in a message; a local file's path."""
+    size: int
 
     def read(self, offset: int, length: int) -> bytes:
         """Return `length` bytes, or fewer at the end of the file."""
@@ -85,11 +82,8 @@ class TensorIndex(Struct, frozen=True):
 def require_bytes(source: ByteSource, needed: int) -> None:
     """Refuse a file that ends before the data that it announces."""
     if needed > source.size:
-        raise InputError(
-            source.name,
-            f"truncated: it has {source.size:,} bytes of at least {needed:,}; "
-            "download or copy it again",
-        )
+        cause = f"truncated: it has {source.size:,} bytes of at least {needed:,}"
+        raise InputError(source.name, f"{cause}; download or copy it again")
 
 
 def is_shape(sizes: object) -> TypeGuard[tuple[int, ...]]:

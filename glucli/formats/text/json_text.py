@@ -6,15 +6,7 @@ from collections.abc import Iterator
 
 from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
-from glucli.formats.text.document import (
-    HUGE_NUMBER,
-    TOO_DEEP,
-    Document,
-    Span,
-    broken,
-    check_nesting,
-    span_at,
-)
+from glucli.formats.text.document import HUGE_NUMBER, Document, Span, broken, check_nesting, span_at
 from glucli.limits import MAX_NESTING
 
 _DECODER = json.JSONDecoder()
@@ -33,8 +25,6 @@ def parse_json(file: str, text: str) -> Document:
         data = json.loads(text)
     except json.JSONDecodeError as error:
         raise broken(file, text, _cause(error), error.lineno, error.colno) from None
-    except RecursionError:
-        raise InputError(file, TOO_DEEP) from None
     except ValueError:
         raise InputError(file, HUGE_NUMBER) from None
     if text.count("[") + text.count("{") > MAX_NESTING:

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from glucli.errors import InputError, ParseError
 from glucli.formats.failed_downloads import failed_download
-from glucli.formats.text.document import Document, Syntax
+from glucli.formats.text.document import TOO_DEEP, Document, Syntax
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.wording import byte_size
 
@@ -34,7 +34,10 @@ def parse_document(file: str, raw: bytes) -> Document:
         raise InputError(file, f"larger than any config (limit {byte_size(MAX_CONFIG_BYTES)})")
     if failure := failed_download(file, raw):
         raise ParseError(file, failure.cause)
-    document = _parser(file)(file, _text(file, raw))
+    try:
+        document = _parser(file)(file, _text(file, raw))
+    except RecursionError:
+        raise InputError(file, TOO_DEEP) from None
     if document.syntax == "shell" and b"\\\r\n" in raw:
         from glucli.formats.text.shell.script import doubted_for_crlf
 

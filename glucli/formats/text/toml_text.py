@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from glucli.errors import InputError, ParseError
+from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
 from glucli.formats.text.document import (
     HUGE_NUMBER,
@@ -35,9 +35,10 @@ def parse_toml(file: str, text: str) -> Document:
     try:
         data = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise _parse_error(file, text, error) from None
-    except RecursionError:
-        raise InputError(file, TOO_DEEP) from None
+        cause, _, place = str(error).rpartition(" (at ")
+        line, column = map(int, re.findall(r"\d+", place) or (text.rstrip().count("\n") + 1, 1))
+        cause = f"invalid TOML: {cause[0].lower()}{cause[1:]}"
+        raise broken(file, text, cause, line, column) from None
     check_nesting(file, data)  # Also keeps toml_rs, which has no limit, from overflowing its stack.
     return Document(file, "toml", text, data, _TomlPositions(file, text).locate)
 
@@ -52,12 +53,6 @@ def _check_words(file: str, text: str) -> None:
             raise InputError(file, TOO_DEEP)
         if len(word) > _LONGEST_WORD and re.match(r"[+-]?\d", word):
             raise InputError(file, HUGE_NUMBER)
-
-
-def _parse_error(file: str, text: str, error: tomllib.TOMLDecodeError) -> ParseError:
-    cause, _, place = str(error).rpartition(" (at ")
-    line, column = map(int, re.findall(r"\d+", place) or (text.rstrip().count("\n") + 1, 1))
-    return broken(file, text, f"invalid TOML: {cause[0].lower()}{cause[1:]}", line, column)
 
 
 class _TomlPositions:
@@ -78,9 +73,8 @@ class _TomlPositions:
         node, lines = self._parsed
         try:
             for key in path:
-                node = (
-                    node["value"] if _holds(node, "key_raw") or _holds(node, "value_raw") else node
-                )[key]
+                is_record = _holds(node, "key_raw") or _holds(node, "value_raw")
+                node = (node["value"] if is_record else node)[key]
         except (LookupError, TypeError):
             return None
         if not _holds(node, "value_raw"):
