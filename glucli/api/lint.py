@@ -25,6 +25,7 @@ from glucli.settings.ignores import IgnoreFilter
 from glucli.settings.resolved import Flags, Settings
 from glucli.sources.local import open_relative
 from glucli.sources.source import Source
+from glucli.sources.walk import Walker
 
 if TYPE_CHECKING:
     from glucli.sources.git import Revision
@@ -56,13 +57,9 @@ def lint(
     target = make_targets(tp, ep, quant, group_size, engine)
     flags = Flags(selected, tuple(extend_select), tuple(ignore), target, fail_on)
     named = [os.fspath(path) for path in paths] or ["."]
-    inputs = find_inputs(
-        named,
-        Discovery(flags, config=config, isolated=isolated),
-        force_exclude=force_exclude,
-        respect_gitignore=respect_gitignore,
-        stdin_filename=stdin_filename,
-    )
+    discovery = Discovery(flags, config=config, isolated=isolated)
+    walker = Walker(gitignore=respect_gitignore)
+    inputs = find_inputs(named, discovery, walker, force_exclude, stdin_filename)
     with nullcontext() if base is None else _revision(base, named) as revision:
         run = _Run(revision)
         # Checkpoints first: each takes its config along, which is then not checked alone.

@@ -36,16 +36,14 @@ class Input(Struct, frozen=True):
 def find_inputs(
     paths: Sequence[str],
     discovery: Discovery,
-    *,
-    force_exclude: bool = False,
-    respect_gitignore: bool = True,
-    stdin_filename: str | None = None,
+    walker: Walker,
+    force_exclude: bool,
+    stdin_filename: str | None,
 ) -> Iterator[Input | Notice]:
     for path in paths:
         if path != "-":
             with reading(path):
                 os.stat(path)
-    walker = Walker(gitignore=respect_gitignore)
     for path in dict.fromkeys(paths):
         piped = _stdin() if path == "-" else None
         name = path if piped is None else stdin_filename or _guessed_name(piped)

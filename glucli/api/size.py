@@ -97,10 +97,8 @@ def size(
     require_between(1, MAX_LAYERS, layers=layers)
     require_between(0.001, 1e9, bandwidth=bandwidth)
     flags = Flags(targets=make_targets(tp, ep, quant, group_size))
-    kind, targets = (
-        variant_named(variant),
-        Discovery(flags, isolated=isolated).for_path(".").targets,
-    )
+    kind = variant_named(variant)
+    targets = Discovery(flags, isolated=isolated).for_path(".").targets
     target, *others = targets.combinations()
     if others:
         raise UsageError("size takes one deployment target: give one --tp, --ep and --quant")

@@ -27,7 +27,7 @@ def identified(source: Source, settings: Settings) -> Subject:
 
         stored = read_tensors(source, declared)
     quantized = declared is not None and declared.quantized  # Only trained weights are.
-    trained = source.has_weights or source.remote or quantized or stored is not None
+    trained = source.has_weights or quantized or stored is not None
     return Subject(
         source.name,
         declared,

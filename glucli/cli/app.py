@@ -10,8 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from glucli import __version__
-from glucli.cli.output import print_error
-from glucli.cli.streams import finish_streams, prepare_streams
+from glucli.cli.output import finish_streams, prepare_streams, print_error
 from glucli.errors import GluError
 
 COMMANDS = ("size", "audit", "lint", "forward", "diff", "probe", "bench", "explain")

@@ -3,7 +3,8 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from glucli.cli import options
-from glucli.cli.output import print_error, print_json, print_screen, progress_bar
+from glucli.cli.jobs import run_job
+from glucli.cli.output import print_error
 
 
 def command(
@@ -34,34 +35,7 @@ def command(
 
     Example: glu audit model.safetensors --tp 8 --quant gptq
     """
-    from glucli.api.audit import audit
-
-    with progress_bar() as progress:
-        result = audit(
-            *sources,
-            layers=layers,
-            deep=deep,
-            device=device,
-            tp=options.ranks("tp", tp),
-            ep=options.ranks("ep", ep),
-            quant=quant,
-            group_size=group_size,
-            engine=engine,
-            fail_on=fail_on,
-            config=config,
-            isolated=isolated,
-            progress=progress,
-        )
-    if output_format == "json":
-        print_json(result)
-    elif output_format == "markdown":
-        from glucli.report.audit_markdown import audit_markdown
-
-        print(audit_markdown(result), end="")
-    else:
-        from glucli.report.audit import audit_screen
-
-        print_screen(audit_screen(result))
+    result = run_job("audit", locals())
     errors = [model.error for model in result.models if model.error]
     for error in errors:
         print_error(error)

@@ -1,13 +1,9 @@
-"""glu bench"""
-
-import re
 from typing import Annotated
 
 from typer import Option
 
+from glucli.cli.jobs import run_job
 from glucli.cli.options import DeviceName, OutputFormat
-from glucli.cli.output import print_json, print_screen, progress_bar
-from glucli.errors import UsageError
 
 
 def command(
@@ -31,31 +27,4 @@ def command(
 
     Example: glu bench --d 4096 --widths 11008,14336
     """
-    from glucli.api.bench import bench
-
-    try:
-        numbers = [int(width) for width in _items(widths)]
-    except ValueError:
-        raise UsageError(f"--widths takes numbers such as 11008,14336, not {widths!r}") from None
-    with progress_bar() as progress:
-        result = bench(
-            d,
-            widths=numbers,
-            variant=variant,
-            workloads=_items(workloads),
-            tokens=tokens,
-            seconds=seconds,
-            device=device,
-            dtype=dtype,
-            progress=progress,
-        )
-    if output_format == "json":
-        print_json(result)
-    else:
-        from glucli.report.bench import bench_screen
-
-        print_screen(bench_screen(result))
-
-
-def _items(text: str) -> list[str]:
-    return re.findall(r"[^,\s]+", text)
+    run_job("bench", locals())

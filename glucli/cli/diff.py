@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from glucli.cli import options
-from glucli.cli.output import print_json, print_screen, progress_bar
+from glucli.cli.jobs import run_job
 
 
 def command(
@@ -20,14 +20,4 @@ def command(
 
     Example: glu diff SmolLM2-135M/ smollm2-q4_k_m.gguf
     """
-    from glucli.api.diff import diff
-
-    with progress_bar() as progress:
-        result = diff(reference, candidate, device=device, fail_on=fail_on, progress=progress)
-    if output_format == "json":
-        print_json(result)
-    else:
-        from glucli.report.diff import diff_screen
-
-        print_screen(diff_screen(result))
-    raise Exit(int(result.failed))
+    raise Exit(int(run_job("diff", locals()).failed))

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument
 
 from glucli.cli import options
-from glucli.cli.output import print_json, print_screen
+from glucli.cli.jobs import run_job
 
 
 def command(
@@ -16,12 +16,4 @@ def command(
 
     Example: glu explain swiglu
     """
-    from glucli.api.explain import explain
-
-    page = explain(topic)
-    if output_format == "json":
-        print_json(page)
-    else:
-        from glucli.report.explain import explain_screen
-
-        print_screen(explain_screen(page))
+    run_job("explain", locals())

@@ -1,12 +1,10 @@
-"""glu forward"""
-
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from glucli.cli.jobs import run_job
 from glucli.cli.options import DeviceName, OutputFormat
-from glucli.cli.output import print_json, print_screen, progress_bar
 
 
 def command(
@@ -31,8 +29,8 @@ def command(
     ] = None,
     backward: Annotated[bool, Option("--backward", help="Run the backward pass too.")] = False,
     tokens: Annotated[int | None, Option(help="Rows of a random x; 16 by default.")] = None,
-    x_file: Annotated[
-        Path | None, Option("--input", help="A safetensors file with x, as tokens × d_model.")
+    input: Annotated[  # noqa: A002
+        Path | None, Option(help="A safetensors file with x, as tokens × d_model.")
     ] = None,
     output: Annotated[Path | None, Option(help="A safetensors file to write y to.")] = None,
     device: DeviceName = "auto",
@@ -44,38 +42,4 @@ def command(
 
     Example: glu forward --d 1024 --backward, or glu forward ./model --layer 3
     """
-    from glucli.api.forward import forward
-
-    with progress_bar() as progress:
-        result = forward(
-            source,
-            d=d,
-            d_ff=d_ff,
-            variant=variant,
-            activation=activation,
-            bias=bias,
-            stack=stack,
-            layer=layer,
-            role=role,
-            expert=expert,
-            beta=beta,
-            learn_beta=learn_beta,
-            layers=layers,
-            gate_bias=gate_bias,
-            init_scale=init_scale,
-            tokens=tokens,
-            input=x_file,
-            output=output,
-            backward=backward,
-            device=device,
-            dtype=dtype,
-            seed=seed,
-            progress=progress,
-        )
-    if output_format == "json":
-        print_json(result)
-    else:
-        from glucli.report.forward import forward_screen
-
-        print_screen(forward_screen(result))
-    raise Exit(0 if result.agrees else 1)
+    raise Exit(0 if run_job("forward", locals()).agrees else 1)

@@ -1,14 +1,15 @@
-"""`glu lint`."""
-
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
-from glucli.cli.options import EngineName, Ep, FailOnSetting, GroupSize, Quant, Tp, ranks
+from glucli.cli.jobs import job_arguments
+from glucli.cli.options import EngineName, Ep, FailOnSetting, GroupSize, Quant, Tp
 from glucli.errors import UsageError
 
 LintFormat = Literal["text", "concise", "json", "github", "sarif", "markdown"]
+# The flags that the command deals with itself. Every other one is an argument of the job.
+_OWN = {"paths", "no_gitignore", "exit_zero", "show_settings", "show_files", "output"}
+_OWN |= {"output_format", "statistics", "quiet", "color"}
 
 
 def _rules(text: str) -> Any:
@@ -71,51 +72,28 @@ def command(
 
     Example: glu lint configs/ --tp 8 --quant gptq --base origin/main
     """
+    if statistics and output_format not in ("text", "concise", "json"):
+        raise UsageError(f"--statistics has no {output_format} form; use text, concise or json")
+    given = job_arguments(locals(), but=_OWN)
     from glucli.api.lint import lint
     from glucli.cli import lint_output
 
     named = paths or ["-" if stdin_filename else "."]
-    rules = None if select is None else _split(select), _split(extend_select), _split(ignore)
-    if statistics and output_format not in ("text", "concise", "json"):
-        raise UsageError(f"--statistics has no {output_format} form; use text, concise or json")
     if show_settings:
         from glucli.ffn.targets import make_targets
         from glucli.settings.discovery import Discovery
         from glucli.settings.resolved import Flags
 
-        flags = Flags(
-            *rules,
-            make_targets(ranks("tp", tp), ranks("ep", ep), quant, group_size, engine),
-            fail_on,
-        )
+        rules = {name: given[name] for name in given.keys() & {"select", "extend_select", "ignore"}}
+        targets = make_targets(given.get("tp"), given.get("ep"), quant, group_size, engine)
+        flags = Flags(**rules, targets=targets, fail_on=fail_on)
         settings = Discovery(flags, config=config, isolated=isolated).for_path(named[0])
         lint_output.print_settings(settings, output_format)
         return
-    result = lint(
-        *named,
-        base=base,
-        tp=ranks("tp", tp),
-        ep=ranks("ep", ep),
-        quant=quant,
-        group_size=group_size,
-        engine=engine,
-        select=rules[0],
-        extend_select=rules[1],
-        ignore=rules[2],
-        fail_on=fail_on,
-        config=config,
-        isolated=isolated,
-        force_exclude=force_exclude,
-        respect_gitignore=not no_gitignore,
-        stdin_filename=stdin_filename,
-    )
+    result = lint(*named, respect_gitignore=not no_gitignore, **given)
     if show_files:
         lint_output.print_files(result)
     else:
         view = lint_output.View(output_format, statistics, quiet, color)
         lint_output.print_result(result, view, output, named)
     raise Exit(2 if result.errors else int(result.failed and not exit_zero and not show_files))
-
-
-def _split(lists: Iterable[str] | None) -> tuple[str, ...]:
-    return tuple(name for names in lists or () for name in names.replace(",", " ").split())

@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from glucli.errors import UsageError
 from glucli.results.common import FailOn
 
 OutputFormat = Annotated[Literal["text", "json"], Option("--format", help="Output format.")]
@@ -23,17 +22,4 @@ Quant = Annotated[
 EngineName = Annotated[
     str | None, Option(metavar="NAME", help="Whose rules apply: vllm, sglang or megatron.")
 ]
-GroupSize = Annotated[
-    int | None,
-    Option(help="Weights per scale, if not the scheme's default."),
-]
-
-
-def ranks(flag: str, given: list[str] | None) -> list[int]:
-    """Read a flag that may be repeated, and may hold several numbers with commas."""
-    try:
-        return [int(word) for words in given or () for word in words.split(",")]
-    except ValueError:
-        raise UsageError(
-            f"--{flag} takes numbers such as 2,4,8, not {' '.join(given or ())!r}"
-        ) from None
+GroupSize = Annotated[int | None, Option(help="Weights per scale, if not the scheme's default.")]

@@ -1,20 +1,50 @@
-"""Printing results to stdout and progress to stderr."""
+"""Results to stdout and progress to stderr, even with a closed pipe or an ASCII locale."""
 
+import codecs
+import io
+import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from glucli.progress import Progress, silent
-from glucli.report.json_report import to_json
 from glucli.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+_PLAIN = dict(zip("→×≥²…µ⊙·•○█░▁▂▃▄▅▆▇σβΦ√±", ">x>2.u***o#.__..==#sbFV~", strict=True))
+_PLAIN |= dict.fromkeys("┌┐└┘├┤┬┴┼", "+") | {"─": "-", "│": "|"}
+
+
+def _plain_signs(error: UnicodeError) -> tuple[str, int]:
+    """Replace each character by one other, so that columns stay aligned."""
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(_PLAIN.get(c, "?") for c in error.object[error.start : error.end]), error.end
+
+
+def prepare_streams() -> None:
+    codecs.register_error("glu-plain", _plain_signs)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="glu-plain")
+
+
+def finish_streams() -> None:
+    """Flush now, since at exit a closed pipe would print a complaint."""
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
 
 def print_json(result: object) -> None:
-    sys.stdout.write(to_json(result))
+    """Write ASCII, which survives any locale and any file name."""
+    print(json.dumps(msgspec.to_builtins(result), indent=2))
 
 
 def print_screen(screen: Iterable["RenderableType"], *, color: bool | None = None) -> None:

@@ -1,12 +1,10 @@
-"""glu probe"""
-
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from glucli.cli.jobs import run_job
 from glucli.cli.options import DeviceName, OutputFormat
-from glucli.cli.output import print_json, print_screen, progress_bar
 
 
 def command(
@@ -37,25 +35,4 @@ def command(
 
     Example: glu probe HuggingFaceTB/SmolLM2-135M-Instruct --text notes.txt
     """
-    from glucli.api.probe import probe
-
-    with progress_bar() as progress:
-        result = probe(
-            model,
-            text=text,
-            neuron=neuron,
-            stack=stack,
-            expert=expert,
-            threshold=threshold,
-            max_tokens=max_tokens,
-            context=context,
-            device=device,
-            dtype=dtype,
-            progress=progress,
-        )
-    if output_format == "json":
-        print_json(result)
-    else:
-        from glucli.report.probe import probe_screen
-
-        print_screen(probe_screen(result))
+    run_job("probe", locals())

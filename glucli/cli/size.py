@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from glucli.cli import options
-from glucli.cli.output import print_json, print_screen
+from glucli.cli.jobs import run_job
 
 
 def command(
@@ -25,8 +25,7 @@ def command(
     tokens: Annotated[int, Option(help="In one training step, on one device.")] = 4096,
     optimizer: Annotated[str, Option(help="adamw, momentum or sgd.")] = "adamw",
     device: Annotated[
-        str | None,
-        Option(help="Show the decoding floor on h100, rtx-4090, m4-max, …"),
+        str | None, Option(help="Show the decoding floor on h100, rtx-4090, m4-max, …")
     ] = None,
     bandwidth: Annotated[float | None, Option(help="Or at this many GB/s.")] = None,
     tp: options.Tp = None,
@@ -40,32 +39,4 @@ def command(
 
     Example: glu size --d 5120 --tp 8 --quant gptq
     """
-    from glucli.api.size import size
-
-    result = size(
-        d,
-        variant=variant,
-        d_ff=d_ff,
-        multiple_of=multiple_of,
-        framework=framework,
-        layers=layers,
-        bias=bias,
-        experts=experts,
-        top_k=top_k,
-        dtype=dtype,
-        tokens=tokens,
-        optimizer=optimizer,
-        device=device,
-        bandwidth=bandwidth,
-        tp=options.ranks("tp", tp),
-        ep=options.ranks("ep", ep),
-        quant=quant,
-        group_size=group_size,
-        isolated=isolated,
-    )
-    if output_format == "json":
-        print_json(result)
-    else:
-        from glucli.report.size import size_screen
-
-        print_screen(size_screen(result))
+    run_job("size", locals())

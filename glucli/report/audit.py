@@ -9,12 +9,8 @@ from glucli.report import audit_tables as tables
 from glucli.report.audit_tables import TextTable
 from glucli.report.diagnostics import diagnostic
 from glucli.report.findings import tally
+from glucli.report.styles import ACCENT, CAUTION, GOOD, QUIET
 from glucli.report.terminal import (
-    ACCENT,
-    BAD,
-    CAUTION,
-    GOOD,
-    QUIET,
     add_row,
     facts,
     heading,
@@ -26,8 +22,6 @@ from glucli.report.terminal import (
 )
 from glucli.results.audit import Audit, ModelReport
 from glucli.results.common import fails
-
-_CELL_STYLES = {"ok": GOOD, "ok+": GOOD, "poor": CAUTION, "risk": CAUTION, "no": BAD}
 
 
 def audit_screen(audit: Audit) -> Iterator[RenderableType]:
@@ -95,10 +89,10 @@ def _figures(model: ModelReport) -> Table:
     grid.add_column(no_wrap=True, justify="right")
     grid.add_column(no_wrap=True, justify="right")
     grid.add_column(overflow="fold")
-    for label, exact, rough, remark in tables.figures(model):
+    for label, exact, rough, remark, share in tables.figures(model):
         aside = line((remark, QUIET))
-        if label == "FFN parameters" and model.ffn.share is not None:
-            aside = share_bar(model.ffn.share, 12) + line(" ") + aside
+        if share is not None:
+            aside = share_bar(share, 12) + line(" ") + aside
         add_row(grid, label, (exact, "bold" if rough else QUIET), rough, aside)
     return grid
 
@@ -106,5 +100,5 @@ def _figures(model: ModelReport) -> Table:
 def _table(grid: TextTable) -> Table:
     drawn = table(*grid.headers, left=grid.left)
     for row in grid.rows:
-        add_row(drawn, *((cell, _CELL_STYLES.get(cell.partition(" ")[0], "")) for cell in row))
+        add_row(drawn, *row)
     return drawn

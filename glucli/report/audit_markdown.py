@@ -6,6 +6,7 @@ from glucli.report import audit_tables as tables
 from glucli.report.audit_tables import TextTable
 from glucli.report.markdown import code, escape, findings_list, table
 from glucli.report.scan import scan_markdown
+from glucli.report.styles import unstyled
 from glucli.results.audit import Audit, ModelReport
 
 
@@ -23,7 +24,7 @@ def _model(model: ModelReport) -> Iterator[str]:
         return
     certainty = "" if model.certain else "; not certain"
     yield f"**{escape(tables.verdict(model))}** ({escape(tables.provenance(model))}{certainty})"
-    yield table(["", "exact", "about", ""], tables.figures(model))
+    yield table(["", "exact", "about", ""], (figure[:4] for figure in tables.figures(model)))
     for title, remark, grid in tables.sections(model):
         if title:
             yield f"{title}, {remark}:"
@@ -43,4 +44,4 @@ def _model(model: ModelReport) -> Iterator[str]:
 
 
 def _table(grid: TextTable) -> str:
-    return table(grid.headers, grid.rows, grid.left)
+    return table(grid.headers, ([*map(unstyled, row)] for row in grid.rows), grid.left)

@@ -1,39 +1,47 @@
 """An audit as sentences and tables of plain text, for the terminal and for Markdown alike."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from glucli.reading.stored import Adapter
+from glucli.report.styles import BAD, CAUTION, GOOD, Styled
 from glucli.results.audit import BlockReport, Deployment, ModelReport
+from glucli.results.places import grouped
 from glucli.wording import byte_size, change, listed, plural, ranges, ratio, rounded
 
-UNKNOWN = "unknown"
-_STATUS_WORDS = {
-    "ok": "ok",
-    "padded": "ok+",
-    "fallback": "poor",
-    "doubtful": "risk",
-    "refused": "no",
-}
-_STATUS_KEY = {
-    "padded": "ok+: padded in memory",
-    "fallback": "poor: larger or slower than asked",
-    "doubtful": "risk: some versions refuse it",
-    "refused": "no: refused",
+# Each status has a word, a style, and a meaning for the key.
+_STATUSES = {
+    "ok": ("ok", GOOD, ""),
+    "padded": ("ok+", GOOD, "padded in memory"),
+    "fallback": ("poor", CAUTION, "larger or slower than asked"),
+    "doubtful": ("risk", CAUTION, "some versions refuse it"),
+    "refused": ("no", BAD, "refused"),
 }
 
 
 class TextTable(Struct):
     headers: list[str]
-    rows: list[list[str]]
+    rows: list[list[Styled]]
     left: int
     """How many columns are words, not figures."""
 
-    def without_blank_columns(self) -> "TextTable":
-        kept = [i for i in range(len(self.headers)) if any(row[i] for row in self.rows)]
-        rows = [[row[i] for i in kept] for row in self.rows]
-        return TextTable([self.headers[i] for i in kept], rows, sum(i < self.left for i in kept))
+
+class Figure(NamedTuple):
+    label: str
+    exact: str
+    rough: str
+    remark: str
+    share: float | None = None
+
+
+def _filled_columns(rows: list[dict[str, str]], left: int) -> TextTable:
+    """Make a table of cells by header, without the columns that are blank throughout."""
+    headers = list(rows[0])
+    kept = [header for header in headers if any(row[header] for row in rows)]
+    cells: list[list[Styled]] = [[row[header] for header in kept] for row in rows]
+    return TextTable(kept, cells, sum(header in kept for header in headers[:left]))
 
 
 def _known(value: int | None, write: Callable[[int], str] = str) -> str:
@@ -72,7 +80,7 @@ def provenance(model: ModelReport) -> str:
     return ", ".join(filter(None, (model.family, read)))
 
 
-def figures(model: ModelReport) -> Iterator[tuple[str, str, str, str]]:
+def figures(model: ModelReport) -> Iterator[Figure]:
     """Yield a label, the exact figure, the rounded one and a remark. ~ marks an inferred one."""
     ffn, total, mark = model.ffn, model.total, "" if model.certain else "~"
 
@@ -80,12 +88,10 @@ def figures(model: ModelReport) -> Iterator[tuple[str, str, str, str]]:
     teller = "the loaded model" if model.format else "the checkpoint"
     way_out = f"{teller} would tell" if ffn.active_params else ""
 
-    def row(
-        label: str, value: int | None, write: Callable[[int], str], remark: str = ""
-    ) -> tuple[str, str, str, str]:
+    def row(label: str, value: int | None, write: Callable[[int], str], remark: str = "") -> Figure:
         if value is None:
-            return label, UNKNOWN, "", way_out
-        return label, f"{mark}{value:,}", f"{mark}{write(value)}", remark
+            return Figure(label, "unknown", "", way_out)
+        return Figure(label, f"{mark}{value:,}", f"{mark}{write(value)}", remark)
 
     if model.adapter:
         yield row("Adapter parameters", total.params, rounded)
@@ -94,7 +100,7 @@ def figures(model: ModelReport) -> Iterator[tuple[str, str, str, str]]:
     if ffn.params is None and len(model.blocks) == 1 and model.blocks[0].unit_params:
         yield row("Parameters of one FFN", model.blocks[0].unit_params, rounded)
     share = "" if ffn.share is None else f"{ffn.share:.0%} of the model"
-    yield row("FFN parameters", ffn.params, rounded, share)
+    yield row("FFN parameters", ffn.params, rounded, share)._replace(share=ffn.share)
     sparse = any(block.role == "routed" for block in model.blocks)
     if sparse:
         yield row("FFN active", ffn.active_params, rounded, "for each token")
@@ -109,40 +115,28 @@ def figures(model: ModelReport) -> Iterator[tuple[str, str, str, str]]:
 def block_grid(blocks: list[BlockReport]) -> TextTable:
     stacks, roles = {block.stack for block in blocks}, {block.role for block in blocks}
     stored = {block.storage for block in blocks}
-    rows = [
-        [
-            " ".join([b.stack] * (len(stacks) > 1) + [b.role] * (roles != {"dense"})),
-            b.title.replace("_", " ") + (" + bias" if b.biases else ""),
-            "?" if b.layers is None else ranges(b.layers, most=3),
-            (b.storage or "?") if len(stored) > 1 else "",
-            _known(b.d_model),
-            _known(b.d_ff),
-            ratio(b.d_ff, b.d_model) if b.d_ff and b.d_model else "?",
-            "" if b.parity is None or b.role != "dense" else change(b.parity),
-            _known(b.count, "{:,}".format) + (f" ×{b.uses}" if b.uses > 1 else ""),
-            _known(b.params, rounded),
-        ]
-        for b in blocks
-    ]
     parity = "vs 8d/3" if all(block.gated for block in blocks) else "vs parity"
     parity = "vs 4d" if not any(block.gated for block in blocks) else parity
-    headers = [
-        "",
-        "variant",
-        "layers",
-        "stored",
-        "d_model",
-        "d_ff",
-        "ratio",
-        parity,
-        "units",
-        "params",
+    rows = [
+        {
+            "": " ".join([b.stack] * (len(stacks) > 1) + [b.role] * (roles != {"dense"})),
+            "variant": b.title.replace("_", " ") + (" + bias" if b.biases else ""),
+            "layers": "?" if b.layers is None else ranges(b.layers, most=3),
+            "stored": (b.storage or "?") if len(stored) > 1 else "",
+            "d_model": _known(b.d_model),
+            "d_ff": _known(b.d_ff),
+            "ratio": ratio(b.d_ff, b.d_model) if b.d_ff and b.d_model else "?",
+            parity: "" if b.parity is None or b.role != "dense" else change(b.parity),
+            "units": _known(b.count, "{:,}".format) + (f" ×{b.uses}" if b.uses > 1 else ""),
+            "params": _known(b.params, rounded),
+        }
+        for b in blocks
     ]
-    return TextTable(headers, rows, 4).without_blank_columns()
+    return _filled_columns(rows, left=4)
 
 
 def adapter_grid(adapter: Adapter) -> TextTable:
-    rows = [
+    rows: list[list[Styled]] = [
         [
             r.module,
             listed(r.matrices),
@@ -184,44 +178,40 @@ def layer_grid(model: ModelReport) -> TextTable:
     layers = model.layers or []
     several, sparse = len({r.stack for r in layers}) > 1, any(r.role != "dense" for r in layers)
     rows = [
-        [
-            row.stack if several else "",
-            str(row.layer),
-            row.role if sparse else "",
-            row.storage or "",
-            _known(row.units),
-            _known(row.d_ff),
-            _known(row.params, "{:,}".format),
-            _known(row.active_params, rounded) if sparse else "",
-            _known(row.bytes, byte_size),
-        ]
+        {
+            "stack": row.stack if several else "",
+            "layer": str(row.layer),
+            "role": row.role if sparse else "",
+            "stored": row.storage or "",
+            "units": _known(row.units),
+            "d_ff": _known(row.d_ff),
+            "params": _known(row.params, "{:,}".format),
+            "active": _known(row.active_params, rounded) if sparse else "",
+            "bytes": _known(row.bytes, byte_size),
+        }
         for row in layers
     ]
-    headers = ["stack", "layer", "role", "stored", "units", "d_ff", "params", "active", "bytes"]
-    return TextTable(headers, rows, 4).without_blank_columns()
+    return _filled_columns(rows, left=4)
 
 
 def deployment_grid(cells: list[Deployment]) -> TextTable:
     """One row for each quantization, with equal rows merged, and one column for each tp."""
-    by_scheme: dict[str, list[Deployment]] = {}
-    for cell in cells:
-        by_scheme.setdefault(cell.quant or "unquantized", []).append(cell)
-    merged: dict[tuple[str, ...], list[str]] = {}
-    for name, row in by_scheme.items():
-        merged.setdefault(tuple(map(_deployment_cell, row)), []).append(name)
+    by_scheme = grouped(cells, lambda cell: cell.quant or "unquantized")
+    merged = grouped(by_scheme, lambda name: tuple(map(_deployment_cell, by_scheme[name])))
     ranks = dict.fromkeys(f"tp {cell.tp}" for cell in cells)
     return TextTable(["", *ranks], [[", ".join(names), *row] for row, names in merged.items()], 1)
 
 
-def _deployment_cell(cell: Deployment) -> str:
+def _deployment_cell(cell: Deployment) -> Styled:
     padded = list(dict.fromkeys(cell.pad_to.values()))
     padding = "/".join(map(str, padded[:2])) + "…" * (len(padded) > 2)
-    return _STATUS_WORDS[cell.status] + (f" →{padding}" if padding else "")
+    word, style, _ = _STATUSES[cell.status]
+    return word + (f" →{padding}" if padding else ""), style
 
 
 def deployment_key(cells: list[Deployment]) -> str:
-    statuses = {cell.status for cell in cells}
-    parts = [meaning for status, meaning in _STATUS_KEY.items() if status in statuses]
+    seen = {cell.status for cell in cells} - {"ok"}
+    parts = [f"{word}: {key}" for status, (word, _, key) in _STATUSES.items() if status in seen]
     if any(cell.pad_to for cell in cells):
         parts.append("→N: works with d_ff padded to N")
     if any(cell.status not in ("ok", "padded") and not cell.pad_to for cell in cells):
@@ -230,15 +220,13 @@ def deployment_key(cells: list[Deployment]) -> str:
 
 
 def comparison_grid(models: list[ModelReport]) -> TextTable:
-    headers = ["source", "variant", "d→d_ff", "FFN", "active", "share", "bytes"]
     folder = models[0].source.rstrip("/")
     while folder and not all(model.source.rstrip("/").startswith(f"{folder}/") for model in models):
         folder = folder.rpartition("/")[0]
-    rows = [
-        [model.source[len(folder) + 1 if folder else 0 :], *_comparison_cells(model)]
-        for model in models
-    ]
-    return TextTable(headers, rows, 2).without_blank_columns()
+    headers = ["source", "variant", "d→d_ff", "FFN", "active", "share", "bytes"]
+    start = len(folder) + 1 if folder else 0
+    rows = ([model.source[start:], *_comparison_cells(model)] for model in models)
+    return _filled_columns([dict(zip(headers, row, strict=True)) for row in rows], left=2)
 
 
 def _comparison_cells(model: ModelReport) -> list[str]:

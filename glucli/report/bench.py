@@ -8,17 +8,8 @@ from rich.text import Text
 from glucli.ffn.noise import FEWEST_ROUNDS
 from glucli.ffn.variants import VARIANTS
 from glucli.report.plot import line_plot
-from glucli.report.terminal import (
-    ACCENT,
-    CAUTION,
-    GOOD,
-    QUIET,
-    Styled,
-    add_row,
-    heading,
-    line,
-    table,
-)
+from glucli.report.styles import ACCENT, CAUTION, GOOD, QUIET, Styled
+from glucli.report.terminal import add_row, heading, line, table
 from glucli.results.bench import Bench, Timed, Verdict
 from glucli.wording import change, duration, flops, listed, plural, rounded
 

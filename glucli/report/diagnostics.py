@@ -3,22 +3,20 @@
 from collections.abc import Iterator
 
 from rich.cells import cell_len
-from rich.console import Group, RenderableType
+from rich.console import group
 from rich.text import Text
 
 from glucli.report.findings import place
-from glucli.report.terminal import BAD, CAUTION, GOOD, QUIET, line, unbroken
+from glucli.report.styles import BAD, CAUTION, GOOD, QUIET
+from glucli.report.terminal import line, unbroken
 from glucli.results.common import Excerpt, Finding
 from glucli.wording import printable
 
 SEVERITY_STYLES = {"error": f"bold {BAD}", "warning": f"bold {CAUTION}", "note": "bold cyan"}
 
 
-def diagnostic(finding: Finding) -> RenderableType:
-    return Group(*_lines(finding))
-
-
-def _lines(finding: Finding) -> Iterator[Text]:
+@group()
+def diagnostic(finding: Finding) -> Iterator[Text]:
     style = SEVERITY_STYLES[finding.severity]
     gutter = " " * len(str(finding.line or 1))
     yield line((f"{finding.severity}[{finding.rule}]", style), (f": {finding.message}", "bold"))

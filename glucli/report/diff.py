@@ -8,21 +8,9 @@ from rich.text import Text
 
 from glucli.ffn.change import Change
 from glucli.report.diagnostics import diagnostic
-from glucli.report.layer_plot import layer_bars
-from glucli.report.terminal import (
-    ACCENT,
-    BAD,
-    CAUTION,
-    GOOD,
-    QUIET,
-    Styled,
-    add_row,
-    facts,
-    heading,
-    indented,
-    line,
-    table,
-)
+from glucli.report.plot import layer_bars
+from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, Styled
+from glucli.report.terminal import add_row, facts, heading, indented, line, table
 from glucli.results.diff import Comparison, Diff, LayerComparison
 from glucli.results.places import grouped
 from glucli.wording import listed, numbered, rounded
@@ -99,17 +87,13 @@ def _layers(weights: Comparison) -> Iterator[RenderableType]:
     mended = ", once rearranged" if any(fault.mend for fault in weights.faults) else ""
     for stack, layers in grouped(weights.layers, lambda layer: layer.stack).items():
         yield heading("Layers", stack)
-        rows: list[tuple[str, Styled | Text]] = [
-            (
-                likeness,
-                (
-                    numbered("layer", (layer.layer for layer in own)),
-                    BAD if likeness == "broken" else "",
-                ),
-            )
-            for likeness, own in grouped(layers, lambda layer: layer.likeness).items()
-        ]
-        yield indented(facts(*rows, *_errors(layers, mended)))
+        yield indented(facts(*_likenesses(layers), *_errors(layers, mended)))
+
+
+def _likenesses(layers: list[LayerComparison]) -> Iterator[tuple[str, Styled]]:
+    for likeness, own in grouped(layers, lambda layer: layer.likeness).items():
+        which = numbered("layer", (layer.layer for layer in own))
+        yield likeness, (which, BAD if likeness == "broken" else "")
 
 
 def _errors(layers: list[LayerComparison], mended: str) -> Iterator[tuple[str, Styled | Text]]:

@@ -6,7 +6,8 @@ from rich.console import RenderableType
 from rich.markdown import Markdown
 
 from glucli.report.plot import line_plot
-from glucli.report.terminal import ACCENT, QUIET, line
+from glucli.report.styles import ACCENT, QUIET
+from glucli.report.terminal import line
 from glucli.results.explain import Explanation
 
 

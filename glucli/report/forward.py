@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from rich.console import RenderableType
 
-from glucli.report.terminal import ACCENT, BAD, CAUTION, GOOD, QUIET, add_row, facts, line, table
+from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET
+from glucli.report.terminal import add_row, facts, line, table
 from glucli.results.forward import Forward
 from glucli.results.places import Place
 from glucli.wording import byte_size, flops, plural, rounded

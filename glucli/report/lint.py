@@ -7,7 +7,8 @@ from rich.console import RenderableType
 
 from glucli.report.diagnostics import SEVERITY_STYLES, diagnostic
 from glucli.report.lint_lines import cost_step, skipped_rules, summary, title_of
-from glucli.report.terminal import BAD, GOOD, QUIET, add_row, indented, line, table
+from glucli.report.styles import BAD, GOOD, QUIET
+from glucli.report.terminal import add_row, indented, line, table
 from glucli.results.lint import Lint
 
 
@@ -29,9 +30,8 @@ def lint_screen(
 
 def _statistics(result: Lint) -> RenderableType:
     grid = table("Rule", "Severity", "Findings", left=2)
-    for (rule, severity), count in Counter(
-        (f.rule, f.severity) for f in result.findings
-    ).most_common():
+    counts = Counter((finding.rule, finding.severity) for finding in result.findings)
+    for (rule, severity), count in counts.most_common():
         add_row(grid, rule, (severity, SEVERITY_STYLES[severity]), f"{count:,}")
     return grid
 

@@ -15,6 +15,7 @@ Scale = Callable[[float], int]
 
 _PENS = (("•", "cyan"), ("+", "magenta"), ("×", "green"), ("○", "blue"))
 _LEVELS = "▁▂▃▄▅▆▇█"
+_MOST_BARS = 48  # With a label and a range, the line fits 80 columns.
 
 
 def line_plot(
@@ -82,3 +83,18 @@ def sparkline(values: Sequence[float | None]) -> str:
         "?" if value is None else _LEVELS[round(max(0.0, value / top) * (len(_LEVELS) - 1))]
         for value in drawable
     )
+
+
+def layer_bars(values: Sequence[float | None], marked: Sequence[bool]) -> tuple[str, str]:
+    """Return the bars and the line of marks under them.
+
+    In a deep model a bar stands for several layers, and shows a marked one or else the largest.
+    """
+    step = -(-len(values) // _MOST_BARS)
+    layers = list(zip(marked, values, strict=True))
+    shown = [
+        max(layers[start : start + step], key=lambda layer: (layer[0], layer[1] or 0))
+        for start in range(0, len(layers), step)
+    ]
+    marks = "".join("^" if mark else " " for mark, _ in shown)
+    return sparkline([value for _, value in shown]), marks

@@ -7,20 +7,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from glucli.report.plot import sparkline
-from glucli.report.terminal import (
-    ACCENT,
-    BAD,
-    CAUTION,
-    GOOD,
-    QUIET,
-    Styled,
-    add_row,
-    facts,
-    heading,
-    line,
-    share_bar,
-    table,
-)
+from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, Styled
+from glucli.report.terminal import add_row, facts, heading, line, share_bar, table
 from glucli.results.probe import Layer, Neuron, Probe, Promotion
 from glucli.wording import plural
 

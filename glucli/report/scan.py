@@ -6,20 +6,18 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from glucli.ffn.model import Matrix
-from glucli.report.layer_plot import layer_bars
 from glucli.report.markdown import escape, table
-from glucli.report.terminal import CAUTION, QUIET, facts, heading, indented, line
+from glucli.report.plot import layer_bars
+from glucli.report.styles import CAUTION, QUIET, Styled, unstyled
+from glucli.report.terminal import facts, heading, indented, line
 from glucli.results.places import grouped
 from glucli.results.scan import FP16_MAX, LayerScan, Scan
 from glucli.wording import numbered, plural, rounded
 
-_UNREAD = "not read"
-
 
 def scan_screen(scan: Scan) -> Iterator[RenderableType]:
     yield heading("Weights", _read(scan))
-    rows = [(name, (text, CAUTION if name == _UNREAD else "")) for name, text in _facts(scan)]
-    yield indented(facts(*rows))
+    yield indented(facts(*_facts(scan)))
     layers = [layer for layer in scan.layers if layer.rms]
     for stack, own in grouped(layers, lambda layer: layer.stack).items():
         yield heading(
@@ -31,7 +29,7 @@ def scan_screen(scan: Scan) -> Iterator[RenderableType]:
 
 def scan_markdown(scan: Scan) -> Iterator[str]:
     yield f"Weights, {escape(_read(scan))}:"
-    yield "\n".join(f"- {name}: {escape(text)}" for name, text in _facts(scan))
+    yield "\n".join(f"- {name}: {escape(unstyled(text))}" for name, text in _facts(scan))
     layers = [layer for layer in scan.layers if layer.rms]
     if matrices := dict.fromkeys(matrix for layer in layers for matrix in layer.rms):
         headers = ["stack", "layer", *(f"RMS of {matrix}" for matrix in matrices)]
@@ -43,8 +41,8 @@ def _read(scan: Scan) -> str:
     return f"{scan.values_read:,} values read ({rounded(scan.values_read)}) on {scan.device}"
 
 
-def _facts(scan: Scan) -> list[tuple[str, str]]:
-    rows = [(_UNREAD, str(each)) for each in scan.unread]
+def _facts(scan: Scan) -> list[tuple[str, Styled]]:
+    rows: list[tuple[str, Styled]] = [("not read", (str(each), CAUTION)) for each in scan.unread]
     layers = [layer for layer in scan.layers if layer.rms]
     if layers:
         largest = max(layer.max_abs for layer in layers)
@@ -53,7 +51,7 @@ def _facts(scan: Scan) -> list[tuple[str, str]]:
         rows.append(("dead", f"{dead:,} of {plural(channels, 'channel')}"))
     if padding := sum(layer.padding_channels for layer in layers):
         rows.append(("padding", f"{plural(padding, 'channel')}, zero in every layer alike"))
-    return rows or [(_UNREAD, "no complete FFN was found")]
+    return rows or [("not read", ("no complete FFN was found", CAUTION))]
 
 
 def _rms(layer: LayerScan, matrix: Matrix) -> str:

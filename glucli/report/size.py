@@ -5,21 +5,12 @@ from collections.abc import Callable, Iterator
 from rich.console import RenderableType
 from rich.table import Table
 
-from glucli.report.terminal import (
-    ACCENT,
-    CAUTION,
-    GOOD,
-    QUIET,
-    add_row,
-    heading,
-    indented,
-    line,
-    table,
-)
+from glucli.report.styles import ACCENT, CAUTION, GOOD, QUIET, Styled
+from glucli.report.terminal import add_row, heading, indented, line, table
 from glucli.results.size import Option, Size
 from glucli.wording import byte_size, change, duration, flops, listed, plural, ratio
 
-_Row = tuple[str, Callable[[Option], str]]
+_Row = tuple[Styled, Callable[[Option], str]]
 
 
 def size_screen(size: Size) -> Iterator[RenderableType]:
@@ -59,7 +50,7 @@ def _costs(size: Size) -> Table:
     grid = table(scope + ", biases" * size.bias, *columns)
     for label, write in _rows(size):
         cells = ((write(o), "bold" if o is size.chosen else "") for o in columns.values())
-        add_row(grid, (label, QUIET if label.startswith(" ") else ""), *cells)
+        add_row(grid, label, *cells)
     return grid
 
 
@@ -67,17 +58,16 @@ def _rows(size: Size) -> Iterator[_Row]:
     yield "matrices", lambda o: f"{o.matrices} of {size.d_model}×{o.d_ff}"
     yield "parameters", lambda o: f"{o.params:,}"
     if size.chosen != size.baseline:
-        yield "  against plain", lambda o: "" if o is size.baseline else change(o.change)
+        yield ("  against plain", QUIET), lambda o: "" if o is size.baseline else change(o.change)
     if size.experts:
-        yield "  active", lambda o: f"{o.active_params:,}"
+        yield ("  active", QUIET), lambda o: f"{o.active_params:,}"
     yield f"bytes in {size.dtype}", lambda o: byte_size(o.bytes)
     yield "forward, a token", lambda o: flops(o.flops)
     if size.bandwidth:
-        yield (
-            f"decoding at {size.bandwidth:g} GB/s",
-            lambda o: f"≥ {duration(o.decode_seconds or 0)}",
-        )
+        decoding = f"decoding at {size.bandwidth:g} GB/s"
+        yield decoding, lambda o: f"≥ {duration(o.decode_seconds or 0)}"
     yield "training, with weights", lambda o: byte_size(o.training.total)
-    yield "  gradients", lambda o: byte_size(o.training.gradients)
-    yield f"  {size.optimizer} state", lambda o: byte_size(o.training.optimizer)
-    yield f"  saved for {plural(size.tokens, 'token')}", lambda o: byte_size(o.training.activations)
+    yield ("  gradients", QUIET), lambda o: byte_size(o.training.gradients)
+    yield (f"  {size.optimizer} state", QUIET), lambda o: byte_size(o.training.optimizer)
+    saved = f"  saved for {plural(size.tokens, 'token')}"
+    yield (saved, QUIET), lambda o: byte_size(o.training.activations)

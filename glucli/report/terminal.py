@@ -1,7 +1,7 @@
 """The pieces that every screen is made of.
 
 Nothing here reads markup, and all text passes through `printable`, so text from an input
-stays text. Colours are the terminal's own named ones, which suit light and dark themes.
+stays text.
 """
 
 from rich import box
@@ -10,15 +10,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from glucli.report.styles import QUIET, Styled
 from glucli.wording import printable
-
-ACCENT = "bold cyan"
-GOOD = "green"
-CAUTION = "yellow"
-BAD = "red"
-QUIET = "dim"
-
-Styled = str | tuple[str, str]
 
 
 def line(*pieces: Styled) -> Text:

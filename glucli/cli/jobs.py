@@ -1,0 +1,68 @@
+"""From a command's flags to its job in `glucli.api`, and from the result to stdout.
+
+A flag reaches the job's parameter of the same name, so a new one needs only its declaration.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from importlib import import_module
+from inspect import signature
+from typing import Any
+
+from glucli.cli.output import print_json, print_screen, progress_bar
+from glucli.errors import UsageError
+
+
+def _words(*texts: str) -> list[str]:
+    return [word for text in texts for word in text.replace(",", " ").split()]
+
+
+def _numbers(flag: str, example: str, given: str, words: list[str]) -> list[int]:
+    try:
+        return [int(word) for word in words]
+    except ValueError:
+        raise UsageError(f"--{flag} takes numbers such as {example}, not {given!r}") from None
+
+
+def _ranks(flag: str, given: list[str]) -> list[int]:
+    return _numbers(flag, "2,4,8", " ".join(given), ",".join(given).split(","))
+
+
+# The flags that hold several values, with commas between them.
+_LISTS: dict[str, Callable[[Any], object]] = {
+    "tp": lambda given: _ranks("tp", given),
+    "ep": lambda given: _ranks("ep", given),
+    "widths": lambda given: _numbers("widths", "11008,14336", given, _words(given)),
+    "workloads": _words,
+    **dict.fromkeys(("select", "extend_select", "ignore"), lambda given: tuple(_words(*given))),
+}
+
+
+def job_arguments(flags: Mapping[str, Any], *, but: Collection[str]) -> dict[str, Any]:
+    """Leave out the flags that were not given, and those that the command deals with itself."""
+    return {
+        name: _LISTS[name](value) if name in _LISTS else value
+        for name, value in flags.items()
+        if value is not None and name not in but
+    }
+
+
+def run_job(name: str, flags: Mapping[str, Any]) -> Any:
+    """Run the job of this name on a command's `locals()`, then print and return its result."""
+    job = _load(f"api.{name}", name)
+    arguments = job_arguments(flags, but=("sources", "output_format"))
+    with progress_bar() as progress:
+        if "progress" in signature(job).parameters:
+            arguments["progress"] = progress
+        result = job(*flags.get("sources", ()), **arguments)
+    if flags["output_format"] == "json":
+        print_json(result)
+    elif flags["output_format"] == "markdown":
+        print(_load(f"report.{name}_markdown", f"{name}_markdown")(result), end="")
+    else:
+        print_screen(_load(f"report.{name}", f"{name}_screen")(result))
+    return result
+
+
+def _load(module: str, function: str) -> Any:
+    """Import late, so that --help pays for no job, and JSON for no screen."""
+    return getattr(import_module(f"glucli.{module}"), function)
