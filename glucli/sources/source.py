@@ -18,7 +18,6 @@ class Source(Struct, frozen=True):
     """A quantizer's own settings file, such as quantize_config.json."""
     has_weights: bool = False
     """Trained weights are here or beside the config, whether or not they were read."""
-    remote: bool = False
     notes: tuple[str, ...] = ()
     """Choices made on the user's behalf, such as which of two copies of the weights was read."""
     open_relative: Callable[[Document, str], Document | None] | None = None
