@@ -10,13 +10,7 @@ from glucli.configs.asides import (
     routing_of,
 )
 from glucli.configs.frameworks.common import OpenRelative, has_all, is_foreign, times, width_or_4d
-from glucli.configs.frameworks.writing import (
-    Design,
-    Framework,
-    Pasted,
-    as_yaml,
-    with_gelu_forms,
-)
+from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, with_gelu_forms
 from glucli.configs.layering import StatedExperts, StatedFfn, from_layer, reading_of, text_stack
 from glucli.configs.options import Found, Options
 from glucli.ffn.model import Routing

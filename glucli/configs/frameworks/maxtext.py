@@ -16,13 +16,7 @@ from glucli.configs.asides import (
     routing_of,
 )
 from glucli.configs.frameworks.common import OpenRelative, times
-from glucli.configs.frameworks.writing import (
-    Design,
-    Framework,
-    Pasted,
-    as_yaml,
-    structured,
-)
+from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, structured
 from glucli.configs.keys import shown
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed

@@ -21,11 +21,7 @@ from glucli.configs.frameworks.common import (
     is_foreign,
     width_or_4d,
 )
-from glucli.configs.frameworks.writing import (
-    Design,
-    Framework,
-    given,
-)
+from glucli.configs.frameworks.writing import Design, Framework, given
 from glucli.configs.keys import shown
 from glucli.configs.layering import (
     Chooser,

@@ -10,14 +10,7 @@ from glucli.configs.asides import (
     routing_of,
 )
 from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
-from glucli.configs.frameworks.writing import (
-    ACT2FN,
-    Design,
-    Framework,
-    Pasted,
-    as_yaml,
-    structured,
-)
+from glucli.configs.frameworks.writing import ACT2FN, Design, Framework, Pasted, as_yaml, structured
 from glucli.configs.layering import StatedExperts, StatedFfn, every_layer, reading_of, text_stack
 from glucli.configs.options import Found, Options, fixed
 from glucli.ffn.activations import IN_TRANSFORMERS

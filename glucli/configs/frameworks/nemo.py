@@ -2,21 +2,10 @@
 
 from msgspec import structs
 
-from glucli.configs.asides import (
-    StatedRouting,
-    count_setting,
-    dtype_setting,
-    heads_of,
-)
+from glucli.configs.asides import StatedRouting, count_setting, dtype_setting, heads_of
 from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
 from glucli.configs.frameworks.megatron import core_experts, hybrid_stack
-from glucli.configs.frameworks.writing import (
-    Design,
-    Framework,
-    Pasted,
-    as_yaml,
-    with_gelu_forms,
-)
+from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, with_gelu_forms
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, every_nth, reading_of
 from glucli.configs.options import Found, Options, fixed
 from glucli.ffn.model import KeyPath, Stack

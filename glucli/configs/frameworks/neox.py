@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 from itertools import cycle, islice
 
-from glucli.configs.asides import (
-    count_setting,
-    dtype_setting,
-    heads_of,
-)
+from glucli.configs.asides import count_setting, dtype_setting, heads_of
 from glucli.configs.frameworks.common import (
     OpenRelative,
     doubt_make,

@@ -2,13 +2,7 @@
 
 from glucli.configs.asides import dtype_setting, heads_of, quiet
 from glucli.configs.frameworks.common import OpenRelative, doubt_make, is_foreign, remark_narrowed
-from glucli.configs.frameworks.writing import (
-    Design,
-    Framework,
-    Pasted,
-    as_yaml,
-    unlike_default,
-)
+from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, unlike_default
 from glucli.configs.layering import StatedFfn, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived
 from glucli.ffn.variants import SWIGLU, Kind

@@ -5,13 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from glucli.configs.asides import (
-    HeadCounts,
-    count_setting,
-    dtype_setting,
-    heads_at,
-    routing_of,
-)
+from glucli.configs.asides import HeadCounts, count_setting, dtype_setting, heads_at, routing_of
 from glucli.configs.inhouse.sections import Entry, Names, entries_of, match
 from glucli.configs.inhouse.towers import TowerKeys, find_towers
 from glucli.configs.keys import as_number, shown

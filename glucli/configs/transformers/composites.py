@@ -47,6 +47,14 @@ def composed(**parts: Part | Family | str) -> Family:
     return replace(family, doubts=_NOT_AS_NESTED)
 
 
+def seeing(text: Part | str, vision: Part | str) -> Family:
+    return composed(text_config=text, vision_config=vision)
+
+
+def hearing(text: Part | str, audio: Part | str) -> Family:
+    return composed(text_config=text, audio_config=audio)
+
+
 def formerly(family: Family, old_keys: Mapping[str, str], *, wins: bool = False) -> Family:
     """Let parts stand under older keys too: where their own is missing, or always if it `wins`."""
 

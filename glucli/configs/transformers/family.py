@@ -119,6 +119,11 @@ class Family(Struct, frozen=True):
         pairs = zip(self.ffns, chosen, strict=True)
         return replace(self, ffns=tuple(replace(f, **facts) if yes else f for f, yes in pairs))
 
+    def renamed(self, **facts: Any) -> "Family":
+        """Like `but`, where the class takes the usual keys for `d_model` and `layers` too."""
+        usual = {"d_model": "hidden_size", "layers": "num_hidden_layers"}
+        return self.but(**facts).aliased(**{usual[f]: facts[f] for f in usual if f in facts})
+
     def plus(self, **facts: Any) -> "Family":
         """Add an FFN that differs from the main one in these facts."""
         return replace(self, ffns=(*self.ffns, replace(self.ffns[0], **facts)))
@@ -165,3 +170,8 @@ class Family(Struct, frozen=True):
 
     def _defaulting(self, *sizes: tuple[SizeRule | None, int | None]) -> "Family":
         return self.given(**{key: size for key, size in sizes if isinstance(key, str) and size})
+
+
+def alike(family: Family, *model_types: str) -> dict[str, Family]:
+    """Return a table's rows for types that differ in nothing that glu reads."""
+    return dict.fromkeys(model_types, family)

@@ -21,10 +21,9 @@ PLAIN = CLASSIC.given(hidden_act="gelu")
 """BERT's and GPT-NeoX's."""
 
 GPT2 = (
-    CLASSIC.but(d_model="n_embd", layers="n_layer", activation="activation_function")
+    CLASSIC.renamed(d_model="n_embd", layers="n_layer", activation="activation_function")
     .but(d_ff=either("n_inner", times(4, "n_embd")))
     .given(activation_function="gelu_new")
-    .aliased(hidden_size="n_embd", num_hidden_layers="n_layer")
 )
 
 

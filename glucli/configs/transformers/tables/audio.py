@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from glucli.configs.transformers.composites import auto, composed, own, sizes
 from glucli.configs.transformers.config import Config
+from glucli.configs.transformers.family import alike
 from glucli.configs.transformers.formulas import either, fixed, times, unless_in
 from glucli.configs.transformers.patterns import GATED, LLAMA, PLAIN
 from glucli.configs.transformers.tower_patterns import (
@@ -17,12 +18,12 @@ from glucli.configs.transformers.tower_patterns import (
 )
 
 _PARAKEET = CONFORMER.but(biases="attention_bias").given(hidden_act="silu", attention_bias=True)
-_GRANITE = CONFORMER.but(
+_GRANITE = CONFORMER.renamed(
     activation=fixed("silu"),
     d_model="hidden_dim",
     d_ff=times("feedforward_mult", "hidden_dim"),
     layers="num_layers",
-).aliased(hidden_size="hidden_dim", num_hidden_layers="num_layers")
+)
 _WHISPER_KEYS = {
     "d_model": "hidden_size",
     "encoder_ffn_dim": "intermediate_size",
@@ -52,15 +53,12 @@ def _not_dropped(key: str) -> Callable[[Config], bool]:
 
 
 FAMILIES = {
-    "audio-spectrogram-transformer": AUDIO.sized(768, 3072, 12),
-    "data2vec-audio": AUDIO.sized(768, 3072, 12),
-    "hubert": AUDIO.sized(768, 3072, 12),
-    "sew": AUDIO.sized(768, 3072, 12),
+    **alike(
+        AUDIO.sized(768, 3072, 12),
+        *("audio-spectrogram-transformer", "data2vec-audio", "hubert", "sew", "unispeech"),
+        *("unispeech-sat", "wav2vec2", "wavlm"),
+    ),
     "sew-d": AUDIO.sized(768, 3072, 12).given(hidden_act="gelu_python"),
-    "unispeech": AUDIO.sized(768, 3072, 12),
-    "unispeech-sat": AUDIO.sized(768, 3072, 12),
-    "wav2vec2": AUDIO.sized(768, 3072, 12),
-    "wavlm": AUDIO.sized(768, 3072, 12),
     "fun_asr_nano_encoder": AUDIO.sized(512, 2048, 70).given(hidden_act="relu"),
     "glmasr_encoder": AUDIO.sized(1280, 5120, 32),
     "nemotron3_diarization_audio": AUDIO.sized(512, 2048, 31),

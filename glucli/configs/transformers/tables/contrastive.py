@@ -1,6 +1,7 @@
 """CLIP and the other models that embed text beside images or sound."""
 
 from glucli.configs.transformers.composites import auto, clip, composed, dual, own, sizes
+from glucli.configs.transformers.family import alike
 from glucli.configs.transformers.formulas import fixed, only_in, times, unless_in
 from glucli.configs.transformers.patterns import GATED, LLAMA, PLAIN
 from glucli.configs.transformers.tower_patterns import VIT, all_stages, doubling, staged
@@ -21,36 +22,32 @@ _BRIDGE = PLAIN.sized(768, 3072, None).but(
 )
 
 FAMILIES = {
-    "clip_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
+    **alike(
+        PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
+        *("clip_text_model", "clipseg_text_model", "xclip_text_model", "metaclip_2_text_model"),
+        *("owlv2_text_model", "owlvit_text_model"),
+    ),
     "siglip_text_model": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "siglip2_text_model": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
-    "align_text_model": PLAIN.sized(768, 3072, 12),
+    **alike(
+        PLAIN.sized(768, 3072, 12),
+        *("align_text_model", "blip_text_model", "bridgetower_text_model"),
+        *("chinese_clip_text_model", "clap_text_model", "flava_text_model"),
+    ),
     "altclip_text_model": PLAIN.sized(1024, 4096, 24),
-    "blip_text_model": PLAIN.sized(768, 3072, 12),
-    "bridgetower_text_model": PLAIN.sized(768, 3072, 12),
-    "chinese_clip_text_model": PLAIN.sized(768, 3072, 12),
-    "clap_text_model": PLAIN.sized(768, 3072, 12),
-    "clipseg_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
-    "flava_text_model": PLAIN.sized(768, 3072, 12),
     "groupvit_text_model": PLAIN.sized(256, 1024, 12).given(hidden_act="quick_gelu"),
-    "xclip_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
-    "metaclip_2_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
-    "owlv2_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
-    "owlvit_text_model": PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
     "tipsv2_text_model": PLAIN.sized(768, 3072, 12).given(hidden_act="relu"),
     "videoprism_text_model": PLAIN.sized(768, 3072, 12).given(hidden_act="relu"),
-    "clip_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
+    **alike(
+        VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
+        *("clip_vision_model", "altclip_vision_model", "chinese_clip_vision_model"),
+        *("clipseg_vision_model", "xclip_vision_model", "metaclip_2_vision_model"),
+        *("owlv2_vision_model", "owlvit_vision_model"),
+    ),
     "siglip_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "siglip2_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
-    "altclip_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
     "blip_vision_model": VIT.sized(768, 3072, 12),
-    "chinese_clip_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
-    "clipseg_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
     "flava_image_model": VIT.sized(768, 3072, 12),
-    "xclip_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
-    "metaclip_2_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
-    "owlv2_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
-    "owlvit_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
     "aimv2_text_model": LLAMA.sized(768, 2048, 12),
     "aimv2_vision_model": LLAMA.but(kind="vision").sized(1024, 2816, 24),
     "flava_multimodal_model": PLAIN.but(kind="other", stack="multimodal").sized(768, 3072, 6),

@@ -1,7 +1,7 @@
 """Decoders with one dense FFN in every layer."""
 
 from glucli.configs.transformers.config import Config
-from glucli.configs.transformers.family import Family, Recipe
+from glucli.configs.transformers.family import Family, Recipe, alike
 from glucli.configs.transformers.formulas import either, fixed, half, only_in, times
 from glucli.configs.transformers.gemma import GEMMA
 from glucli.configs.transformers.patterns import CLASSIC, COMPOSITE, GATED, GPT2, LLAMA, PLAIN
@@ -16,11 +16,10 @@ _FAIRSEQ = CLASSIC.but(activation="activation_function", d_ff="ffn_dim").given(
     activation_function="gelu"
 )
 _XLM = (
-    CLASSIC.but(d_model="emb_dim", d_ff=times(4, "emb_dim"), layers="n_layers")
+    CLASSIC.renamed(d_model="emb_dim", d_ff=times(4, "emb_dim"), layers="n_layers")
     .but(activation=lambda c: "gelu" if c.flag("gelu_activation") else "relu")
     .sized(2048, None, 12)
     .given(gelu_activation=True)
-    .aliased(hidden_size="emb_dim", num_hidden_layers="n_layers")
 )
 _FIRST_GPT_NAMES = {"relu": "relu", "silu": "silu", "swish": "silu", "gelu": "gelu_tanh"}
 _WHOLE_MOSHI = only_in("ForConditionalGeneration")
@@ -63,12 +62,10 @@ FAMILIES = {
     "exaone": LLAMA.sized(4096, 14336, 32).aliased(
         num_layers="num_hidden_layers", activation_function="hidden_act"
     ),
-    "granite": LLAMA.sized(4096, 11008, 32),
-    "granite4_vision_text": LLAMA.sized(4096, 11008, 32),
+    **alike(LLAMA.sized(4096, 11008, 32), "granite", "granite4_vision_text", "hyperclovax"),
     "granite_docling_text": LLAMA.sized(1024, 2048, 28),
     "granite_swa": LLAMA.sized(2560, 8192, 24),
     "helium": LLAMA.sized(2560, 7040, 24),
-    "hyperclovax": LLAMA.sized(4096, 11008, 32),
     "internlm3": LLAMA.sized(4096, 10240, 48).aliased(bias="mlp_bias"),
     "iquestcoder": LLAMA.sized(5120, 27648, 80),
     "minicpm3": LLAMA.sized(2560, 6400, 62),
@@ -76,27 +73,21 @@ FAMILIES = {
     "smollm3": LLAMA.sized(2048, 11008, 36),
     # The same, with no key for biases.
     "bitnet": GATED.sized(2560, 6912, 30).given(hidden_act="relu2"),
-    "cohere": GATED.sized(8192, 22528, 40),
-    "cohere2": GATED.sized(8192, 22528, 40),
-    "cohere_compass_text": GATED.sized(8192, 22528, 40),
+    **alike(GATED.sized(8192, 22528, 40), "cohere", "cohere2", "cohere_compass_text"),
     "diffllama": GATED.sized(2048, 8192, 16),
     "exaone4": GATED.sized(4096, 16384, 32),
-    "glm": GATED.sized(4096, 13696, 40),
-    "glm4": GATED.sized(4096, 13696, 40),
-    "glm4v_text": GATED.sized(4096, 13696, 40),
-    "glm_image_text": GATED.sized(4096, 13696, 40),
+    **alike(GATED.sized(4096, 13696, 40), "glm", "glm4", "glm4v_text", "glm_image_text"),
     "glm_ocr_text": GATED.sized(1024, 4096, 16),
-    "hunyuan_v1_dense": GATED.sized(4096, 11008, 32),
-    "hunyuan_vl_text": GATED.sized(4096, 11008, 32),
+    **alike(
+        GATED.sized(4096, 11008, 32),
+        *("hunyuan_v1_dense", "hunyuan_vl_text", "olmo", "olmo2", "olmo3"),
+    ),
     "ministral": GATED.sized(4096, 14336, 32),
     "ministral3": GATED.sized(4096, 14336, 34),
     "mllama_text_model": GATED.sized(4096, 14336, 40),
     "molmo2_text": GATED.sized(4096, 12288, 36),
     "molmo3_text": GATED.sized(2560, 9728, 36),
     "muse_glimmer_assistant": GATED.sized(6656, 19968, 5),
-    "olmo": GATED.sized(4096, 11008, 32),
-    "olmo2": GATED.sized(4096, 11008, 32),
-    "olmo3": GATED.sized(4096, 11008, 32),
     "phi4_multimodal": GATED.sized(3072, 8192, 32)
     .nesting("vision_config", "phi4_multimodal_vision", pinned=True)
     .nesting("audio_config", "phi4_multimodal_audio", pinned=True),
@@ -169,18 +160,16 @@ FAMILIES = {
     "fuyu": COMPOSITE.nesting("text_config", "persimmon", flat=True),
     "git": PLAIN.sized(768, 3072, 6).nesting("vision_config", "git_vision_model", pinned=True),
     "gpt_bigcode": GPT2.sized(768, None, 12).given(activation_function="gelu_pytorch_tanh"),
-    "gpt_neo": _FAIRSEQ.but(d_ff=either("intermediate_size", times(4)), layers="num_layers")
+    "gpt_neo": _FAIRSEQ.renamed(d_ff=either("intermediate_size", times(4)), layers="num_layers")
     .sized(2048, None, 24)
-    .given(activation_function="gelu_new")
-    .aliased(num_hidden_layers="num_layers"),
+    .given(activation_function="gelu_new"),
     "gpt_neox_japanese": PLAIN.but(d_ff=times("intermediate_multiple_size"), biases=False)
     .sized(2560, None, 32)
     .given(intermediate_multiple_size=4),
     "gptj": _GPTJ,
     "mpt": CLASSIC.but(activation=fixed("gelu"), biases=False, d_ff=times(4, "d_model"))
-    .but(d_model="d_model", layers="n_layers")
+    .renamed(d_model="d_model", layers="n_layers")
     .sized(2048, None, 24)
-    .aliased(hidden_size="d_model", num_hidden_layers="n_layers")
     .doubting(
         "the model's own code obeys FFN keys that transformers ignores", _mpt_differs_in_own_code
     ),
@@ -199,17 +188,14 @@ FAMILIES = {
     "starcoder2": PLAIN.but(biases="use_bias")
     .sized(3072, 12288, 30)
     .given(hidden_act="gelu_pytorch_tanh", use_bias=True),
-    "trocr": _FAIRSEQ.but(d_model="d_model", d_ff="decoder_ffn_dim", layers="decoder_layers")
-    .sized(1024, 4096, 12)
-    .aliased(hidden_size="d_model", num_hidden_layers="decoder_layers"),
-    "xglm": _FAIRSEQ.but(d_model="d_model", layers="num_layers")
-    .sized(1024, 4096, 24)
-    .aliased(hidden_size="d_model", num_hidden_layers="num_layers"),
+    "trocr": _FAIRSEQ.renamed(
+        d_model="d_model", d_ff="decoder_ffn_dim", layers="decoder_layers"
+    ).sized(1024, 4096, 12),
+    "xglm": _FAIRSEQ.renamed(d_model="d_model", layers="num_layers").sized(1024, 4096, 24),
     "xlm": _XLM,
-    "xlnet": CLASSIC.but(
+    "xlnet": CLASSIC.renamed(
         activation="ff_activation", d_model="d_model", d_ff="d_inner", layers="n_layer"
     )
     .sized(1024, 4096, 24)
-    .given(ff_activation="gelu")
-    .aliased(hidden_size="d_model", num_hidden_layers="n_layer"),
+    .given(ff_activation="gelu"),
 }

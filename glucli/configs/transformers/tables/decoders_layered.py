@@ -7,13 +7,11 @@ from functools import lru_cache
 from glucli.configs.keys import as_number
 from glucli.configs.transformers.config import Config
 from glucli.configs.transformers.experts import MIXTRAL, MTP_LAYERS
-from glucli.configs.transformers.family import Family, SizeRule, size_of
+from glucli.configs.transformers.family import Family, SizeRule, alike, size_of
 from glucli.configs.transformers.formulas import either, times
 from glucli.configs.transformers.gemma import GEMMA
 from glucli.configs.transformers.patterns import COMPOSITE, GATED, LLAMA
 from glucli.limits import MAX_LAYERS
-
-_NO_FFN = Family()
 
 
 def _gemma3n_activation(c: Config) -> str:
@@ -148,7 +146,7 @@ FAMILIES = {
     .but(layers=_dory_count("num_hidden_layers"), uses=_dory_uses)
     .given(n_input_layers=8, n_output_layers=8, n_recurrent_loops=2),
     "falcon_h1": LLAMA.sized(4096, 14336, 32),
-    "falcon_mamba": _NO_FFN,
+    **alike(COMPOSITE, "falcon_mamba", "mamba", "mamba2"),
     "gemma3n_text": GEMMA.sized(2048, 16384, 35).but(
         d_ff=lambda c: c[c.at("intermediate_size")], activation=_gemma3n_activation
     ),
@@ -172,8 +170,6 @@ FAMILIES = {
     .with_experts(16, 2)
     .given(expert_layer_period=2, expert_layer_offset=1)
     .aliased(num_local_experts="num_experts"),
-    "mamba": _NO_FFN,
-    "mamba2": _NO_FFN,
     "nemotron_h": _NEMOTRON_H,
     "olmo_hybrid": GATED.sized(3840, 11008, 32),
     "zamba": _zamba(1).sized(3712, 14848, 76).given(attn_layer_period=6, attn_layer_offset=4),

@@ -2,6 +2,7 @@
 
 from glucli.configs.transformers.composites import auto, composed, own, sizes
 from glucli.configs.transformers.config import Config, UnknownError
+from glucli.configs.transformers.family import alike
 from glucli.configs.transformers.formulas import fixed, only_in, unless_in
 from glucli.configs.transformers.patterns import COMPOSITE, PLAIN
 from glucli.configs.transformers.tower_patterns import BART, SAM_VIT, VIT, by_stage, staged
@@ -11,7 +12,7 @@ _DETR = (
     .sized(256, 2048, 6)
     .given(activation_function="relu", decoder_ffn_dim=2048, decoder_layers=6)
 )
-_RT_DETR = (
+_RT_DETR_BASE = (
     _DETR.but("encoder", d_model="encoder_hidden_dim", activation="encoder_activation_function")
     .but("encoder", layers=lambda c: c.count("encoder_layers") * c.length("encode_proj_layers"))
     .but("decoder", activation="decoder_activation_function")
@@ -19,6 +20,7 @@ _RT_DETR = (
     .given(encoder_activation_function="gelu", encoder_layers=1, encode_proj_layers=(2,))
     .given(decoder_activation_function="relu", d_model=256, decoder_ffn_dim=1024, decoder_layers=6)
 )
+_RT_DETR = _RT_DETR_BASE.aliased(hidden_size="d_model")
 _LW_DETR = VIT.but(
     stack="decoder",
     activation="decoder_activation_function",
@@ -73,43 +75,33 @@ def _d_fine_layers(c: Config) -> int:
 
 FAMILIES = {
     "timm_backbone": COMPOSITE.doubting(_TIMM, when=_timm_has_ffns),
-    "detr": _FIRST_DETR,
-    "conditional_detr": _FIRST_DETR,
-    "table-transformer": _FIRST_DETR,
+    **alike(_FIRST_DETR, "detr", "conditional_detr", "table-transformer"),
     "deformable_detr": _TIMM_DETR.given(encoder_ffn_dim=1024, decoder_ffn_dim=1024).aliased(
         hidden_size="d_model"
     ),
     "dab-detr": _TIMM_DETR.but(d_model="hidden_size")
     .given(activation_function="prelu", hidden_size=256)
     .aliased(num_hidden_layers="encoder_layers"),
-    "rt_detr": _RT_DETR.aliased(hidden_size="d_model").nesting("backbone_config", "rt_detr_resnet"),
-    "rt_detr_v2": _RT_DETR.aliased(hidden_size="d_model").nesting(
-        "backbone_config", "rt_detr_resnet"
-    ),
-    "pp_doclayout_v3": _RT_DETR.aliased(hidden_size="d_model").nesting(
-        "backbone_config", "hgnet_v2"
-    ),
+    "rt_detr": _RT_DETR.nesting("backbone_config", "rt_detr_resnet"),
+    "rt_detr_v2": _RT_DETR.nesting("backbone_config", "rt_detr_resnet"),
+    "pp_doclayout_v3": _RT_DETR.nesting("backbone_config", "hgnet_v2"),
     "pp_doclayout_v2": _RT_DETR.nesting(
         "reading_order_config",
         VIT.sized(512, 2048, 6),
         stack="reading_order",
         where=only_in("ForObjectDetection"),
-    )
-    .aliased(hidden_size="d_model")
-    .nesting("backbone_config", "hgnet_v2"),
-    "pp_doclayout_v4": _RT_DETR.but("decoder", d_model="hidden_size")
+    ).nesting("backbone_config", "hgnet_v2"),
+    "pp_doclayout_v4": _RT_DETR_BASE.but("decoder", d_model="hidden_size")
     .given(hidden_size=256)
     .aliased(d_model="hidden_size")
     .nesting("backbone_config", "hgnet_v2"),
     "d_fine": _RT_DETR.but("decoder", layers=_d_fine_layers)
     .given(eval_idx=-1)
-    .aliased(hidden_size="d_model")
     .nesting("backbone_config", "hgnet_v2"),
     "deimv2": _RT_DETR.but("encoder", where=lambda c: c.text("encoder_type") != "lite")
     .but("decoder", gated=True, activation=fixed("silu"), layers=_d_fine_layers)
     .but("decoder", d_ff=lambda c: c["decoder_ffn_dim"] // 2)
     .given(encoder_type="hybrid", eval_idx=-1)
-    .aliased(hidden_size="d_model")
     .nesting("backbone_config", "hgnet_v2"),
     "lw_detr": _LW_DETR.sized(256, 2048, 3)
     .given(decoder_activation_function="relu", activation_function=None)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from glucli.configs.transformers.composites import auto, composed, encoder_decoder, own
 from glucli.configs.transformers.config import Config
-from glucli.configs.transformers.family import Family, Recipe, SizeRule, is_on
+from glucli.configs.transformers.family import Family, Recipe, SizeRule, alike, is_on
 from glucli.configs.transformers.formulas import fixed, only_in, unless_in
 from glucli.configs.transformers.patterns import GATED, T5
 from glucli.configs.transformers.tower_patterns import BART, GATED_VIT, bart
@@ -113,17 +113,12 @@ FAMILIES = {
     "t5gemma2": composed(
         encoder="t5gemma2_encoder", decoder=own("t5gemma2_decoder", stack="decoder")
     ),
-    "bart": bart(1024, 4096, 12),
+    **alike(bart(1024, 4096, 12), "bart", "led", "marian", "mbart", "mvp", "pegasus"),
     "bigbird_pegasus": bart(1024, 4096, 16).given(activation_function="gelu_new"),
     "blenderbot": bart(2560, 10240, 2).given(decoder_layers=24),
     "blenderbot-small": bart(512, 2048, 8),
     "fsmt": bart(1024, 4096, 12).given(activation_function="relu"),
-    "led": bart(1024, 4096, 12),
     "m2m_100": bart(1024, 4096, 12).given(activation_function="relu"),
-    "marian": bart(1024, 4096, 12),
-    "mbart": bart(1024, 4096, 12),
-    "mvp": bart(1024, 4096, 12),
-    "pegasus": bart(1024, 4096, 12),
     "pegasus_x": bart(1024, 4096, 16),
     "plbart": bart(768, 3072, 6),
     "whisper": bart(384, 1536, 4).but("encoder", kind="audio"),

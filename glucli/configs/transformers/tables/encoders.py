@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from glucli.configs.transformers.config import Config
+from glucli.configs.transformers.family import alike
 from glucli.configs.transformers.formulas import count, either, fixed, only_in, times, unless_in
 from glucli.configs.transformers.patterns import GATED, LLAMA, PLAIN
 from glucli.configs.transformers.tower_patterns import all_stages
@@ -47,42 +48,23 @@ def _shrunk(key: str) -> Callable[[Config], int]:
 _GROUPED = "its FFN matrices are split into groups, and so hold fewer weights than shown"
 
 FAMILIES = {
-    "bert": PLAIN.sized(768, 3072, 12),
+    **alike(
+        PLAIN.sized(768, 3072, 12),
+        *("bert", "bros", "camembert", "data2vec-text", "deberta", "dpr", "ernie", "layoutlm"),
+        *("layoutlmv2", "layoutlmv3", "layoutxlm", "longformer", "luke", "markuplm", "mpnet"),
+        *("mra", "roberta", "roberta-prelayernorm", "roc_bert", "roformer", "splinter", "tapas"),
+        *("vilt", "xlm-roberta", "xmod", "yoso"),
+    ),
     "bert-generation": PLAIN.sized(1024, 4096, 24),
     "big_bird": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_new"),
-    "bros": PLAIN.sized(768, 3072, 12),
-    "camembert": PLAIN.sized(768, 3072, 12),
-    "data2vec-text": PLAIN.sized(768, 3072, 12),
-    "deberta": PLAIN.sized(768, 3072, 12),
     "deberta-v2": PLAIN.sized(1536, 6144, 24),
-    "dpr": PLAIN.sized(768, 3072, 12),
     "electra": PLAIN.sized(256, 1024, 12),
-    "ernie": PLAIN.sized(768, 3072, 12),
     "fnet": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_new"),
     "jina_embeddings_v3": PLAIN.sized(1024, 4096, 24),
-    "layoutlm": PLAIN.sized(768, 3072, 12),
-    "layoutlmv2": PLAIN.sized(768, 3072, 12),
-    "layoutlmv3": PLAIN.sized(768, 3072, 12),
-    "layoutxlm": PLAIN.sized(768, 3072, 12),
-    "longformer": PLAIN.sized(768, 3072, 12),
-    "luke": PLAIN.sized(768, 3072, 12),
-    "markuplm": PLAIN.sized(768, 3072, 12),
     "megatron-bert": PLAIN.sized(1024, 4096, 24),
-    "mpnet": PLAIN.sized(768, 3072, 12),
-    "mra": PLAIN.sized(768, 3072, 12),
     "nystromformer": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_new"),
     "rembert": PLAIN.sized(1152, 4608, 32),
-    "roberta": PLAIN.sized(768, 3072, 12),
-    "roberta-prelayernorm": PLAIN.sized(768, 3072, 12),
-    "roc_bert": PLAIN.sized(768, 3072, 12),
-    "roformer": PLAIN.sized(768, 3072, 12),
-    "splinter": PLAIN.sized(768, 3072, 12),
-    "tapas": PLAIN.sized(768, 3072, 12),
-    "vilt": PLAIN.sized(768, 3072, 12),
-    "xlm-roberta": PLAIN.sized(768, 3072, 12),
     "xlm-roberta-xl": PLAIN.sized(2560, 10240, 36),
-    "xmod": PLAIN.sized(768, 3072, 12),
-    "yoso": PLAIN.sized(768, 3072, 12),
     "visual_bert": PLAIN.plus(stack="bypass", layers=1, where="bypass_transformer")
     .sized(768, 3072, 12)
     .given(bypass_transformer=False),
@@ -97,12 +79,11 @@ FAMILIES = {
     "convbert": PLAIN.doubting(_GROUPED, when=lambda c: c["num_groups"] > 1)
     .sized(768, 3072, 12)
     .given(num_groups=1),
-    "distilbert": PLAIN.but(
+    "distilbert": PLAIN.renamed(
         d_model="dim", d_ff="hidden_dim", layers="n_layers", activation="activation"
     )
     .sized(768, 3072, 6)
-    .given(activation="gelu")
-    .aliased(hidden_size="dim", num_hidden_layers="n_layers"),
+    .given(activation="gelu"),
     "esm": PLAIN.but(activation=fixed("gelu"))
     .doubting("its folding trunk is not counted", when=only_in("ForProteinFolding"))
     .sized(768, 3072, 12),

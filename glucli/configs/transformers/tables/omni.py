@@ -1,6 +1,6 @@
 """Language models that hear, or that take more than images, through nested configs."""
 
-from glucli.configs.transformers.composites import auto, composed, own, sizes
+from glucli.configs.transformers.composites import auto, composed, hearing, own, sizes
 from glucli.configs.transformers.formulas import fixed, times
 from glucli.configs.transformers.patterns import GATED, LLAMA, PLAIN
 
@@ -24,9 +24,7 @@ _SAPROT = PLAIN.but(activation=fixed("gelu"), kind="other", stack="protein").siz
 _EVOLLA = LLAMA.sized(4096, 14336, 32).nesting("protein_encoder_config", _SAPROT)
 
 FAMILIES = {
-    "audioflamingo3": composed(
-        text_config=auto("qwen2"), audio_config=auto("audioflamingo3_encoder")
-    ),
+    "audioflamingo3": hearing(auto("qwen2"), auto("audioflamingo3_encoder")),
     "dots3_note": composed(
         text_config=own("dots3_note_text", flat=True),
         vision_config="dots3_note_vision_encoder",
@@ -39,39 +37,31 @@ FAMILIES = {
     ),
     "evolla": _EVOLLA,
     "EvollaModel": _EVOLLA,
-    "fun_asr_nano": composed(
-        text_config=auto("qwen3", sizes(1024, 3072, 28)), audio_config=auto("fun_asr_nano_encoder")
-    ),
-    "gemma3n": composed(text_config="gemma3n_text", audio_config="gemma3n_audio"),
+    "fun_asr_nano": hearing(auto("qwen3", sizes(1024, 3072, 28)), auto("fun_asr_nano_encoder")),
+    "gemma3n": hearing("gemma3n_text", "gemma3n_audio"),
     "gemma4": composed(
         text_config="gemma4_text",
         vision_config=own("gemma4_vision", None),
         audio_config=own("gemma4_audio", None),
     ),
-    "glmasr": composed(
-        text_config=auto("llama", defaults=sizes(2048, 6144, 28)),
-        audio_config=auto("glmasr_encoder"),
-    ),
+    "glmasr": hearing(auto("llama", defaults=sizes(2048, 6144, 28)), auto("glmasr_encoder")),
     "granite_speech": composed(
         text_config=auto("granite"), encoder_config="granite_speech_encoder"
     ),
     "granite_speech_plus": composed(
         text_config=auto("granite"), encoder_config="granite_speech_plus_encoder"
     ),
-    "moss_transcribe_diarize": composed(
-        text_config=auto("qwen3", sizes(1024, 3072, 28)),
-        audio_config="moss_transcribe_diarize_audio",
+    "moss_transcribe_diarize": hearing(
+        auto("qwen3", sizes(1024, 3072, 28)), "moss_transcribe_diarize_audio"
     ),
     "muse_spark": composed(
         text_config="muse_spark_text",
         vision_config="muse_spark_vision",
         audio_config="muse_spark_audio",
     ),
-    "musicflamingo": composed(
-        text_config=auto("qwen2"),
-        audio_config=auto(
-            "audioflamingo3_encoder", renames={"musicflamingo_encoder": "audioflamingo3_encoder"}
-        ),
+    "musicflamingo": hearing(
+        auto("qwen2"),
+        auto("audioflamingo3_encoder", renames={"musicflamingo_encoder": "audioflamingo3_encoder"}),
     ),
     "nemo_speechlm": composed(
         text_config=auto(
@@ -94,9 +84,7 @@ FAMILIES = {
         vision_config=auto("radio"),
         audio_config=own("parakeet_encoder", None, defaults={"attention_bias": False}),
     ),
-    "omniasr": composed(
-        text_config=auto("llama", sizes(4096, 2816, 12)), audio_config=auto("omniasr_audio")
-    ),
+    "omniasr": hearing(auto("llama", sizes(4096, 2816, 12)), auto("omniasr_audio")),
     "qwen2_5_omni": composed(
         thinker_config="qwen2_5_omni_thinker",
         talker_config=own("qwen2_5_omni_talker", stack="talker", where="enable_audio_output"),
@@ -109,10 +97,8 @@ FAMILIES = {
         vision_config="qwen2_5_omni_vision_encoder",
         audio_config="qwen2_5_omni_audio_encoder",
     ),
-    "qwen2_audio": composed(text_config=auto("qwen2"), audio_config=auto("qwen2_audio_encoder")),
-    "qwen3_asr": composed(
-        text_config=auto("qwen3", sizes(2048, 6144, 28)), audio_config=auto("qwen3_asr_encoder")
-    ),
+    "qwen2_audio": hearing(auto("qwen2"), auto("qwen2_audio_encoder")),
+    "qwen3_asr": hearing(auto("qwen3", sizes(2048, 6144, 28)), auto("qwen3_asr_encoder")),
     "qwen3_omni_moe": composed(
         thinker_config="qwen3_omni_moe_thinker",
         talker_config=own(_TALKER, kind="audio", where="enable_audio_output"),
@@ -137,12 +123,9 @@ FAMILIES = {
             "vibevoice_acoustic_tokenizer_encoder", {"hidden_size": 128}, stack="semantic"
         ),
     ),
-    "voxtral": composed(
-        text_config=auto("llama", defaults=sizes(3072, 8192, 30)),
-        audio_config=auto("voxtral_encoder"),
-    ),
-    "voxtral_realtime": composed(
-        text_config=auto("voxtral_realtime_text", defaults=sizes(3072, 9216, 26)),
-        audio_config=auto("voxtral_realtime_encoder"),
+    "voxtral": hearing(auto("llama", defaults=sizes(3072, 8192, 30)), auto("voxtral_encoder")),
+    "voxtral_realtime": hearing(
+        auto("voxtral_realtime_text", defaults=sizes(3072, 9216, 26)),
+        auto("voxtral_realtime_encoder"),
     ),
 }

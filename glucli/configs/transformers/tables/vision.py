@@ -2,6 +2,7 @@
 
 from glucli.configs.transformers.composites import auto, composed, own, sizes
 from glucli.configs.transformers.config import Config
+from glucli.configs.transformers.family import alike
 from glucli.configs.transformers.formulas import (
     either,
     fixed,
@@ -45,10 +46,9 @@ _CONVNEXT = staged(by_stage("hidden_sizes"), 4).given(
 )
 _PVT = staged(by_stage("hidden_sizes"), "mlp_ratios").but(layers=_first_stages)
 _PP_OCR = (
-    RATIO_VIT.but(layers="depth", where=unless_in("RecModel"))
+    RATIO_VIT.renamed(layers="depth", where=unless_in("RecModel"))
     .sized(120, None, 2)
     .given(hidden_act="silu", mlp_ratio=2)
-    .aliased(num_hidden_layers="depth")
 )
 _DINOV3 = VIT.but(gated="use_gated_mlp", biases="mlp_bias")
 
@@ -72,15 +72,11 @@ def _dpt_has_backbone(c: Config) -> bool:
 
 
 FAMILIES = {
-    "vit": VIT.sized(768, 3072, 12),
-    "beit": VIT.sized(768, 3072, 12),
-    "data2vec-vision": VIT.sized(768, 3072, 12),
-    "deit": VIT.sized(768, 3072, 12),
-    "ijepa": VIT.sized(768, 3072, 12),
-    "timesformer": VIT.sized(768, 3072, 12),
-    "vit_msn": VIT.sized(768, 3072, 12),
+    **alike(
+        VIT.sized(768, 3072, 12),
+        *("vit", "beit", "data2vec-vision", "deit", "ijepa", "timesformer", "vit_msn", "yolos"),
+    ),
     "vivit": VIT.sized(768, 3072, 12).given(hidden_act="gelu_fast"),
-    "yolos": VIT.sized(768, 3072, 12),
     "mlcd": VIT.sized(1664, 8192, 48),
     "mlcd_vision_model": VIT.sized(1664, 8192, 48),
     "vit_mae": _MAE.sized(768, 3072, 12).given(
@@ -110,9 +106,7 @@ FAMILIES = {
     )
     .sized(768, None, 12)
     .given(num_experts=1),
-    "pp_ocrv5_mobile_rec": _PP_OCR,
-    "pp_ocrv5_server_rec": _PP_OCR,
-    "pp_ocrv6_small_rec": _PP_OCR,
+    **alike(_PP_OCR, "pp_ocrv5_mobile_rec", "pp_ocrv5_server_rec", "pp_ocrv6_small_rec"),
     "slanext": composed(vision_config=own("slanext_vision", where=unless_in("Head"))),
     "slanext_vision": VIT.but(d_ff="mlp_dim").sized(768, 3072, 12),
     "poolformer": staged(by_stage("hidden_sizes"))
@@ -136,18 +130,12 @@ FAMILIES = {
     )
     .sized(1024, None, 24)
     .given(pred_hidden_size=384, pred_mlp_ratio=4, pred_num_hidden_layers=12),
-    "swin": SWIN,
-    "swinv2": SWIN,
-    "donut-swin": SWIN,
-    "maskformer-swin": SWIN,
+    **alike(SWIN, "swin", "swinv2", "donut-swin", "maskformer-swin", "focalnet"),
     "dinat": SWIN.given(depths=(3, 4, 6, 5), embed_dim=64, mlp_ratio=3),
-    "focalnet": SWIN,
     "swin2sr": staged("embed_dim")
     .given(embed_dim=180, depths=(6, 6, 6, 6, 6, 6), mlp_ratio=2)
     .aliased(hidden_size="embed_dim"),
-    "convnext": _CONVNEXT,
-    "convnextv2": _CONVNEXT,
-    "dinov3_convnext": _CONVNEXT,
+    **alike(_CONVNEXT, "convnext", "convnextv2", "dinov3_convnext"),
     "pvt": _PVT.given(
         depths=(2, 2, 2, 2),
         hidden_sizes=(64, 128, 320, 512),
@@ -184,9 +172,9 @@ FAMILIES = {
         where=only_in("ForPreTraining"),
     )
     .given(embed_dim=96, embed_dim_multiplier=2, depths=(2, 3, 16, 3), mlp_ratio=4),
-    "mobilevit": staged(by_stage("hidden_sizes"))
-    .given(depths=(2, 4, 3))
-    .given(hidden_act="silu", hidden_sizes=(144, 192, 240), mlp_ratio=2),
+    "mobilevit": staged(by_stage("hidden_sizes")).given(
+        depths=(2, 4, 3), hidden_act="silu", hidden_sizes=(144, 192, 240), mlp_ratio=2
+    ),
     "mobilevitv2": VIT.but(d_model=_mobilevitv2_width, layers=all_stages("n_attn_blocks"))
     .but(d_ff=lambda c: int(c.number("ffn_multiplier") * _mobilevitv2_width(c)) // 16 * 16)
     .given(n_attn_blocks=(2, 4, 3), base_attn_unit_dims=(128, 192, 256))

@@ -2,6 +2,7 @@
 
 from glucli.configs.transformers.composites import composed, own
 from glucli.configs.transformers.config import Config, UnknownError
+from glucli.configs.transformers.family import alike
 from glucli.configs.transformers.formulas import either, fixed, marked, times
 from glucli.configs.transformers.tower_patterns import (
     GATED_VIT,
@@ -12,11 +13,11 @@ from glucli.configs.transformers.tower_patterns import (
     staged,
 )
 
-_QWEN = VIT.but(layers="depth")
+_QWEN = VIT.renamed(layers="depth")
 _QWEN3 = _QWEN.sized(1152, 4304, 27).given(hidden_act="gelu_pytorch_tanh")
 _QWEN_GATED = _QWEN.but(gated=True).given(hidden_act="silu")
 _QWEN2 = _QWEN.but(d_model="embed_dim", d_ff=times("mlp_ratio", "embed_dim"))
-_GLM = GATED_VIT.but(layers="depth")
+_GLM = GATED_VIT.renamed(layers="depth")
 _DOTS3_PYRAMID = (-1,) * 25 + (*range(4, 65, 4), 64)
 
 
@@ -44,10 +45,13 @@ FAMILIES = {
     "blip_2_vision_model": VIT.sized(1408, 6144, 39),
     "cosmos3_edge_vision": VIT.sized(1152, 4304, 27).given(hidden_act="gelu_pytorch_tanh"),
     "git_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
-    "granite_docling_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
+    **alike(
+        VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
+        *("granite_docling_vision", "idefics2_vision", "minicpm_ocr_vision", "minicpmv4_6_vision"),
+        *("minicpmv4_7_vision", "video_llama_3_vision"),
+    ),
     "hunyuan_vl_vision": VIT.sized(1152, 4304, 27),
     "hy_v4_vl_vision": VIT.sized(1536, 6144, 40),
-    "idefics2_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "idefics3_vision": VIT.sized(1152, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "instructblip_vision_model": VIT.sized(1408, 6144, 39),
     "instructblipvideo_vision_model": VIT.sized(1408, 6144, 39),
@@ -57,9 +61,6 @@ FAMILIES = {
     .aliased(vt_hidden_size="hidden_size", vt_intermediate_size="intermediate_size")
     .aliased(vt_num_hidden_layers="num_hidden_layers"),  # As the released files spell them.
     "kosmos_2_vision_model": VIT.sized(1024, 4096, 24).given(hidden_act="quick_gelu"),
-    "minicpm_ocr_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
-    "minicpmv4_6_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
-    "minicpmv4_7_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "minimax_m3_vl_vision": VIT.sized(1280, 5120, 32),
     "molmo3_vision": VIT.sized(1152, 4304, 25).given(hidden_act="gelu_pytorch_tanh"),
     "muse_glimmer_vision": VIT.sized(1536, 8960, 50),
@@ -70,48 +71,34 @@ FAMILIES = {
     "qianfan_ocr_vision": VIT.sized(1024, 4096, 24),
     "smolvlm_vision": VIT.sized(1152, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "unlimited_ocr_vision_encoder": VIT.sized(1024, 4096, 24).given(hidden_act="quick_gelu"),
-    "video_llama_3_vision": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
     "pixtral": GATED_VIT.sized(1024, 4096, 24).given(hidden_act="gelu"),
     "deepseek_ocr2_encoder": GATED_VIT.sized(4096, 22016, 32),
-    "glm_image_vision": _QWEN.sized(1536, 6144, 40).aliased(num_hidden_layers="depth"),
-    "llava_onevision1_5_vision": _QWEN.sized(1024, 4096, 24).aliased(num_hidden_layers="depth"),
-    "cohere_compass_vision": _QWEN3.aliased(num_hidden_layers="depth"),
-    "qwen3_5_vision": _QWEN3.aliased(num_hidden_layers="depth"),
-    "qwen3_5_moe_vision": _QWEN3.aliased(num_hidden_layers="depth"),
-    "qwen3_omni_moe_vision_encoder": _QWEN3.aliased(num_hidden_layers="depth"),
-    "qwen3_vl_vision": _QWEN3.aliased(num_hidden_layers="depth"),
-    "qwen3_vl_moe_vision": _QWEN3.aliased(num_hidden_layers="depth"),
-    "qwen4_vision": _QWEN3.aliased(num_hidden_layers="depth"),
-    "qwen4_exp_vision": _QWEN3.aliased(num_hidden_layers="depth"),
-    "qwen4_moe_vision": _QWEN3.aliased(num_hidden_layers="depth"),
-    "exaone4_5_vision": _QWEN_GATED.sized(3584, 3420, 32).aliased(num_hidden_layers="depth"),
-    "qwen2_5_vl_vision": _QWEN_GATED.sized(3584, 3420, 32).aliased(num_hidden_layers="depth"),
-    "qwen2_5_omni_vision_encoder": _QWEN_GATED.sized(3584, 3420, 32).aliased(
-        num_hidden_layers="depth"
+    "glm_image_vision": _QWEN.sized(1536, 6144, 40),
+    "llava_onevision1_5_vision": _QWEN.sized(1024, 4096, 24),
+    **alike(
+        _QWEN3,
+        *("cohere_compass_vision", "qwen3_5_vision", "qwen3_5_moe_vision"),
+        *("qwen3_omni_moe_vision_encoder", "qwen3_vl_vision", "qwen3_vl_moe_vision"),
+        *("qwen4_vision", "qwen4_exp_vision", "qwen4_moe_vision"),
     ),
-    "qwen2_vl_vision": _QWEN2.sized(1280, None, 32)
-    .given(hidden_act="quick_gelu", mlp_ratio=4)
-    .aliased(num_hidden_layers="depth"),
-    "ernie4_5_vl_moe_vision": _QWEN.sized(1280, 5120, 32)
-    .given(hidden_act="quick_gelu")
-    .aliased(num_hidden_layers="depth"),
+    "exaone4_5_vision": _QWEN_GATED.sized(3584, 3420, 32),
+    "qwen2_5_vl_vision": _QWEN_GATED.sized(3584, 3420, 32),
+    "qwen2_5_omni_vision_encoder": _QWEN_GATED.sized(3584, 3420, 32),
+    "qwen2_vl_vision": _QWEN2.sized(1280, None, 32).given(hidden_act="quick_gelu", mlp_ratio=4),
+    "ernie4_5_vl_moe_vision": _QWEN.sized(1280, 5120, 32).given(hidden_act="quick_gelu"),
     "glm4v_vision": _GLM.but(d_ff="out_hidden_size")
     .sized(1536, 4096, 24)
-    .given(intermediate_size=None)
-    .aliased(num_hidden_layers="depth"),
+    .given(intermediate_size=None),
     "glm4v_moe_vision": _GLM.but(d_ff="out_hidden_size")
     .sized(1536, 4096, 24)
-    .given(intermediate_size=None)
-    .aliased(num_hidden_layers="depth"),
+    .given(intermediate_size=None),
     "glm_ocr_vision": _GLM.but(biases="attention_bias")
     .sized(1024, 4096, 24)
-    .given(attention_bias=True)
-    .aliased(num_hidden_layers="depth"),
+    .given(attention_bias=True),
     "glm5_next_vision": _GLM.but(biases="attention_bias")
     .but(activation=lambda c: f"clamped_{c.activation('hidden_act')}")
     .sized(1024, 4096, 24)
-    .given(attention_bias=True)
-    .aliased(num_hidden_layers="depth"),
+    .given(attention_bias=True),
     "deepseek_ocr2_sam_vision_model": SAM_VIT.sized(768, None, 12),
     "unlimited_ocr_sam_vision_model": SAM_VIT.sized(768, None, 12).given(mlp_dim=3072),
     "got_ocr2_vision": VIT.but(d_ff="mlp_dim").sized(768, 3072, 12),
@@ -149,9 +136,7 @@ FAMILIES = {
     "gemma4_vision": GATED_VIT.but(activation="hidden_activation")
     .sized(768, 3072, 16)
     .given(hidden_activation="gelu_pytorch_tanh"),
-    "idefics_vision": VIT.but(d_model="embed_dim")
-    .sized(768, 5120, 32)
-    .aliased(hidden_size="embed_dim"),
+    "idefics_vision": VIT.renamed(d_model="embed_dim").sized(768, 5120, 32),
     "inkling2_vision": VIT.but(d_ff=either("intermediate_size", times("mlp_ratio")))
     .sized(1024, None, 23)
     .given(mlp_ratio=4),
