@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from itertools import product
-from types import MappingProxyType
 
 from msgspec.structs import replace
 
@@ -12,15 +11,13 @@ from glucli.formats.text.document import Document
 from glucli.reading.quantizer import quantizer_in, target_of
 from glucli.reading.reading import Reading
 
-_NONE: Mapping[str, str] = MappingProxyType({})
-
 
 def read_config(
     document: Document,
     *,
     open_relative: Callable[[Document, str], Document | None] | None = None,
-    key_names: Mapping[str, str] = _NONE,
-    aliases: Mapping[str, str] = _NONE,
+    key_names: Mapping[str, str] = {},
+    aliases: Mapping[str, str] = {},
 ) -> Reading | None:
     """Return what a config says about its FFNs, or None if it is not a model's config.
 
@@ -62,9 +59,11 @@ def _first_reading(
         by_type = read_transformers(document, aliases)
         if by_type and not may_be_in_house(by_type):
             return by_type
-    from glucli.configs.frameworks.read import read_trainer, yields_to_in_house
+    from glucli.configs.frameworks.common import yields_to_in_house
+    from glucli.configs.frameworks.registry import suggested_by
 
-    by_trainer = read_trainer(document, open_relative)
+    attempts = (trainer.read(document, open_relative) for trainer in suggested_by(document.data))
+    by_trainer: Reading | None = next(filter(None, attempts), None)
     if by_trainer and not yields_to_in_house(by_trainer, own_keys=bool(key_names)):
         return by_trainer
     from glucli.configs.inhouse.read import read_inhouse

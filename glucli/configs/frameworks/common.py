@@ -8,7 +8,7 @@ from glucli.ffn.model import known_product
 from glucli.ffn.sizing import gated_width
 from glucli.formats.text.document import Document
 from glucli.reading.problems import Severity
-from glucli.reading.reading import Doubt
+from glucli.reading.reading import Doubt, Reading
 from glucli.wording import listed, ratio
 
 OpenRelative = Callable[[Document, str], Document | None] | None
@@ -36,20 +36,26 @@ def doubt_make(keys: Options, trainer: str) -> None:
     keys.doubts.append(GuessedTrainer(what))
 
 
-def width_or_4d(keys: Options, name: str, d_model: int | None) -> Found[int]:
+def yields_to_in_house(reading: Reading, *, own_keys: bool) -> bool:
+    """Drop a mere guess at the trainer where it would refuse the file, or the user names keys."""
+    guessed = any(isinstance(doubt, GuessedTrainer) for doubt in reading.doubts)
+    return guessed and (own_keys or any(r.rule == "activation-unknown" for r in reading.problems))
+
+
+def width_or(keys: Options, name: str, default: int | None, formula: str) -> Found[int]:
     if keys.given(name):
         return keys.sized(name)
-    return derived(known_product(4, d_model), f"no {name}, so 4d", None, lambda d_ff: {name: d_ff})
+    return derived(default, formula, None, lambda d_ff: {name: d_ff})
+
+
+def width_or_4d(keys: Options, name: str, d_model: int | None) -> Found[int]:
+    return width_or(keys, name, known_product(4, d_model), f"no {name}, so 4d")
 
 
 def times(count: Found[int], width: Found[int]) -> Found[int]:
     """Return the width of shared experts that are built as one wide FFN."""
     formula = f"{count.evidence.text}, as one FFN"
-    return derived(known_product(count.value, width.value), formula, count.evidence, _no_key)
-
-
-def _no_key(_: int) -> Mapping[str, object]:
-    return {}
+    return derived(known_product(count.value, width.value), formula, count.evidence, lambda _: {})
 
 
 def remark_narrowed(

@@ -10,6 +10,7 @@ from glucli.configs.frameworks.common import (
     has_all,
     is_foreign,
     remark_narrowed,
+    width_or,
 )
 from glucli.configs.frameworks.writing import (
     Design,
@@ -196,11 +197,8 @@ def _old(keys: Options, d_model: Found[int], kind: Found[Kind]) -> StatedFfn:
             message = f"with mlp_type regular, GPT-NeoX ignores {name} and builds {d_ff}"
             keys.remark("ignored-key", (name,), message, "remove the key, or use mlp_type llama")
         return StatedFfn(d_model, width, kind, biased)
-    if keys.given("intermediate_size"):
-        width = keys.sized("intermediate_size")
-    else:
-        d_ff = gated_width(d_model.value) if d_model.value else None
-        width = derived(d_ff, "8d/3, rounded up to 256", None, lambda n: {"intermediate_size": n})
+    d_ff = gated_width(d_model.value) if d_model.value else None
+    width = width_or(keys, "intermediate_size", d_ff, "8d/3, rounded up to 256")
     return StatedFfn(
         d_model, width, Found((True, activation), kind.evidence), biased, is_llama.evidence
     )
@@ -210,11 +208,8 @@ def _experts(keys: Options, d_model: Found[int], kind: Found[Kind]) -> StatedExp
     count = keys.sized("moe_num_experts", most=MAX_EXPERTS)
     if count.value == 1:
         return None
-    if keys.given("intermediate_size"):
-        width = keys.sized("intermediate_size")
-    else:
-        d_ff = round_up(4 * d_model.value, 256) if d_model.value else None
-        width = derived(d_ff, "4d, rounded up to 256", None, lambda n: {"intermediate_size": n})
+    d_ff = round_up(4 * d_model.value, 256) if d_model.value else None
+    width = width_or(keys, "intermediate_size", d_ff, "4d, rounded up to 256")
     two_matrices = fixed(False, "GPT-NeoX's experts are two matrices, without biases")
     plain: Found[Kind] = Found((False, kind.value[1] if kind.value else None), kind.evidence)
     ffn = StatedFfn(d_model, width, plain, two_matrices, two_matrices.evidence)

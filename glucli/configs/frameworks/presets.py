@@ -1,9 +1,6 @@
 """Files that only name a model, whose sizes live in the trainer's code."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from glucli.configs.keys import shown
+from glucli.configs.keys import Keys, shown
 from glucli.ffn.model import Block, Evidence, KeyPath, Model, Stack, Unit
 from glucli.ffn.released import Released, released_named
 from glucli.ffn.variants import VARIANTS
@@ -23,8 +20,8 @@ _PRESETS: tuple[tuple[str, KeyPath, KeyPath], ...] = (
 def read_preset(document: Document) -> Reading | None:
     """The trainers' tables are not copied here; only a released model's name gives sizes."""
     for origin, key, mark in _PRESETS:
-        name = _at(document.data, key)
-        if not isinstance(name, str) or _at(document.data, mark) is None:
+        name = _at(document, key)
+        if not isinstance(name, str) or _at(document, mark) is None:
             continue
         what = f"this {origin} file holds no sizes, and only names {shown(name)}"
         how = "audit that model's own config or checkpoint"
@@ -45,7 +42,5 @@ def _model(released: Released, layers: int, key: KeyPath) -> Model:
     return Model((Stack("text", "text", (block,)),))
 
 
-def _at(value: Any, path: KeyPath) -> object:
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
+def _at(document: Document, path: KeyPath) -> object:
+    return Keys(document, path[:-1]).raw(str(path[-1]))

@@ -92,19 +92,21 @@ class Family(Struct, frozen=True):
     remote: bool = False
     """Its code is in the model's repository and not in transformers."""
 
-    def sized(self, d_model: int | None, d_ff: int | None, layers: int | None) -> "Family":
-        """Set the class's defaults for the main FFN's keys. Pass None for a formula."""
+    def sized(
+        self, d_model: int | None, d_ff: int | None, layers: int | None, /, **others: Any
+    ) -> "Family":
+        """Set the class's defaults for the main FFN's keys (None for a formula), and `others`."""
         main = self.ffns[0]
-        return self._defaulting((main.d_model, d_model), (main.d_ff, d_ff), (main.layers, layers))
+        sizes = (main.d_model, d_model), (main.d_ff, d_ff), (main.layers, layers)
+        return self._defaulting(*sizes).given(**others)
 
     def with_experts(
-        self, experts: int | None, top_k: int | None, d_ff: int | None = None
+        self, experts: int | None, top_k: int | None, d_ff: int | None = None, **others: Any
     ) -> "Family":
-        """Set the class's defaults for the routed experts' keys."""
+        """Set the class's defaults for the routed experts' keys, and `others`."""
         routed = self._routed()
-        return self._defaulting(
-            (routed.per_layer, experts), (routed.top_k, top_k), (routed.d_ff, d_ff)
-        )
+        sizes = (routed.per_layer, experts), (routed.top_k, top_k), (routed.d_ff, d_ff)
+        return self._defaulting(*sizes).given(**others)
 
     def given(self, **defaults: Any) -> "Family":
         """Set the class's defaults for other keys."""

@@ -33,14 +33,13 @@ _WHISPER = WHISPER_ENCODER.aliased(**{usual: key for key, usual in _WHISPER_KEYS
 _WHISPER_RENAMED = FAIRSEQ.but(kind="audio").aliased(**_WHISPER_KEYS)
 _BARE = AUDIO.but(biases=False)
 _BARK = AUDIO.but(activation=fixed("gelu"), biases="bias", d_ff=times(4), layers="num_layers")
-_BARK = _BARK.sized(768, None, 12).given(bias=True).aliased(num_hidden_layers="num_layers")
+_BARK = _BARK.sized(768, None, 12, bias=True).aliased(num_hidden_layers="num_layers")
 _MUSICGEN = _BARE.but(activation="activation_function", d_ff="ffn_dim")
 _VIBEVOICE = staged(doubling("num_filters"), "ffn_expansion").but(kind="audio")
 _VIBEVOICE = _VIBEVOICE.given(depths=(3, 3, 3, 3, 3, 3, 8), num_filters=32, ffn_expansion=4)
 _XCODEC2 = (
     _BARE.but(stack="decoder")
-    .sized(1024, 4096, 12)
-    .given(hidden_act="silu")
+    .sized(1024, 4096, 12, hidden_act="silu")
     .nesting(
         "semantic_model_config", "wav2vec2-bert", absent={"num_hidden_layers": 16}, stack="semantic"
     )
@@ -58,8 +57,8 @@ FAMILIES = {
         *("audio-spectrogram-transformer", "data2vec-audio", "hubert", "sew", "unispeech"),
         *("unispeech-sat", "wav2vec2", "wavlm"),
     ),
-    "sew-d": AUDIO.sized(768, 3072, 12).given(hidden_act="gelu_python"),
-    "fun_asr_nano_encoder": AUDIO.sized(512, 2048, 70).given(hidden_act="relu"),
+    "sew-d": AUDIO.sized(768, 3072, 12, hidden_act="gelu_python"),
+    "fun_asr_nano_encoder": AUDIO.sized(512, 2048, 70, hidden_act="relu"),
     "glmasr_encoder": AUDIO.sized(1280, 5120, 32),
     "nemotron3_diarization_audio": AUDIO.sized(512, 2048, 31),
     "nemotron3_5_transcribe_asr_audio": AUDIO.sized(1280, 5120, 32),
@@ -72,27 +71,25 @@ FAMILIES = {
         first_layer="num_hidden_layers",
         per_layer=1,
         where="use_intermediate_ffn_before_adapter",
-    )
-    .sized(1024, 4096, 24)
-    .given(hidden_act="swish", use_intermediate_ffn_before_adapter=False),
+    ).sized(1024, 4096, 24, hidden_act="swish", use_intermediate_ffn_before_adapter=False),
     "parakeet_encoder": _PARAKEET.sized(1024, 4096, 24),
-    "lasr_encoder": _PARAKEET.sized(512, 2048, 17).given(attention_bias=False),
+    "lasr_encoder": _PARAKEET.sized(512, 2048, 17, attention_bias=False),
     "granite_speech5_encoder": _PARAKEET.sized(1024, 4096, 16),
     "nemotron_asr_streaming_encoder": _PARAKEET.sized(1024, 4096, 24),
-    "granite_speech_encoder": _GRANITE.sized(1024, None, 10).given(feedforward_mult=4),
-    "granite_speech_plus_encoder": _GRANITE.sized(1024, None, 10).given(feedforward_mult=4),
-    "cohere_asr_v2_encoder": CONFORMER.but(gated=True, biases="mlp_bias")
-    .sized(1280, 3840, 48)
-    .given(hidden_act="silu", mlp_bias=True),
-    "gemma4_audio": CONFORMER.but(biases=False, d_ff=times(4))
-    .sized(1024, None, 12)
-    .given(hidden_act="silu"),
+    "granite_speech_encoder": _GRANITE.sized(1024, None, 10, feedforward_mult=4),
+    "granite_speech_plus_encoder": _GRANITE.sized(1024, None, 10, feedforward_mult=4),
+    "cohere_asr_v2_encoder": CONFORMER.but(gated=True, biases="mlp_bias").sized(
+        1280, 3840, 48, hidden_act="silu", mlp_bias=True
+    ),
+    "gemma4_audio": CONFORMER.but(biases=False, d_ff=times(4)).sized(
+        1024, None, 12, hidden_act="silu"
+    ),
     "gemma3n_audio": CONFORMER.but(
         activation=fixed("silu"), biases=False, d_ff=times(4), layers="conf_num_hidden_layers"
     ).sized(1536, None, 12),
-    "phi4_multimodal_audio": CONFORMER.but(gated=True, activation="activation", layers="num_blocks")
-    .sized(1024, 1536, 24)
-    .given(activation="swish"),
+    "phi4_multimodal_audio": CONFORMER.but(
+        gated=True, activation="activation", layers="num_blocks"
+    ).sized(1024, 1536, 24, activation="swish"),
     "qwen2_audio_encoder": _WHISPER.sized(1280, 5120, 32),
     "qwen2_5_omni_audio_encoder": _WHISPER.sized(1280, 5120, 32),
     "qwen3_asr_encoder": _WHISPER.sized(1024, 4096, 24),
@@ -102,8 +99,7 @@ FAMILIES = {
     "voxtral_encoder": _WHISPER_RENAMED.sized(1280, 5120, 32),
     "voxtral_realtime_encoder": AUDIO.but(gated=True, biases=frozenset({"down"}))
     .aliased(**_WHISPER_KEYS)
-    .sized(1280, 5120, 32)
-    .given(hidden_act="silu", activation_function=None),
+    .sized(1280, 5120, 32, hidden_act="silu", activation_function=None),
     "dots3_note_audio_encoder": AUDIO.but(
         gated=True,
         d_model=either("whisper_config.d_model", "hidden_size"),
@@ -126,7 +122,7 @@ FAMILIES = {
         asr_config="nemotron3_5_transcribe_asr_audio",
         diarization_config=auto("nemotron3_diarization", stack="diarization"),
     ),
-    "canary_decoder": PLAIN.sized(1024, 4096, 8).given(hidden_act="relu"),
+    "canary_decoder": PLAIN.sized(1024, 4096, 8, hidden_act="relu"),
     "cohere_asr_v2_decoder": LLAMA.sized(1024, 3072, 8),
     "canary": composed(
         encoder_config=auto("parakeet_encoder", {"num_hidden_layers": 32}, stack="encoder"),
@@ -137,8 +133,7 @@ FAMILIES = {
         decoder_config=own("cohere_asr_v2_decoder", stack="decoder"),
     ),
     "cohere_asr": PLAIN.but(stack="decoder")
-    .sized(1024, 4096, 8)
-    .given(hidden_act="relu")
+    .sized(1024, 4096, 8, hidden_act="relu")
     .nesting("encoder_config", "parakeet_encoder", defaults=sizes(1280, 5120, 48), stack="encoder"),
     "moonshine": AUDIO.but(
         stack="encoder", activation="encoder_hidden_act", layers="encoder_num_hidden_layers"
@@ -155,15 +150,14 @@ FAMILIES = {
     .aliased(num_hidden_layers="decoder_num_hidden_layers", hidden_act="decoder_hidden_act"),
     "moonshine_streaming_encoder": AUDIO.sized(320, 1280, 6),
     "moonshine_streaming": PLAIN.but(stack="decoder", gated=True)
-    .sized(320, 1280, 6)
-    .given(hidden_act="silu")
+    .sized(320, 1280, 6, hidden_act="silu")
     .nesting("encoder_config", "moonshine_streaming_encoder", pinned=True, stack="encoder"),
     "mimi": _BARE.but(stack="encoder", where=_not_dropped("encoder_config"))
     .plus(stack="decoder", where=_not_dropped("decoder_config"))
     .sized(512, 2048, 8),
     "mimi_encoder": _BARE.sized(512, 2048, 8),
     "mimi_decoder": _BARE.sized(512, 2048, 8),
-    "pocket_tts": _BARE.sized(1024, 4096, 6).given(hidden_act="gelu_pytorch_tanh"),
+    "pocket_tts": _BARE.sized(1024, 4096, 6, hidden_act="gelu_pytorch_tanh"),
     "gradium_phonon_tts": _BARE.sized(768, 3072, 6),
     "liquid_codec_encoder": GATED.but(kind="audio", activation=fixed("silu")).sized(512, 2304, 8),
     "liquid_codec_decoder": GATED.but(kind="audio", activation=fixed("silu")).sized(512, 2304, 8),
@@ -204,11 +198,10 @@ FAMILIES = {
     .nesting("codec_config", "mimi", stack="codec", where=unless_in("Backbone")),
     "higgs_audio_v2": LLAMA.plus(kind="audio").sized(3072, 8192, 28),
     "kyutai_speech_to_text": GATED.but(d_ff=lambda c: c["ffn_dim"] // 2)
-    .sized(2048, None, 48)
-    .given(ffn_dim=11264)
+    .sized(2048, None, 48, ffn_dim=11264)
     .nesting("codec_config", "mimi", stack="codec", where=unless_in("TextModel")),
-    "musicgen_decoder": _MUSICGEN.sized(1024, 4096, 24).given(activation_function="gelu"),
-    "musicgen_melody_decoder": _MUSICGEN.sized(1024, 4096, 24).given(activation_function="gelu"),
+    "musicgen_decoder": _MUSICGEN.sized(1024, 4096, 24, activation_function="gelu"),
+    "musicgen_melody_decoder": _MUSICGEN.sized(1024, 4096, 24, activation_function="gelu"),
     "musicgen": composed(
         text_encoder=auto("t5", stack="encoder", architecture="EncoderModel"),
         decoder=own("musicgen_decoder", stack="decoder"),
@@ -218,9 +211,9 @@ FAMILIES = {
         decoder=own("musicgen_melody_decoder", stack="decoder"),
     ),
     "clvp_encoder": PLAIN.but(gated=True).sized(768, 1536, 20),
-    "clvp_decoder": AUDIO.but(activation="activation_function", d_ff=either("n_inner", times(4)))
-    .sized(1024, None, 30)
-    .given(activation_function="gelu_new"),
+    "clvp_decoder": AUDIO.but(
+        activation="activation_function", d_ff=either("n_inner", times(4))
+    ).sized(1024, None, 30, activation_function="gelu_new"),
     "clvp": composed(
         decoder_config=own("clvp_decoder", stack="decoder"),
         text_config="clvp_encoder",
@@ -228,8 +221,8 @@ FAMILIES = {
     ),
     "qwen2_5_omni_talker": GATED.but(kind="audio").sized(3584, 18944, 28),
     "qwen3_omni_moe_talker_code_predictor": GATED.but(kind="audio").sized(1024, 3072, 5),
-    "qwen2_5_omni_dit": AUDIO.but(activation=fixed("gelu_tanh"), d_ff=times("ff_mult"))
-    .sized(1024, None, 22)
-    .given(ff_mult=2),
+    "qwen2_5_omni_dit": AUDIO.but(activation=fixed("gelu_tanh"), d_ff=times("ff_mult")).sized(
+        1024, None, 22, ff_mult=2
+    ),
     "qwen2_5_omni_token2wav": composed(dit_config="qwen2_5_omni_dit"),
 }

@@ -12,40 +12,38 @@ _CLIPSEG_DECODER = VIT.but(
     d_ff=lambda c: c.parent["decoder_intermediate_size"],
     layers=lambda c: c.parent.length("extract_layers"),
 )
-_XCLIP_FRAMES = (
-    VIT.but(d_model="mit_hidden_size", d_ff="mit_intermediate_size", layers="mit_num_hidden_layers")
-    .sized(512, 2048, 1)
-    .given(hidden_act="quick_gelu")
-)
+_XCLIP_FRAMES = VIT.but(
+    d_model="mit_hidden_size", d_ff="mit_intermediate_size", layers="mit_num_hidden_layers"
+).sized(512, 2048, 1, hidden_act="quick_gelu")
 _BRIDGE = PLAIN.sized(768, 3072, None).but(
     layers=lambda c: c.parent["num_hidden_layers"], per_layer=2
 )
 
 FAMILIES = {
     **alike(
-        PLAIN.sized(512, 2048, 12).given(hidden_act="quick_gelu"),
+        PLAIN.sized(512, 2048, 12, hidden_act="quick_gelu"),
         *("clip_text_model", "clipseg_text_model", "xclip_text_model", "metaclip_2_text_model"),
         *("owlv2_text_model", "owlvit_text_model"),
     ),
-    "siglip_text_model": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
-    "siglip2_text_model": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
+    "siglip_text_model": PLAIN.sized(768, 3072, 12, hidden_act="gelu_pytorch_tanh"),
+    "siglip2_text_model": PLAIN.sized(768, 3072, 12, hidden_act="gelu_pytorch_tanh"),
     **alike(
         PLAIN.sized(768, 3072, 12),
         *("align_text_model", "blip_text_model", "bridgetower_text_model"),
         *("chinese_clip_text_model", "clap_text_model", "flava_text_model"),
     ),
     "altclip_text_model": PLAIN.sized(1024, 4096, 24),
-    "groupvit_text_model": PLAIN.sized(256, 1024, 12).given(hidden_act="quick_gelu"),
-    "tipsv2_text_model": PLAIN.sized(768, 3072, 12).given(hidden_act="relu"),
-    "videoprism_text_model": PLAIN.sized(768, 3072, 12).given(hidden_act="relu"),
+    "groupvit_text_model": PLAIN.sized(256, 1024, 12, hidden_act="quick_gelu"),
+    "tipsv2_text_model": PLAIN.sized(768, 3072, 12, hidden_act="relu"),
+    "videoprism_text_model": PLAIN.sized(768, 3072, 12, hidden_act="relu"),
     **alike(
-        VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
+        VIT.sized(768, 3072, 12, hidden_act="quick_gelu"),
         *("clip_vision_model", "altclip_vision_model", "chinese_clip_vision_model"),
         *("clipseg_vision_model", "xclip_vision_model", "metaclip_2_vision_model"),
         *("owlv2_vision_model", "owlvit_vision_model"),
     ),
-    "siglip_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
-    "siglip2_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
+    "siglip_vision_model": VIT.sized(768, 3072, 12, hidden_act="gelu_pytorch_tanh"),
+    "siglip2_vision_model": VIT.sized(768, 3072, 12, hidden_act="gelu_pytorch_tanh"),
     "blip_vision_model": VIT.sized(768, 3072, 12),
     "flava_image_model": VIT.sized(768, 3072, 12),
     "aimv2_text_model": LLAMA.sized(768, 2048, 12),
@@ -76,9 +74,7 @@ FAMILIES = {
     "clipseg": clip("clipseg_text_model", "clipseg_vision_model")
     .nesting("vision_config", _CLIPSEG_DECODER, stack="decoder", where=only_in("Segmentation"))
     .given(reduce_dim=64, decoder_intermediate_size=2048, extract_layers=(3, 6, 9)),
-    "groupvit_vision_model": VIT.but(layers=all_stages())
-    .sized(384, 1536, None)
-    .given(depths=(6, 3, 3)),
+    "groupvit_vision_model": VIT.but(layers=all_stages()).sized(384, 1536, None, depths=(6, 3, 3)),
     "groupvit": clip("groupvit_text_model", "groupvit_vision_model"),
     "xclip": clip("xclip_text_model", "xclip_vision_model").nesting(
         "vision_config", _XCLIP_FRAMES, stack="frames", where=only_in("XCLIPModel")

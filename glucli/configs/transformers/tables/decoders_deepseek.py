@@ -117,9 +117,9 @@ FAMILIES = {
     .but(activation=_clamped)
     .sized(4096, None, 43)
     .with_experts(256, 6, 2048),
-    "dots1": DEEPSEEK.sized(4608, 10944, 62)
-    .with_experts(None, None, 1408)
-    .given(first_k_dense_replace=0, n_shared_experts=None),
+    "dots1": DEEPSEEK.sized(4608, 10944, 62).with_experts(
+        None, None, 1408, first_k_dense_replace=0, n_shared_experts=None
+    ),
     "dots3_note_text": _SPACED.sized(5120, 13824, 46)
     .with_experts(256, 8, 1536)
     .but("shared", d_ff=product("shared_experts_intermediate_size", "n_shared_experts"))
@@ -162,8 +162,7 @@ FAMILIES = {
         role="routed", per_layer="n_routed_experts", top_k="moe_topk", d_ff="expert_ffn_hidden_size"
     )
     .sized(6144, 12288, None)
-    .with_experts(512, 12, 2048)
-    .given(num_layers=28)
+    .with_experts(512, 12, 2048, num_layers=28)
     .aliased(num_local_experts="n_routed_experts", num_experts_per_tok="moe_topk")
     .aliased(intermediate_size="ffn_hidden_size", moe_intermediate_size="expert_ffn_hidden_size"),
     "mimo_v2_flash": narrow_experts(typed(from_layer(1)), "n_routed_experts")
@@ -171,13 +170,11 @@ FAMILIES = {
     .with_experts(256, 8, 2048)
     .aliased(num_local_experts="n_routed_experts"),
     "minicpm5_moe": _TYPED.sized(2048, 8192, 28).with_experts(160, 16, 512),
-    "mistral4": DEEPSEEK.sized(4096, 12288, 36)
-    .with_experts(128, 4, 2048)
-    .given(first_k_dense_replace=0),
+    "mistral4": DEEPSEEK.sized(4096, 12288, 36).with_experts(128, 4, 2048, first_k_dense_replace=0),
     "mistral_large4_text": _TYPED.sized(6144, 24576, 72)
     .with_experts(128, 4, 6144)
     .aliased(num_experts="n_routed_experts"),
-    "param2moe": _SARVAM.sized(2048, 9216, 21).with_experts(64, 6, 2048).given(n_shared_experts=2),
+    "param2moe": _SARVAM.sized(2048, 9216, 21).with_experts(64, 6, 2048, n_shared_experts=2),
     "sarvam_mla": _SARVAM.sized(4096, 16384, 32).with_experts(128, 8, 2048),
     "sarvam_moe": _SARVAM.sized(4096, 8192, 19).with_experts(128, 6, 1024),
     "solar_open": deepseek(True).sized(4096, None, 48).with_experts(128, 8, 1280),
@@ -186,12 +183,10 @@ FAMILIES = {
     .but(activation=_capped("swiglu_limits_shared", fixed("silu")), biases="mlp_bias")
     .but("routed", activation=_capped("swiglu_limits", fixed("silu")), biases=False)
     .sized(4096, 11264, 45)
-    .with_experts(288, 8, 1280)
-    .given(share_expert_dim=1280, num_local_experts=None)
+    .with_experts(288, 8, 1280, share_expert_dim=1280, num_local_experts=None)
     .aliased(moe_num_experts="n_routed_experts", moe_top_k="num_experts_per_tok")
     .aliased(share_expert_dims="share_expert_dim"),
     "unlimited_ocr_text": _deepseek_ocr(AFTER_FIRST_K)
     .sized(1280, 6848, 12)
-    .with_experts(64, 6, 896)
-    .given(first_k_dense_replace=1),
+    .with_experts(64, 6, 896, first_k_dense_replace=1),
 }

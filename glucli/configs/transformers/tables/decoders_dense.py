@@ -8,7 +8,7 @@ from glucli.configs.transformers.patterns import CLASSIC, COMPOSITE, GATED, GPT2
 from glucli.ffn.sizing import round_up
 
 _RELU2 = LLAMA.but(gated=False).given(hidden_act="relu2")
-_APERTUS = GATED.but(gated=False).sized(4096, 14336, 32).given(hidden_act="xielu")
+_APERTUS = GATED.but(gated=False).sized(4096, 14336, 32, hidden_act="xielu")
 _ERNIE = GATED.but(biases="use_bias").sized(1024, 3072, 18)
 _FIXED_SILU = Family((Recipe(True, fixed("silu")),))
 _GPTJ = GPT2.sized(4096, None, 28)
@@ -18,8 +18,7 @@ _FAIRSEQ = CLASSIC.but(activation="activation_function", d_ff="ffn_dim").given(
 _XLM = (
     CLASSIC.renamed(d_model="emb_dim", d_ff=times(4, "emb_dim"), layers="n_layers")
     .but(activation=lambda c: "gelu" if c.flag("gelu_activation") else "relu")
-    .sized(2048, None, 12)
-    .given(gelu_activation=True)
+    .sized(2048, None, 12, gelu_activation=True)
 )
 _FIRST_GPT_NAMES = {"relu": "relu", "silu": "silu", "swish": "silu", "gelu": "gelu_tanh"}
 _WHOLE_MOSHI = only_in("ForConditionalGeneration")
@@ -72,7 +71,7 @@ FAMILIES = {
     "seed_oss": LLAMA.sized(4096, 27648, 64),
     "smollm3": LLAMA.sized(2048, 11008, 36),
     # The same, with no key for biases.
-    "bitnet": GATED.sized(2560, 6912, 30).given(hidden_act="relu2"),
+    "bitnet": GATED.sized(2560, 6912, 30, hidden_act="relu2"),
     **alike(GATED.sized(8192, 22528, 40), "cohere", "cohere2", "cohere_compass_text"),
     "diffllama": GATED.sized(2048, 8192, 16),
     "exaone4": GATED.sized(4096, 16384, 32),
@@ -121,19 +120,18 @@ FAMILIES = {
     .given(block_auto_adjust_ff_dim=True, block_ffn_dim_multiplier=1.0, block_multiple_of=256)
     .aliased(block_ff_dim="intermediate_size"),
     "lfm3": _FIXED_SILU.sized(2048, 7680, 24),
-    "modernbert-decoder": LLAMA.but(activation="hidden_activation")
-    .sized(768, 1152, 22)
-    .given(hidden_activation="gelu"),
-    "moshi": _MOSHI.sized(4096, None, 32)
-    .given(ffn_dim=22528, num_codebooks=8)
+    "modernbert-decoder": LLAMA.but(activation="hidden_activation").sized(
+        768, 1152, 22, hidden_activation="gelu"
+    ),
+    "moshi": _MOSHI.sized(4096, None, 32, ffn_dim=22528, num_codebooks=8)
     .nesting("depth_decoder_config", "moshi_depth", pinned=True, stack="depth", where=_WHOLE_MOSHI)
     .nesting("audio_encoder_config", "mimi", stack="audio", where=_WHOLE_MOSHI),
-    "moshi_depth": _MOSHI.but(per_layer=_moshi_codebooks, kind="audio")
-    .sized(1024, None, 6)
-    .given(ffn_dim=5632, num_codebooks=8),
-    "muse_glimmer_text": GATED.but(activation="hidden_activation")
-    .sized(6656, 19968, 52)
-    .given(hidden_activation="silu"),
+    "moshi_depth": _MOSHI.but(per_layer=_moshi_codebooks, kind="audio").sized(
+        1024, None, 6, ffn_dim=5632, num_codebooks=8
+    ),
+    "muse_glimmer_text": GATED.but(activation="hidden_activation").sized(
+        6656, 19968, 52, hidden_activation="silu"
+    ),
     "paddleocr_vl_text": _ERNIE,
     "recurrent_gemma": GEMMA.sized(2560, 7680, 26).but(d_ff=half("intermediate_size"), biases=True),
     "vaultgemma": GEMMA.sized(2304, 9216, 26),
@@ -146,7 +144,7 @@ FAMILIES = {
     "apertus1p5_text": _APERTUS,
     "arcee": _RELU2.sized(2560, 18432, 32),
     "cosmos3_edge_text": _RELU2.sized(2048, 9216, 28),
-    "jais2": _RELU2.sized(3328, 26624, 32).given(mlp_bias=True),
+    "jais2": _RELU2.sized(3328, 26624, 32, mlp_bias=True),
     "nanochat": _RELU2.but(biases=False).sized(768, 8192, 12),
     "nemotron": _RELU2.sized(6144, 24576, 32),
     # The classic two matrices.
@@ -159,13 +157,13 @@ FAMILIES = {
     "flaubert": _XLM,
     "fuyu": COMPOSITE.nesting("text_config", "persimmon", flat=True),
     "git": PLAIN.sized(768, 3072, 6).nesting("vision_config", "git_vision_model", pinned=True),
-    "gpt_bigcode": GPT2.sized(768, None, 12).given(activation_function="gelu_pytorch_tanh"),
-    "gpt_neo": _FAIRSEQ.renamed(d_ff=either("intermediate_size", times(4)), layers="num_layers")
-    .sized(2048, None, 24)
-    .given(activation_function="gelu_new"),
-    "gpt_neox_japanese": PLAIN.but(d_ff=times("intermediate_multiple_size"), biases=False)
-    .sized(2560, None, 32)
-    .given(intermediate_multiple_size=4),
+    "gpt_bigcode": GPT2.sized(768, None, 12, activation_function="gelu_pytorch_tanh"),
+    "gpt_neo": _FAIRSEQ.renamed(
+        d_ff=either("intermediate_size", times(4)), layers="num_layers"
+    ).sized(2048, None, 24, activation_function="gelu_new"),
+    "gpt_neox_japanese": PLAIN.but(d_ff=times("intermediate_multiple_size"), biases=False).sized(
+        2560, None, 32, intermediate_multiple_size=4
+    ),
     "gptj": _GPTJ,
     "mpt": CLASSIC.but(activation=fixed("gelu"), biases=False, d_ff=times(4, "d_model"))
     .renamed(d_model="d_model", layers="n_layers")
@@ -175,19 +173,18 @@ FAMILIES = {
     ),
     "openai-gpt": GPT2.but(d_ff=times(4, "n_embd"))
     .but(activation=lambda c: c.choice("afn", _FIRST_GPT_NAMES))
-    .sized(768, None, 12)
-    .given(afn="gelu"),
-    "opt": _FAIRSEQ.but(biases="enable_bias")
-    .sized(768, 3072, 12)
-    .given(activation_function="relu", enable_bias=True),
-    "persimmon": PLAIN.sized(4096, 16384, 36).given(hidden_act="relu2"),
+    .sized(768, None, 12, afn="gelu"),
+    "opt": _FAIRSEQ.but(biases="enable_bias").sized(
+        768, 3072, 12, activation_function="relu", enable_bias=True
+    ),
+    "persimmon": PLAIN.sized(4096, 16384, 36, hidden_act="relu2"),
     # A third matrix gates the output, not the hidden layer, and is not counted.
     "rwkv": Family(
         (Recipe(False, fixed("relu2"), d_ff=either("intermediate_size", times(4))),)
     ).sized(4096, None, 32),
-    "starcoder2": PLAIN.but(biases="use_bias")
-    .sized(3072, 12288, 30)
-    .given(hidden_act="gelu_pytorch_tanh", use_bias=True),
+    "starcoder2": PLAIN.but(biases="use_bias").sized(
+        3072, 12288, 30, hidden_act="gelu_pytorch_tanh", use_bias=True
+    ),
     "trocr": _FAIRSEQ.renamed(
         d_model="d_model", d_ff="decoder_ffn_dim", layers="decoder_layers"
     ).sized(1024, 4096, 12),
@@ -195,7 +192,5 @@ FAMILIES = {
     "xlm": _XLM,
     "xlnet": CLASSIC.renamed(
         activation="ff_activation", d_model="d_model", d_ff="d_inner", layers="n_layer"
-    )
-    .sized(1024, 4096, 24)
-    .given(ff_activation="gelu"),
+    ).sized(1024, 4096, 24, ff_activation="gelu"),
 }

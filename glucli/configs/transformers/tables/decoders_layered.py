@@ -90,8 +90,7 @@ _NEMOTRON_H = (
     .predicting(lambda c: c.count(MTP_LAYERS) and c.length(_nemotron_mtp_layout(c)), appended=False)
     .but("mtp", where=lambda c: c.raw(f"{_nemotron_mtp_layout(c)}.{c.layer}") in ("moe", "E"))
     .sized(4096, 21504, None)
-    .with_experts(8, 2, 7688)
-    .given(mlp_hidden_act="relu2", moe_shared_expert_intermediate_size=7688)
+    .with_experts(8, 2, 7688, mlp_hidden_act="relu2", moe_shared_expert_intermediate_size=7688)
     .given(hybrid_override_pattern="ME*-", mtp_hybrid_override_pattern="*E")
     .aliased(layer_types="layers_block_type", num_local_experts="n_routed_experts")
 )
@@ -167,12 +166,11 @@ FAMILIES = {
     .given(H_cycles=2, L_cycles=3),
     "jamba": GATED.routed("num_experts", "num_experts_per_tok", _jamba_is_sparse)
     .sized(4096, 14336, 32)
-    .with_experts(16, 2)
-    .given(expert_layer_period=2, expert_layer_offset=1)
+    .with_experts(16, 2, expert_layer_period=2, expert_layer_offset=1)
     .aliased(num_local_experts="num_experts"),
     "nemotron_h": _NEMOTRON_H,
     "olmo_hybrid": GATED.sized(3840, 11008, 32),
-    "zamba": _zamba(1).sized(3712, 14848, 76).given(attn_layer_period=6, attn_layer_offset=4),
+    "zamba": _zamba(1).sized(3712, 14848, 76, attn_layer_period=6, attn_layer_offset=4),
     "zamba2": _zamba("num_mem_blocks")
     .but(d_ff=either("intermediate_size", times(4)), biases="add_bias_linear")
     .sized(2560, None, 54)

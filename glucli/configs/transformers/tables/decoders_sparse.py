@@ -40,8 +40,7 @@ def _ernie(family: Family, expert_width: str) -> Family:
     return (
         family.but("dense", biases="use_bias")
         .shared(product(expert_width, "moe_num_shared_experts"), biases="use_bias")
-        .sized(2560, 12288, 28)
-        .given(moe_num_experts=64, moe_k=6, moe_num_shared_experts=2)
+        .sized(2560, 12288, 28, moe_num_experts=64, moe_k=6, moe_num_shared_experts=2)
         .aliased(**_ERNIE_KEYS)
     )
 
@@ -83,15 +82,13 @@ FAMILIES = {
     "afmoe": narrow_experts(after("num_dense_layers"))
     .shared(_WIDE_SHARED)
     .sized(2048, 6144, 32)
-    .with_experts(64, 6, 1408)
-    .given(num_dense_layers=1, num_shared_experts=2),
+    .with_experts(64, 6, 1408, num_dense_layers=1, num_shared_experts=2),
     "aria_text": biased_when_empty(LLAMA, "moe_num_shared_experts")
     .routed("moe_num_experts", "moe_topk")
     .shared(product("intermediate_size", "moe_num_shared_experts"))
     .but("routed", activation=fixed("silu"), biases=False)
     .sized(4096, 4096, 32)
-    .with_experts(8, 2)
-    .given(moe_num_shared_experts=2),
+    .with_experts(8, 2, moe_num_shared_experts=2),
     "beam": narrow_experts(typed(from_layer(3))).sized(5120, 20480, 52).with_experts(256, 8, 2560),
     "cohere2_moe": GATED.routed("num_experts", "num_experts_per_tok", typed(AFTER_FIRST_K))
     .shared(product("intermediate_size", "num_shared_experts"))
@@ -109,8 +106,7 @@ FAMILIES = {
     .but(gated=False, activation=fixed("relu2"))
     .but("dense", d_ff="first_dense_intermediate_size")
     .sized(8192, 32768, 64)
-    .with_experts(256, 8, 4096)
-    .given(num_dense_blocks=1, shared_intermediate_size=8192),
+    .with_experts(256, 8, 4096, num_dense_blocks=1, shared_intermediate_size=8192),
     "ernie4_5_moe": with_mtp(
         _ernie(
             GATED.routed(
@@ -127,33 +123,28 @@ FAMILIES = {
     "exaone_moe": narrow_experts(typed(AFTER_FIRST_K))
     .shared(_WIDE_SHARED)
     .sized(4096, 16384, 32)
-    .with_experts(64, 8, 1024)
-    .given(first_k_dense_replace=1, num_shared_experts=1),
+    .with_experts(64, 8, 1024, first_k_dense_replace=1, num_shared_experts=1),
     "flex_olmo": _OLMOE.sized(4096, 11008, 32).with_experts(7, 5),
     "flint": narrow_experts(_flint_is_sparse)
     .shared(_SHARED)
     .sized(2048, 6144, 49)
-    .with_experts(256, 6, 512)
-    .given(decoder_sparse_step=1, shared_expert_intermediate_size=1024),
+    .with_experts(256, 6, 512, decoder_sparse_step=1, shared_expert_intermediate_size=1024),
     "granitemoe": _GRANITE,
     "granitemoe_swa": _GRANITE_SHARED,
     "granitemoeshared": _GRANITE_SHARED,
     "hunyuan_v1_moe": GATED.routed(lambda c: c[c.at("num_experts")], lambda c: c[c.at("moe_topk")])
     .shared("intermediate_size")
-    .sized(4096, 11008, 32)
-    .given(num_experts=1, moe_topk=1)
+    .sized(4096, 11008, 32, num_experts=1, moe_topk=1)
     .aliased(num_local_experts="num_experts", num_experts_per_tok="moe_topk"),
     "hy_v3": narrow_experts(typed(from_layer(1)))
     .shared(lambda c: _WIDE_SHARED(c) or c["intermediate_size"], biases="mlp_bias")
     .but("dense", biases="mlp_bias")
     .sized(4096, 13312, 80)
-    .with_experts(192, 8, 1536)
-    .given(num_shared_experts=1)
+    .with_experts(192, 8, 1536, num_shared_experts=1)
     .aliased(num_local_experts="num_experts"),
     "jetmoe": MIXTRAL.but(activation="activation_function")
-    .sized(2048, 5632, 12)
-    .with_experts(8, 2)
-    .given(activation_function="silu"),
+    .sized(2048, 5632, 12, activation_function="silu")
+    .with_experts(8, 2),
     "kolibri1": _ALL_SHARED.sized(2560, None, 50)
     .with_experts(384, 6, 512)
     .aliased(num_local_experts="num_experts"),
@@ -161,26 +152,22 @@ FAMILIES = {
     .shared(_SHARED)
     .but("dense", d_ff="mlp_only_intermediate_size")
     .sized(2560, 3584, 50)
-    .with_experts(384, 6, 512)
-    .given(shared_expert_intermediate_size=512)
+    .with_experts(384, 6, 512, shared_expert_intermediate_size=512)
     .aliased(num_local_experts="num_experts"),
     "laguna": narrow_experts(typed(from_layer(1)))
     .shared(_SHARED)
     .sized(2048, 8192, 40)
-    .with_experts(256, 8, 512)
-    .given(shared_expert_intermediate_size=512),
+    .with_experts(256, 8, 512, shared_expert_intermediate_size=512),
     "lara_mini": _ALL_SHARED.sized(1024, None, 34).with_experts(128, 4, 512),
     "lfm2_moe": narrow_experts(after("num_dense_layers"))
     .but(activation=fixed("silu"))
     .sized(2048, 7168, 32)
-    .with_experts(32, 4, 1792)
-    .given(num_dense_layers=2),
+    .with_experts(32, 4, 1792, num_dense_layers=2),
     "llama4_text": GATED.routed("num_local_experts", "num_experts_per_tok", _llama4_is_sparse)
     .shared("intermediate_size")
     .but("dense", d_ff="intermediate_size_mlp")
     .sized(5120, 16384, 48)
-    .with_experts(16, 1, 8192)
-    .given(interleave_moe_layer_step=1),
+    .with_experts(16, 1, 8192, interleave_moe_layer_step=1),
     "mellum": with_mtp(narrow_experts(typed(True)))
     .sized(2304, 7168, 28)
     .with_experts(64, 8, 896)
@@ -198,15 +185,14 @@ FAMILIES = {
     "muse_spark_text": narrow_experts(typed(True), "num_local_experts")
     .but("routed", d_model="moe_hidden_size")
     .sized(8192, 16384, 62)
-    .with_experts(256, 8, 4096)
-    .given(moe_hidden_size=4096),
+    .with_experts(256, 8, 4096, moe_hidden_size=4096),
     "olmoe": _OLMOE.sized(2048, 2048, 16).with_experts(64, 8),
     "openai_privacy_filter": GPT_OSS.sized(640, 640, 8),
     "phimoe": GATED.routed("num_local_experts", 2).sized(4096, 6400, 32).with_experts(16, None),
     "qwen3_5_moe_text": _QWEN_MTP.with_experts(256, 8, 512),
-    "qwen3_next": QWEN_SHARED.sized(2048, 5632, 48)
-    .with_experts(512, 10, 512)
-    .given(shared_expert_intermediate_size=512),
+    "qwen3_next": QWEN_SHARED.sized(2048, 5632, 48).with_experts(
+        512, 10, 512, shared_expert_intermediate_size=512
+    ),
     "qwen3_omni_moe_talker_text": narrow_experts()
     .shared(_SHARED)
     .sized(1024, 2048, 20)

@@ -28,8 +28,11 @@ _LW_DETR = VIT.but(
     d_ff="decoder_ffn_dim",
     layers="decoder_layers",
 )
-_GROUNDING_DINO = _DETR.plus(
-    stack="text_enhancer", kind="text", d_ff=lambda c: c["encoder_ffn_dim"] // 2
+_GROUNDING_DINO = (
+    _DETR.plus(stack="text_enhancer", kind="text", d_ff=lambda c: c["encoder_ffn_dim"] // 2)
+    .aliased(hidden_size="d_model")
+    .nesting("backbone_config", "swin")
+    .nesting("text_config", "bert")
 )
 _TIMM = "its backbone comes from timm, whose sizes are not in the config"
 _SAM_DECODER = VIT.but(stack="mask_decoder", d_ff="mlp_dim")
@@ -103,20 +106,16 @@ FAMILIES = {
     .but("decoder", d_ff=lambda c: c["decoder_ffn_dim"] // 2)
     .given(encoder_type="hybrid", eval_idx=-1)
     .nesting("backbone_config", "hgnet_v2"),
-    "lw_detr": _LW_DETR.sized(256, 2048, 3)
-    .given(decoder_activation_function="relu", activation_function=None)
-    .nesting(
+    "lw_detr": _LW_DETR.sized(
+        256, 2048, 3, decoder_activation_function="relu", activation_function=None
+    ).nesting(
         "backbone_config", "lw_detr_vit", absent={"hidden_size": 192, "num_hidden_layers": 10}
     ),
     "rf_detr": _LW_DETR.nesting("backbone_config", "rf_detr_dinov2", absent={"hidden_size": 384})
     .sized(256, 2048, 3)
     .given(decoder_activation_function="relu", intermediate_size=None, activation_function=None),
-    "grounding-dino": _GROUNDING_DINO.aliased(hidden_size="d_model")
-    .nesting("backbone_config", "swin")
-    .nesting("text_config", "bert"),
-    "mm-grounding-dino": _GROUNDING_DINO.aliased(hidden_size="d_model")
-    .nesting("backbone_config", "swin")
-    .nesting("text_config", "bert"),
+    "grounding-dino": _GROUNDING_DINO,
+    "mm-grounding-dino": _GROUNDING_DINO,
     "maskformer": composed(
         backbone_config=auto("swin", {"depths": (2, 2, 18, 2), "embed_dim": 128}),
         decoder_config=auto("detr", architecture="Decoder"),
@@ -132,8 +131,8 @@ FAMILIES = {
     .nesting("backbone_config", "swin"),
     "sam_vision_model": SAM_VIT.sized(768, None, 12),
     "sam_hq_vision_model": SAM_VIT.sized(768, None, 12),
-    "sam_mask_decoder": _SAM_DECODER.sized(256, 2048, 2).given(hidden_act="relu"),
-    "sam_hq_mask_decoder": _SAM_DECODER.sized(256, 2048, 2).given(hidden_act="relu"),
+    "sam_mask_decoder": _SAM_DECODER.sized(256, 2048, 2, hidden_act="relu"),
+    "sam_hq_mask_decoder": _SAM_DECODER.sized(256, 2048, 2, hidden_act="relu"),
     "sam": composed(vision_config="sam_vision_model", mask_decoder_config="sam_mask_decoder"),
     "sam_hq": composed(
         vision_config="sam_hq_vision_model", mask_decoder_config="sam_hq_mask_decoder"
@@ -152,8 +151,7 @@ FAMILIES = {
     "sam3_vision_model": composed(backbone_config=auto("sam3_vit_model")),
     "edgetam_video": _SAM2_MEMORY.but(activation="memory_attention_mlp_hidden_act")
     .but(d_ff="memory_attention_mlp_hidden_size")
-    .sized(256, 2048, 2)
-    .given(memory_attention_mlp_hidden_act="relu")
+    .sized(256, 2048, 2, memory_attention_mlp_hidden_act="relu")
     .nesting("vision_config", "sam2_vision_model")
     .nesting("mask_decoder_config", "edgetam_video_mask_decoder", pinned=True),
     "edgetam": composed(
@@ -165,12 +163,12 @@ FAMILIES = {
     "sam3_tracker": composed(
         vision_config=auto("sam3_vision_model"), mask_decoder_config="sam3_tracker_mask_decoder"
     ),
-    "sam2_video": _SAM2_MEMORY.sized(256, 2048, 4)
-    .given(memory_attention_feed_forward_hidden_act="relu")
+    "sam2_video": _SAM2_MEMORY.sized(256, 2048, 4, memory_attention_feed_forward_hidden_act="relu")
     .nesting("vision_config", "sam2_vision_model", where=unless_in("Sam3VideoModel"))
     .nesting("mask_decoder_config", "sam2_video_mask_decoder", pinned=True),
-    "sam3_tracker_video": _SAM2_MEMORY.sized(256, 2048, 4)
-    .given(memory_attention_feed_forward_hidden_act="relu")
+    "sam3_tracker_video": _SAM2_MEMORY.sized(
+        256, 2048, 4, memory_attention_feed_forward_hidden_act="relu"
+    )
     .nesting("vision_config", "sam3_vision_model", where=unless_in("Sam3VideoModel"))
     .nesting("mask_decoder_config", "sam3_tracker_video_mask_decoder", pinned=True),
     "sam3_vit_model": VIT.sized(1024, 4736, 32),

@@ -87,19 +87,18 @@ _SEAMLESS = (
 
 FAMILIES = {
     "t5": T5.sized(512, 2048, 6),
-    "mt5": T5.sized(512, 1024, 8).given(feed_forward_proj="gated-gelu"),
-    "umt5": T5.sized(512, 1024, 8).given(feed_forward_proj="gated-gelu"),
+    "mt5": T5.sized(512, 1024, 8, feed_forward_proj="gated-gelu"),
+    "umt5": T5.sized(512, 1024, 8, feed_forward_proj="gated-gelu"),
     "longt5": T5.sized(512, 2048, 6),
     "udop": _UNCHECKED_T5.but(activation=_udop_activation).sized(1024, 4096, 24),
-    "pop2piano": _UNCHECKED_T5.sized(512, 2048, 6).given(
-        feed_forward_proj="gated-gelu", dense_act_fn="relu"
+    "pop2piano": _UNCHECKED_T5.sized(
+        512, 2048, 6, feed_forward_proj="gated-gelu", dense_act_fn="relu"
     ),
     "switch_transformers": _sparse(
         _UNCHECKED_T5.but(gated=False, activation="dense_act_fn"), _switch_is_sparse, top_k=1
     )
     .given(num_sparse_encoder_layers=3, num_sparse_decoder_layers=3)
-    .sized(768, 2048, 12)
-    .given(dense_act_fn="relu", num_decoder_layers=12, num_experts=8),
+    .sized(768, 2048, 12, dense_act_fn="relu", num_decoder_layers=12, num_experts=8),
     "t5_gemma_module": _T5GEMMA.sized(2304, 9216, 26),
     "t5gemma2_text": _T5GEMMA.sized(2304, 9216, 26),
     "t5gemma2_decoder": _T5GEMMA.sized(2304, 9216, 26),
@@ -134,11 +133,9 @@ FAMILIES = {
     "prophetnet": BART.but(d_model="hidden_size")
     .but("encoder", layers="num_encoder_layers")
     .but("decoder", layers="num_decoder_layers")
-    .sized(1024, 4096, 12)
-    .given(decoder_ffn_dim=4096, num_decoder_layers=12),
+    .sized(1024, 4096, 12, decoder_ffn_dim=4096, num_decoder_layers=12),
     "speecht5": BART.but(d_model="hidden_size", activation="hidden_act")
-    .sized(768, 3072, 12)
-    .given(decoder_ffn_dim=3072, decoder_layers=6)
+    .sized(768, 3072, 12, decoder_ffn_dim=3072, decoder_layers=6)
     .aliased(num_hidden_layers="encoder_layers"),
     "seamless_m4t": _SEAMLESS.plus(
         stack="t2u_decoder",
@@ -150,14 +147,13 @@ FAMILIES = {
     .aliased(num_hidden_layers="decoder_layers"),
     "seamless_m4t_v2": _SEAMLESS.aliased(num_hidden_layers="decoder_layers"),
     "pix2struct_text_model": GATED.but(d_ff="d_ff", layers="num_layers", activation="dense_act_fn")
-    .sized(768, 2048, 12)
-    .given(dense_act_fn="gelu_new")
+    .sized(768, 2048, 12, dense_act_fn="gelu_new")
     .aliased(
         num_hidden_layers="num_layers", encoder_layers="num_layers", decoder_layers="num_layers"
     ),
-    "pix2struct_vision_model": GATED_VIT.but(d_ff="d_ff", activation="dense_act_fn")
-    .sized(768, 2048, 12)
-    .given(dense_act_fn="gelu_new"),
+    "pix2struct_vision_model": GATED_VIT.but(d_ff="d_ff", activation="dense_act_fn").sized(
+        768, 2048, 12, dense_act_fn="gelu_new"
+    ),
     "pix2struct": composed(
         vision_config=own("pix2struct_vision_model", stack="encoder"),
         text_config=own("pix2struct_text_model", stack="decoder"),

@@ -56,34 +56,31 @@ FAMILIES = {
         *("vilt", "xlm-roberta", "xmod", "yoso"),
     ),
     "bert-generation": PLAIN.sized(1024, 4096, 24),
-    "big_bird": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_new"),
+    "big_bird": PLAIN.sized(768, 3072, 12, hidden_act="gelu_new"),
     "deberta-v2": PLAIN.sized(1536, 6144, 24),
     "electra": PLAIN.sized(256, 1024, 12),
-    "fnet": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_new"),
+    "fnet": PLAIN.sized(768, 3072, 12, hidden_act="gelu_new"),
     "jina_embeddings_v3": PLAIN.sized(1024, 4096, 24),
     "megatron-bert": PLAIN.sized(1024, 4096, 24),
-    "nystromformer": PLAIN.sized(768, 3072, 12).given(hidden_act="gelu_new"),
+    "nystromformer": PLAIN.sized(768, 3072, 12, hidden_act="gelu_new"),
     "rembert": PLAIN.sized(1152, 4608, 32),
     "xlm-roberta-xl": PLAIN.sized(2560, 10240, 36),
-    "visual_bert": PLAIN.plus(stack="bypass", layers=1, where="bypass_transformer")
-    .sized(768, 3072, 12)
-    .given(bypass_transformer=False),
+    "visual_bert": PLAIN.plus(stack="bypass", layers=1, where="bypass_transformer").sized(
+        768, 3072, 12, bypass_transformer=False
+    ),
     "tvp": PLAIN.sized(768, 3072, 12).nesting("backbone_config", "resnet"),
     "albert": PLAIN.but(layers="num_hidden_groups", per_layer="inner_group_num")
     .but(uses=lambda c: c["num_hidden_layers"] // c["num_hidden_groups"])
-    .sized(4096, 16384, 1)
-    .given(hidden_act="gelu_new", inner_group_num=1, num_hidden_layers=12),
+    .sized(4096, 16384, 1, hidden_act="gelu_new", inner_group_num=1, num_hidden_layers=12),
     "canine": PLAIN.plus(stack="initial_char_encoder", layers=1)
     .plus(stack="final_char_encoder", layers=1)
     .sized(768, 3072, 12),
-    "convbert": PLAIN.doubting(_GROUPED, when=lambda c: c["num_groups"] > 1)
-    .sized(768, 3072, 12)
-    .given(num_groups=1),
+    "convbert": PLAIN.doubting(_GROUPED, when=lambda c: c["num_groups"] > 1).sized(
+        768, 3072, 12, num_groups=1
+    ),
     "distilbert": PLAIN.renamed(
         d_model="dim", d_ff="hidden_dim", layers="n_layers", activation="activation"
-    )
-    .sized(768, 3072, 6)
-    .given(activation="gelu"),
+    ).sized(768, 3072, 6, activation="gelu"),
     "esm": PLAIN.but(activation=fixed("gelu"))
     .doubting("its folding trunk is not counted", when=only_in("ForProteinFolding"))
     .sized(768, 3072, 12),
@@ -100,20 +97,17 @@ FAMILIES = {
     .sized(768, 3072, None)
     .given(hidden_act="gelu_new", block_sizes=(4, 4, 4), num_decoder_layers=2)
     .aliased(hidden_size="d_model"),
-    "gte": GATED.but(biases=frozenset({"down"})).sized(768, 3072, 12).given(hidden_act="gelu"),
-    "ibert": PLAIN.doubting("quant_mode replaces GELU with an integer approximation", "quant_mode")
-    .sized(768, 3072, 12)
-    .given(quant_mode=False),
+    "gte": GATED.but(biases=frozenset({"down"})).sized(768, 3072, 12, hidden_act="gelu"),
+    "ibert": PLAIN.doubting(
+        "quant_mode replaces GELU with an integer approximation", "quant_mode"
+    ).sized(768, 3072, 12, quant_mode=False),
     "lilt": PLAIN.plus(
         stack="layout", d_model=_shrunk("hidden_size"), d_ff=_shrunk("intermediate_size")
-    )
-    .sized(768, 3072, 12)
-    .given(channel_shrink_ratio=4),
+    ).sized(768, 3072, 12, channel_shrink_ratio=4),
     "lxmert": PLAIN.but(layers="l_layers")
     .plus(kind="vision", layers="r_layers")
     .plus(stack="cross", kind="other", layers="x_layers", per_layer=2)
-    .sized(768, 3072, 9)
-    .given(r_layers=5, x_layers=5),
+    .sized(768, 3072, 9, r_layers=5, x_layers=5),
     "mobilebert": PLAIN.but(
         d_model=either("true_hidden_size", _bottleneck), per_layer="num_feedforward_networks"
     )
@@ -125,13 +119,13 @@ FAMILIES = {
         hidden_size=512,
         num_feedforward_networks=4,
     ),
-    "modernbert": LLAMA.but(activation="hidden_activation")
-    .sized(768, 1152, 22)
-    .given(hidden_activation="gelu"),
-    "neomme": LLAMA.but(gated=False).sized(1024, 3584, 17).given(hidden_act="relu2"),
-    "embedding_gemma2_text": GATED.but(activation="hidden_activation")
-    .sized(512, 2048, 24)
-    .given(hidden_activation="gelu_pytorch_tanh"),
+    "modernbert": LLAMA.but(activation="hidden_activation").sized(
+        768, 1152, 22, hidden_activation="gelu"
+    ),
+    "neomme": LLAMA.but(gated=False).sized(1024, 3584, 17, hidden_act="relu2"),
+    "embedding_gemma2_text": GATED.but(activation="hidden_activation").sized(
+        512, 2048, 24, hidden_activation="gelu_pytorch_tanh"
+    ),
     "nomic_bert": GATED.but(where=lambda c: not _nomic_own_code(c))
     .plus(
         where=_nomic_own_code,
@@ -163,7 +157,5 @@ FAMILIES = {
     .given(hidden_act="relu", attn_layers=("local", "lsh", "local", "lsh", "local", "lsh")),
     "squeezebert": PLAIN.doubting(
         _GROUPED, when=lambda c: c["intermediate_groups"] * c["output_groups"] > 1
-    )
-    .sized(768, 3072, 12)
-    .given(intermediate_groups=4, output_groups=4),
+    ).sized(768, 3072, 12, intermediate_groups=4, output_groups=4),
 }

@@ -37,14 +37,12 @@ DEEPSEEK_V2 = (
 DEEPSEEK_V3 = (
     _released_with_code(with_mtp(DEEPSEEK))
     .sized(7168, 18432, 61)
-    .with_experts(256, 8, 2048)
-    .given(first_k_dense_replace=3)
+    .with_experts(256, 8, 2048, first_k_dense_replace=3)
 )
 GPT_OSS = (
     MIXTRAL.but(activation=clamped_swiglu, biases=True)
     .sized(2880, 2880, 36)
-    .with_experts(128, 4)
-    .given(swiglu_alpha=1.702, swiglu_limit=7.0)
+    .with_experts(128, 4, swiglu_alpha=1.702, swiglu_limit=7.0)
     .aliased(num_experts="num_local_experts")
 )
 
@@ -56,16 +54,16 @@ FAMILIES = {
     .aliased(num_experts="num_local_experts"),
     "qwen2": GATED.sized(4096, 22016, 32),
     "qwen3": GATED.sized(4096, 22016, 32),
-    "qwen2_moe": QWEN_SHARED.sized(2048, 5632, 24)
-    .with_experts(60, 4, 1408)
-    .given(shared_expert_intermediate_size=5632),
+    "qwen2_moe": QWEN_SHARED.sized(2048, 5632, 24).with_experts(
+        60, 4, 1408, shared_expert_intermediate_size=5632
+    ),
     "qwen3_moe": QWEN_MOE.sized(2048, 6144, 24)
     .with_experts(128, 8, 768)
     .aliased(num_local_experts="num_experts"),
     "gemma": FIRST_GEMMA.sized(3072, 24576, 28),
     "gemma2": GEMMA.sized(2304, 9216, 26),
     "gemma3_text": GEMMA.sized(2304, 9216, 26),
-    "phi": PLAIN.sized(2048, 8192, 24).given(hidden_act="gelu_new"),
+    "phi": PLAIN.sized(2048, 8192, 24, hidden_act="gelu_new"),
     "phi3": GATED.sized(3072, 8192, 32),
     "deepseek_v2": DEEPSEEK_V2,
     "deepseek_v3": DEEPSEEK_V3,
@@ -74,7 +72,6 @@ FAMILIES = {
     "gpt_oss": GPT_OSS,
     "falcon": CLASSIC.but(activation="activation", biases="bias")
     .but(d_ff=either("ffn_hidden_size", times(4)))
-    .sized(4544, None, 32)
-    .given(activation="gelu", bias=False)
+    .sized(4544, None, 32, activation="gelu", bias=False)
     .aliased(n_embed="hidden_size"),
 }

@@ -1,13 +1,6 @@
 """Language models that see, through towers in nested configs."""
 
-from glucli.configs.transformers.composites import (
-    auto,
-    composed,
-    formerly,
-    own,
-    seeing,
-    sizes,
-)
+from glucli.configs.transformers.composites import auto, composed, formerly, own, seeing, sizes
 from glucli.configs.transformers.config import Config
 from glucli.configs.transformers.family import alike
 from glucli.configs.transformers.formulas import unless_in
@@ -87,8 +80,7 @@ FAMILIES = {
         stack="cross_attention",
         layers=lambda c: c["num_hidden_layers"] // c["cross_layer_interval"],
     )
-    .sized(4096, 11008, 32)
-    .given(cross_layer_interval=1)
+    .sized(4096, 11008, 32, cross_layer_interval=1)
     .nesting("vision_config", "idefics_vision", pinned=True),
     "idefics2": seeing(auto("mistral"), "idefics2_vision"),
     "idefics3": seeing(auto("llama"), "idefics3_vision"),
@@ -126,10 +118,7 @@ FAMILIES = {
     ),
     "mllama": seeing("mllama_text_model", "mllama_vision_model"),
     "modernvbert": seeing(auto("modernbert"), auto("siglip_vision_model")),
-    "molmo2": formerly(
-        seeing("molmo2_text", "molmo2_vision"),
-        {"vision_config": "vit_config"},
-    ),
+    "molmo2": formerly(seeing("molmo2_text", "molmo2_vision"), {"vision_config": "vit_config"}),
     "molmo3": seeing("molmo3_text", "molmo3_vision"),
     "muse_glimmer": seeing("muse_glimmer_text", "muse_glimmer_vision"),
     "ovis2": seeing(auto("qwen2"), "ovis2_vision"),
@@ -143,11 +132,9 @@ FAMILIES = {
     "pi05": _PI0,
     "pp_chart2table": seeing(auto("qwen2", sizes(1024, 2816, 24)), "pp_chart2table_vision"),
     "pp_formulanet": seeing("pp_formulanet_text", "pp_formulanet_vision"),
-    "pp_formulanet_text": FAIRSEQ.but(
-        d_model="d_model", d_ff="decoder_ffn_dim", layers="decoder_layers"
-    )
-    .sized(512, 2048, 8)
-    .aliased(hidden_size="d_model"),
+    "pp_formulanet_text": FAIRSEQ.renamed(d_model="d_model")
+    .but(d_ff="decoder_ffn_dim", layers="decoder_layers")
+    .sized(512, 2048, 8),
     "qianfan_ocr": seeing(auto("qwen3"), "qianfan_ocr_vision"),
     "qwen2_5_vl": seeing(own("qwen2_5_vl_text", flat=True), "qwen2_5_vl_vision"),
     "qwen2_vl": seeing(own("qwen2_vl_text", flat=True), "qwen2_vl_vision"),

@@ -7,27 +7,23 @@ from glucli.configs.transformers.patterns import COMPOSITE, GPT2, PLAIN
 _OTHER = PLAIN.but(kind="other")
 
 FAMILIES = {
-    "blip_2_qformer": _OTHER.but(per_layer=lambda c: 1 + c.flag("use_qformer_text_input"))
-    .sized(768, 3072, 12)
-    .given(use_qformer_text_input=False),
+    "blip_2_qformer": _OTHER.but(per_layer=lambda c: 1 + c.flag("use_qformer_text_input")).sized(
+        768, 3072, 12, use_qformer_text_input=False
+    ),
     "instructblip_qformer": _OTHER.but(per_layer=2).sized(768, 3072, 12),
     "instructblipvideo_qformer": _OTHER.but(per_layer=2).sized(768, 3072, 12),
-    "weathernext2": _OTHER.sized(768, 3072, 24).given(hidden_act="gelu_pytorch_tanh"),
+    "weathernext2": _OTHER.sized(768, 3072, 24, hidden_act="gelu_pytorch_tanh"),
     "gpt-sw3": GPT2.sized(768, None, 12),
     "decision_transformer": _OTHER.renamed(
         activation="activation_function", d_ff=either("n_inner", times(4)), layers="n_layer"
-    )
-    .sized(128, None, 3)
-    .given(activation_function="relu"),
+    ).sized(128, None, 3, activation_function="relu"),
     "patchtst": _OTHER.renamed(
         activation="activation_function", biases="bias", d_model="d_model", d_ff="ffn_dim"
-    )
-    .sized(128, 512, 3)
-    .given(activation_function="gelu", bias=True),
+    ).sized(128, 512, 3, activation_function="gelu", bias=True),
     "timesfm": _OTHER.but(activation=fixed("relu")).sized(1280, 1280, 50),
-    "timesfm2_5": _OTHER.but(activation="activation", biases="use_bias")
-    .sized(1280, 1280, 20)
-    .given(activation="swish", use_bias=False),
+    "timesfm2_5": _OTHER.but(activation="activation", biases="use_bias").sized(
+        1280, 1280, 20, activation="swish", use_bias=False
+    ),
     # Convolutional networks, which other models use as backbones and codecs.
     **alike(
         COMPOSITE,

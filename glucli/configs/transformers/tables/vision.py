@@ -45,10 +45,10 @@ _CONVNEXT = staged(by_stage("hidden_sizes"), 4).given(
     depths=(3, 3, 9, 3), hidden_sizes=(96, 192, 384, 768)
 )
 _PVT = staged(by_stage("hidden_sizes"), "mlp_ratios").but(layers=_first_stages)
-_PP_OCR = (
-    RATIO_VIT.renamed(layers="depth", where=unless_in("RecModel"))
-    .sized(120, None, 2)
-    .given(hidden_act="silu", mlp_ratio=2)
+_PVT = _PVT.given(depths=(2, 2, 2, 2), num_encoder_blocks=4)
+_SEGFORMER = _PVT.given(hidden_sizes=(32, 64, 160, 256), mlp_ratios=(4, 4, 4, 4))
+_PP_OCR = RATIO_VIT.renamed(layers="depth", where=unless_in("RecModel")).sized(
+    120, None, 2, hidden_act="silu", mlp_ratio=2
 )
 _DINOV3 = VIT.but(gated="use_gated_mlp", biases="mlp_bias")
 
@@ -76,7 +76,7 @@ FAMILIES = {
         VIT.sized(768, 3072, 12),
         *("vit", "beit", "data2vec-vision", "deit", "ijepa", "timesformer", "vit_msn", "yolos"),
     ),
-    "vivit": VIT.sized(768, 3072, 12).given(hidden_act="gelu_fast"),
+    "vivit": VIT.sized(768, 3072, 12, hidden_act="gelu_fast"),
     "mlcd": VIT.sized(1664, 8192, 48),
     "mlcd_vision_model": VIT.sized(1664, 8192, 48),
     "vit_mae": _MAE.sized(768, 3072, 12).given(
@@ -92,20 +92,16 @@ FAMILIES = {
     "rf_detr_dinov2": DINOV2.sized(768, None, 12),
     "tipsv2_vision_model": DINOV2.sized(768, None, 12),
     "videomt": DINOV2.sized(1024, None, 24),
-    "dinov3_vit": _DINOV3.sized(384, 1536, 12).given(use_gated_mlp=False, mlp_bias=True),
-    "eomt_dinov3": _DINOV3.sized(1024, 4096, 24).given(use_gated_mlp=False, mlp_bias=True),
-    "sapiens2": _DINOV3.sized(1024, 4096, 24).given(
-        use_gated_mlp=True, hidden_act="silu", mlp_bias=True
-    ),
+    "dinov3_vit": _DINOV3.sized(384, 1536, 12, use_gated_mlp=False, mlp_bias=True),
+    "eomt_dinov3": _DINOV3.sized(1024, 4096, 24, use_gated_mlp=False, mlp_bias=True),
+    "sapiens2": _DINOV3.sized(1024, 4096, 24, use_gated_mlp=True, hidden_act="silu", mlp_bias=True),
     "pixio": RATIO_VIT.sized(1280, None, 32),
     "vitdet": RATIO_VIT.sized(768, None, 12),
     "lw_detr_vit": RATIO_VIT.sized(768, None, 12),
     "vitpose_backbone": RATIO_VIT.doubting(
         "each expert has a slice of the down projection, of which one set is counted",
         when=lambda c: c["num_experts"] > 1,
-    )
-    .sized(768, None, 12)
-    .given(num_experts=1),
+    ).sized(768, None, 12, num_experts=1),
     **alike(_PP_OCR, "pp_ocrv5_mobile_rec", "pp_ocrv5_server_rec", "pp_ocrv6_small_rec"),
     "slanext": composed(vision_config=own("slanext_vision", where=unless_in("Head"))),
     "slanext_vision": VIT.but(d_ff="mlp_dim").sized(768, 3072, 12),
@@ -119,9 +115,7 @@ FAMILIES = {
     .given(depths=(3, 3, 6, 4), embed_dims=(48, 56, 112, 220), mlp_ratio=4),
     "mgp-str": RATIO_VIT.but(activation=fixed("gelu")).sized(768, None, 12),
     "seggpt": VIT.but(d_ff=either("mlp_dim", times(4))).sized(1024, None, 24),
-    "imagegpt": GPT2.but(kind="vision")
-    .sized(512, None, 24)
-    .given(activation_function="quick_gelu"),
+    "imagegpt": GPT2.but(kind="vision").sized(512, None, 24, activation_function="quick_gelu"),
     "vjepa2": RATIO_VIT.plus(
         stack="predictor",
         d_model="pred_hidden_size",
@@ -136,30 +130,10 @@ FAMILIES = {
     .given(embed_dim=180, depths=(6, 6, 6, 6, 6, 6), mlp_ratio=2)
     .aliased(hidden_size="embed_dim"),
     **alike(_CONVNEXT, "convnext", "convnextv2", "dinov3_convnext"),
-    "pvt": _PVT.given(
-        depths=(2, 2, 2, 2),
-        hidden_sizes=(64, 128, 320, 512),
-        mlp_ratios=(8, 8, 4, 4),
-        num_encoder_blocks=4,
-    ),
-    "pvt_v2": _PVT.given(
-        depths=(2, 2, 2, 2),
-        hidden_sizes=(32, 64, 160, 256),
-        mlp_ratios=(8, 8, 4, 4),
-        num_encoder_blocks=4,
-    ),
-    "segformer": _PVT.given(
-        depths=(2, 2, 2, 2),
-        hidden_sizes=(32, 64, 160, 256),
-        mlp_ratios=(4, 4, 4, 4),
-        num_encoder_blocks=4,
-    ).aliased(num_hidden_layers="num_encoder_blocks"),
-    "glpn": _PVT.given(
-        depths=(2, 2, 2, 2),
-        hidden_sizes=(32, 64, 160, 256),
-        mlp_ratios=(4, 4, 4, 4),
-        num_encoder_blocks=4,
-    ),
+    "pvt": _PVT.given(hidden_sizes=(64, 128, 320, 512), mlp_ratios=(8, 8, 4, 4)),
+    "pvt_v2": _PVT.given(hidden_sizes=(32, 64, 160, 256), mlp_ratios=(8, 8, 4, 4)),
+    "segformer": _SEGFORMER.aliased(num_hidden_layers="num_encoder_blocks"),
+    "glpn": _SEGFORMER,
     "cvt": staged(by_stage("embed_dim", "depth"), depths="depth")
     .but(activation=fixed("gelu"))
     .given(depth=(1, 2, 10), embed_dim=(64, 192, 384), mlp_ratio=(4, 4, 4)),
@@ -184,8 +158,7 @@ FAMILIES = {
     .plus(stack="subsample", layers=2, d_model=_levit_next, d_ff=lambda c: 2 * _levit_next(c))
     .given(depths=(4, 4, 4), hidden_sizes=(128, 256, 384), mlp_ratio=(2, 2, 2)),
     "dpt": VIT.but(where=lambda c: not _dpt_has_backbone(c))
-    .sized(768, 3072, 12)
-    .given(is_hybrid=False)
+    .sized(768, 3072, 12, is_hybrid=False)
     .nesting("backbone_config", "bit", absent=None, where=_dpt_has_backbone),
     "chmv2": composed(backbone_config=auto("dinov3_vit", sizes(1024, 4096, 24))),
     "depth_anything": composed(backbone_config=auto("dinov2", {"hidden_size": 384})),

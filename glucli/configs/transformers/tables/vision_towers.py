@@ -14,10 +14,12 @@ from glucli.configs.transformers.tower_patterns import (
 )
 
 _QWEN = VIT.renamed(layers="depth")
-_QWEN3 = _QWEN.sized(1152, 4304, 27).given(hidden_act="gelu_pytorch_tanh")
+_QWEN3 = _QWEN.sized(1152, 4304, 27, hidden_act="gelu_pytorch_tanh")
 _QWEN_GATED = _QWEN.but(gated=True).given(hidden_act="silu")
 _QWEN2 = _QWEN.but(d_model="embed_dim", d_ff=times("mlp_ratio", "embed_dim"))
 _GLM = GATED_VIT.renamed(layers="depth")
+_GLM4V = _GLM.but(d_ff="out_hidden_size").sized(1536, 4096, 24, intermediate_size=None)
+_GLM_OCR = _GLM.but(biases="attention_bias").sized(1024, 4096, 24, attention_bias=True)
 _DOTS3_PYRAMID = (-1,) * 25 + (*range(4, 65, 4), 64)
 
 
@@ -43,35 +45,34 @@ def _dots3_experts(c: Config) -> int:
 
 FAMILIES = {
     "blip_2_vision_model": VIT.sized(1408, 6144, 39),
-    "cosmos3_edge_vision": VIT.sized(1152, 4304, 27).given(hidden_act="gelu_pytorch_tanh"),
-    "git_vision_model": VIT.sized(768, 3072, 12).given(hidden_act="quick_gelu"),
+    "cosmos3_edge_vision": VIT.sized(1152, 4304, 27, hidden_act="gelu_pytorch_tanh"),
+    "git_vision_model": VIT.sized(768, 3072, 12, hidden_act="quick_gelu"),
     **alike(
-        VIT.sized(768, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
+        VIT.sized(768, 3072, 12, hidden_act="gelu_pytorch_tanh"),
         *("granite_docling_vision", "idefics2_vision", "minicpm_ocr_vision", "minicpmv4_6_vision"),
         *("minicpmv4_7_vision", "video_llama_3_vision"),
     ),
     "hunyuan_vl_vision": VIT.sized(1152, 4304, 27),
     "hy_v4_vl_vision": VIT.sized(1536, 6144, 40),
-    "idefics3_vision": VIT.sized(1152, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
+    "idefics3_vision": VIT.sized(1152, 3072, 12, hidden_act="gelu_pytorch_tanh"),
     "instructblip_vision_model": VIT.sized(1408, 6144, 39),
     "instructblipvideo_vision_model": VIT.sized(1408, 6144, 39),
     "internvl_vision": VIT.sized(1024, 4096, 24),
-    "kimi_k25_vision": VIT.sized(1152, 4304, 27)
-    .given(hidden_act="gelu_pytorch_tanh")
+    "kimi_k25_vision": VIT.sized(1152, 4304, 27, hidden_act="gelu_pytorch_tanh")
     .aliased(vt_hidden_size="hidden_size", vt_intermediate_size="intermediate_size")
     .aliased(vt_num_hidden_layers="num_hidden_layers"),  # As the released files spell them.
-    "kosmos_2_vision_model": VIT.sized(1024, 4096, 24).given(hidden_act="quick_gelu"),
+    "kosmos_2_vision_model": VIT.sized(1024, 4096, 24, hidden_act="quick_gelu"),
     "minimax_m3_vl_vision": VIT.sized(1280, 5120, 32),
-    "molmo3_vision": VIT.sized(1152, 4304, 25).given(hidden_act="gelu_pytorch_tanh"),
+    "molmo3_vision": VIT.sized(1152, 4304, 25, hidden_act="gelu_pytorch_tanh"),
     "muse_glimmer_vision": VIT.sized(1536, 8960, 50),
     "muse_spark_vision": VIT.sized(1536, 8960, 50),
-    "ovis2_5_vision": VIT.sized(1152, 4304, 27).given(hidden_act="gelu_pytorch_tanh"),
-    "paddleocr_vl_vision": VIT.sized(1152, 4304, 27).given(hidden_act="gelu_pytorch_tanh"),
-    "phi4_multimodal_vision": VIT.sized(1152, 4304, 27).given(hidden_act="gelu_pytorch_tanh"),
+    "ovis2_5_vision": VIT.sized(1152, 4304, 27, hidden_act="gelu_pytorch_tanh"),
+    "paddleocr_vl_vision": VIT.sized(1152, 4304, 27, hidden_act="gelu_pytorch_tanh"),
+    "phi4_multimodal_vision": VIT.sized(1152, 4304, 27, hidden_act="gelu_pytorch_tanh"),
     "qianfan_ocr_vision": VIT.sized(1024, 4096, 24),
-    "smolvlm_vision": VIT.sized(1152, 3072, 12).given(hidden_act="gelu_pytorch_tanh"),
-    "unlimited_ocr_vision_encoder": VIT.sized(1024, 4096, 24).given(hidden_act="quick_gelu"),
-    "pixtral": GATED_VIT.sized(1024, 4096, 24).given(hidden_act="gelu"),
+    "smolvlm_vision": VIT.sized(1152, 3072, 12, hidden_act="gelu_pytorch_tanh"),
+    "unlimited_ocr_vision_encoder": VIT.sized(1024, 4096, 24, hidden_act="quick_gelu"),
+    "pixtral": GATED_VIT.sized(1024, 4096, 24, hidden_act="gelu"),
     "deepseek_ocr2_encoder": GATED_VIT.sized(4096, 22016, 32),
     "glm_image_vision": _QWEN.sized(1536, 6144, 40),
     "llava_onevision1_5_vision": _QWEN.sized(1024, 4096, 24),
@@ -84,23 +85,14 @@ FAMILIES = {
     "exaone4_5_vision": _QWEN_GATED.sized(3584, 3420, 32),
     "qwen2_5_vl_vision": _QWEN_GATED.sized(3584, 3420, 32),
     "qwen2_5_omni_vision_encoder": _QWEN_GATED.sized(3584, 3420, 32),
-    "qwen2_vl_vision": _QWEN2.sized(1280, None, 32).given(hidden_act="quick_gelu", mlp_ratio=4),
-    "ernie4_5_vl_moe_vision": _QWEN.sized(1280, 5120, 32).given(hidden_act="quick_gelu"),
-    "glm4v_vision": _GLM.but(d_ff="out_hidden_size")
-    .sized(1536, 4096, 24)
-    .given(intermediate_size=None),
-    "glm4v_moe_vision": _GLM.but(d_ff="out_hidden_size")
-    .sized(1536, 4096, 24)
-    .given(intermediate_size=None),
-    "glm_ocr_vision": _GLM.but(biases="attention_bias")
-    .sized(1024, 4096, 24)
-    .given(attention_bias=True),
-    "glm5_next_vision": _GLM.but(biases="attention_bias")
-    .but(activation=lambda c: f"clamped_{c.activation('hidden_act')}")
-    .sized(1024, 4096, 24)
-    .given(attention_bias=True),
+    "qwen2_vl_vision": _QWEN2.sized(1280, None, 32, hidden_act="quick_gelu", mlp_ratio=4),
+    "ernie4_5_vl_moe_vision": _QWEN.sized(1280, 5120, 32, hidden_act="quick_gelu"),
+    "glm4v_vision": _GLM4V,
+    "glm4v_moe_vision": _GLM4V,
+    "glm_ocr_vision": _GLM_OCR,
+    "glm5_next_vision": _GLM_OCR.but(activation=lambda c: f"clamped_{c.activation('hidden_act')}"),
     "deepseek_ocr2_sam_vision_model": SAM_VIT.sized(768, None, 12),
-    "unlimited_ocr_sam_vision_model": SAM_VIT.sized(768, None, 12).given(mlp_dim=3072),
+    "unlimited_ocr_sam_vision_model": SAM_VIT.sized(768, None, 12, mlp_dim=3072),
     "got_ocr2_vision": VIT.but(d_ff="mlp_dim").sized(768, 3072, 12),
     "pp_chart2table_vision": VIT.but(d_ff="mlp_dim").sized(768, 3072, 12),
     "pp_formulanet_vision": VIT.but(d_ff="mlp_dim").sized(768, 3072, 12),
@@ -127,32 +119,28 @@ FAMILIES = {
     "florence_vision": staged(by_stage("embed_dim"))
     .but(activation="activation_function", per_layer=2)
     .aliased(dim_embed="embed_dim")
-    .given(
-        activation_function="gelu",
-        depths=(1, 1, 9, 1),
-        embed_dim=(128, 256, 512, 1024),
-        mlp_ratio=4,
+    .given(activation_function="gelu")
+    .given(depths=(1, 1, 9, 1), embed_dim=(128, 256, 512, 1024), mlp_ratio=4),
+    "gemma4_vision": GATED_VIT.but(activation="hidden_activation").sized(
+        768, 3072, 16, hidden_activation="gelu_pytorch_tanh"
     ),
-    "gemma4_vision": GATED_VIT.but(activation="hidden_activation")
-    .sized(768, 3072, 16)
-    .given(hidden_activation="gelu_pytorch_tanh"),
     "idefics_vision": VIT.renamed(d_model="embed_dim").sized(768, 5120, 32),
-    "inkling2_vision": VIT.but(d_ff=either("intermediate_size", times("mlp_ratio")))
-    .sized(1024, None, 23)
-    .given(mlp_ratio=4),
+    "inkling2_vision": VIT.but(d_ff=either("intermediate_size", times("mlp_ratio"))).sized(
+        1024, None, 23, mlp_ratio=4
+    ),
     "janus_vision_model": RATIO_VIT.sized(1024, None, 24),
-    "kosmos_2_5_vision_model": GATED_VIT.but(activation="dense_act_fn")
-    .sized(1536, 3968, 18)
-    .given(dense_act_fn="gelu_new"),
+    "kosmos_2_5_vision_model": GATED_VIT.but(activation="dense_act_fn").sized(
+        1536, 3968, 18, dense_act_fn="gelu_new"
+    ),
     "lfm3_vl_vision": GATED_VIT.but(activation=fixed("silu")).sized(1024, 2560, 14),
     "llama4_vision_model": VIT.but(activation=fixed("gelu")).sized(768, 5632, 34),
-    "mllama_vision_model": VIT.plus(stack="global", layers="num_global_layers")
-    .sized(1280, 5120, 32)
-    .given(num_global_layers=8),
-    "molmo2_vision": VIT.but(layers=_molmo2_layers)
-    .sized(1152, 4304, None)
-    .given(hidden_act="gelu_pytorch_tanh", num_hidden_layers=25),
-    "ovis2_vision": GATED_VIT.but(biases="mlp_bias").sized(1024, 2816, 24).given(mlp_bias=False),
+    "mllama_vision_model": VIT.plus(stack="global", layers="num_global_layers").sized(
+        1280, 5120, 32, num_global_layers=8
+    ),
+    "molmo2_vision": VIT.but(layers=_molmo2_layers).sized(
+        1152, 4304, None, hidden_act="gelu_pytorch_tanh", num_hidden_layers=25
+    ),
+    "ovis2_vision": GATED_VIT.but(biases="mlp_bias").sized(1024, 2816, 24, mlp_bias=False),
     "step3p5_vision": VIT.but(
         d_model=either("width", "hidden_size"),
         layers=either("layers", "num_hidden_layers"),
