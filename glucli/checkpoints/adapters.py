@@ -6,9 +6,9 @@ from math import prod
 
 from msgspec import Struct
 
-from glucli.checkpoints import names, namings
+from glucli.checkpoints import namings
 from glucli.checkpoints.layers import LayerKind, expert_groups
-from glucli.checkpoints.names import leaf, unnested
+from glucli.checkpoints.namings import leaf, unnested
 from glucli.checkpoints.towers import is_tower, kind_of, side_of
 from glucli.ffn import words
 from glucli.ffn.model import Matrix, Role
@@ -111,12 +111,12 @@ def _matrices(
     best = 0
     for naming, matrix, name in namings.BY_LEAF.get(leaf(module), ()):
         parent = module.removesuffix(name)
-        if not f".{module}".endswith(f".{name}") or not names.is_ffn_place(parent, naming.up):
+        if not f".{module}".endswith(f".{name}") or not namings.is_ffn_place(parent, naming.up):
             continue
         siblings = {m: targets.get((prefix, parent + n)) for m, n in naming.names.items()}
         count = sum(sibling is not None for sibling in siblings.values())
         # Alone, a name such as gate or wo is more likely a router's or the attention's.
-        vague = names.names_router(module) or not (parent or namings.is_distinctive(name))
+        vague = namings.names_router(module) or not (parent or namings.is_distinctive(name))
         if count > max(best, vague):
             up, down = siblings["up"], siblings["down"]
             fused = naming.fused or (up and down and up.outputs == 2 * down.inputs)
@@ -131,10 +131,11 @@ def _missed(
     if not isinstance(wanted, list) or _covers_all(reached):
         return
     ends = {leaf(module) for _, module in targets}
+    unreached = set(filter(namings.is_distinctive, namings.BY_LEAF)) - ends
     missed = {
         place: name
         for place, name in enumerate(wanted)
-        if isinstance(name, str) and _names_ffn(leaf(name)) and leaf(name) not in ends
+        if isinstance(name, str) and leaf(name) in unreached
     }
     if missed:
         unmatched = listed(dict.fromkeys(missed.values()))
@@ -147,10 +148,6 @@ def _missed(
             ("target_modules", min(missed)),
             rule="lora-target-missed",
         )
-
-
-def _names_ffn(name: str) -> bool:
-    return name in namings.BY_LEAF and namings.is_distinctive(name)
 
 
 def _covers_all(reached: Sequence[Reach]) -> bool:

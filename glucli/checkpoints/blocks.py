@@ -1,7 +1,7 @@
 """Turn towers into the model: structure from the tensors, and the rest from the config."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, structs
 
@@ -9,28 +9,8 @@ from glucli.checkpoints.banks import Bank
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.modules import Module
 from glucli.checkpoints.towers import LayerGroup, Tower, kind_of
-from glucli.ffn.model import (
-    NO_BIASES,
-    Block,
-    Evidence,
-    Fact,
-    Heads,
-    Matrix,
-    Role,
-    Routing,
-    Stack,
-    Unit,
-    fold,
-)
+from glucli.ffn.model import Block, Evidence, Fact, Role, Routing, Stack, Unit, fold
 from glucli.wording import plural
-
-
-class Fallback(Struct, frozen=True):
-    """What is known of a tower for which the config declares no stack."""
-
-    stacks: Sequence[Stack]
-    """All that the config declares."""
-    metadata: Metadata
 
 
 class PlacedBank(Struct, frozen=True):
@@ -45,23 +25,22 @@ class PlacedBank(Struct, frozen=True):
     """For the facts that come from the file's own metadata."""
     top_k: int | None
     routing: Routing
-    heads: tuple[Heads | None, Heads | None]
-    """Its tower's, for queries and for keys and values."""
 
 
-def place(tower: Tower, fallback: Fallback) -> Iterator[PlacedBank]:
-    for run in tower.runs:
-        for bank in run.banks:
-            yield _placed(tower, run, bank, fallback)
+def place(tower: Tower, stacks: Sequence[Stack], metadata: Metadata) -> list[PlacedBank]:
+    """`stacks` are all that the config declares, for a tower that is paired with none."""
+    return [_placed(tower, run, b, stacks, metadata) for run in tower.runs for b in run.banks]
 
 
-def stack_of(tower: Tower, banks: Sequence[PlacedBank], slices: int) -> Stack:
+def stack_of(tower: Tower, banks: Sequence[PlacedBank], metadata: Metadata, slices: int) -> Stack:
     equal: dict[object, list[PlacedBank]] = defaultdict(list)
     for placed in banks:
         equal[id(placed.run), placed.role, placed.unit].append(placed)
     blocks = fold(_block(tower, group, slices) for group in equal.values())
     ordered = sorted(blocks, key=lambda block: (block.layers or (), block.role == "shared"))
-    return Stack(tower.name, tower.kind, tuple(ordered), *banks[0].heads)
+    stack = tower.declared
+    heads = (stack.heads, stack.kv_heads) if stack else metadata.heads(tower.kind)
+    return Stack(tower.name, tower.kind, tuple(ordered), *heads)
 
 
 def has_placeholders(bank: Bank) -> bool:
@@ -89,31 +68,27 @@ def same_size(a: Unit, b: Unit) -> bool:
     return (a.gated, a.d_model, a.d_ff) == (b.gated, b.d_model, b.d_ff)
 
 
-def _placed(tower: Tower, run: LayerGroup, bank: Bank, fallback: Fallback) -> PlacedBank:
+def _placed(
+    tower: Tower, run: LayerGroup, bank: Bank, stacks: Sequence[Stack], metadata: Metadata
+) -> PlacedBank:
     unit, role, top_k = bank.unit, bank.role, None
     evidence: dict[Fact, Evidence] = {}
-    declared = _counterpart(tower, run, bank, fallback)
+    declared = _counterpart(tower, run, bank, stacks)
     if has_placeholders(bank) and (declared or unit.gated):
-        real = declared.unit.biases if declared else NO_BIASES
-        unit = structs.replace(unit, biases=unit.biases & real)
+        real = declared.unit.biases if declared else ()
+        unit = structs.replace(unit, biases=unit.biases.intersection(real))
     if declared:
         role, top_k = declared.role, declared.top_k
         unit = _completed(unit, declared.unit, sound=bank.flaw is None)
-    if unit.activation is None and (found := fallback.metadata.activation(tower, bank)):
+    if unit.activation is None and (found := metadata.activation(tower.kind, bank.unit)):
         unit, evidence["activation"] = structs.replace(unit, activation=found[0]), found[1]
-    if (
-        role == "routed"
-        and top_k is None
-        and (used := fallback.metadata.count("expert_used_count"))
-    ):
+    if role == "routed" and top_k is None and (used := metadata.count("expert_used_count")):
         top_k, evidence["top_k"] = used
     routing = declared.routing if declared else Routing()
-    if role == "routed" and fallback.metadata.architecture:
-        routing, said = fallback.metadata.routing(biased=bool(run.contents.selection_bias))
+    if role == "routed" and metadata.architecture:
+        routing, said = metadata.routing(biased=bool(run.contents.selection_bias))
         evidence |= said
-    stack = tower.declared
-    heads = (stack.heads, stack.kv_heads) if stack else fallback.metadata.heads(tower)
-    return PlacedBank(run, bank, unit, role, declared, evidence, top_k, routing, heads)
+    return PlacedBank(run, bank, unit, role, declared, evidence, top_k, routing)
 
 
 def _completed(stored: Unit, declared: Unit, *, sound: bool) -> Unit:
@@ -127,15 +102,15 @@ def _completed(stored: Unit, declared: Unit, *, sound: bool) -> Unit:
     return structs.replace(unit, **{fact: getattr(declared, fact) for fact in hidden})
 
 
-def _counterpart(tower: Tower, run: LayerGroup, bank: Bank, fallback: Fallback) -> Block | None:
+def _counterpart(
+    tower: Tower, run: LayerGroup, bank: Bank, stacks: Sequence[Stack]
+) -> Block | None:
     """Return the declared block that this bank is meant to be."""
     if tower.declared:
         return closest(bank, run.declared) or closest(bank, tower.declared.blocks)
     kind = kind_of(f"{tower.prefix}.{bank.parent}")
-    stacks = (stack for stack in fallback.stacks if kind in (None, stack.kind))
-    equal = [
-        block for stack in stacks for block in stack.blocks if same_size(block.unit, bank.unit)
-    ]
+    blocks = (block for stack in stacks if kind in (None, stack.kind) for block in stack.blocks)
+    equal = [block for block in blocks if same_size(block.unit, bank.unit)]
     if not tower.prefix:  # An FFN outside the numbered layers is declared as one more of them.
         equal = equal[-1:]
     return closest(bank, equal) if len({block.unit.activation for block in equal}) == 1 else None
@@ -145,7 +120,8 @@ def _block(tower: Tower, banks: Sequence[PlacedBank], slices: int) -> Block:
     first = banks[0]
     layers = tuple(sorted(first.run.heads))
     count = sum(placed.bank.count for placed in banks)
-    labels = (m.layout.label for placed in banks for m in _in_order(placed.bank).values())
+    modules = (p.bank.modules.get(name) for p in banks for name in p.bank.naming.names)
+    labels = (module.layout.label for module in modules if module)
     return Block(
         first.unit,
         layers,
@@ -158,10 +134,6 @@ def _block(tower: Tower, banks: Sequence[PlacedBank], slices: int) -> Block:
         evidence=_evidence(tower, first, count),
         routing=first.routing,
     )
-
-
-def _in_order(bank: Bank) -> dict[Matrix, Module]:
-    return {name: bank.modules[name] for name in bank.naming.names if name in bank.modules}
 
 
 def _evidence(tower: Tower, placed: PlacedBank, count: int) -> dict[Fact, Evidence]:

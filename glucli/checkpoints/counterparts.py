@@ -10,13 +10,7 @@ from glucli.checkpoints.namings import NAMINGS
 from glucli.checkpoints.weights import Weights
 from glucli.ffn.model import Matrix
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.reading.stored import (
-    Projection,
-    StoredUnit,
-    StoredWeights,
-    projections_of,
-    with_projections,
-)
+from glucli.reading.stored import Projection, StoredUnit, StoredWeights, projections_of
 
 
 class Counterpart(Struct, frozen=True):
@@ -41,7 +35,7 @@ def under_same_names(like: StoredUnit, old: TensorIndex, new: TensorIndex) -> Co
         bias = projection.bias if projection.bias and new.find(projection.bias) else None
         transposed = projection.transposed != (other != shape)
         projections[matrix] = structs.replace(projection, transposed=transposed, bias=bias)
-    return Counterpart(with_projections(like, projections), tuple(turned))
+    return Counterpart(like.with_projections(projections), tuple(turned))
 
 
 def under_own_names(like: StoredUnit, weights: StoredWeights) -> Iterator[Counterpart]:

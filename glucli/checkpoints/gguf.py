@@ -9,9 +9,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from glucli.checkpoints.banks import Bank
-from glucli.checkpoints.towers import Tower
-from glucli.ffn.model import Evidence, Fact, Heads, Routing
+from glucli.ffn.model import Evidence, Fact, Heads, Routing, StackKind, Unit
 from glucli.ffn.variants import UNKNOWN_KIND, kind_named
 
 _ARCHITECTURES = {
@@ -89,13 +87,12 @@ class Metadata(Struct, frozen=True):
         """Return one of the architecture's positive numbers, such as block_count."""
         key = f"{self.architecture}.{name}"
         value = self.values.get(key)
-        return (
-            (value, Evidence(f"{key} = {value}")) if isinstance(value, int) and value > 0 else None
-        )
+        evidence = Evidence(f"{key} = {value}")
+        return (value, evidence) if isinstance(value, int) and value > 0 else None
 
-    def heads(self, tower: Tower) -> tuple[Heads | None, Heads | None]:
+    def heads(self, kind: StackKind) -> tuple[Heads | None, Heads | None]:
         """Return the heads for queries, and those for keys and values."""
-        if tower.kind not in ("text", "mtp"):
+        if kind not in ("text", "mtp"):
             return None, None
         queries = self._heads("attention.head_count")
         grouped = f"{self.architecture}.attention.head_count_kv" in self.values
@@ -148,10 +145,10 @@ class Metadata(Struct, frozen=True):
         size = self.count("vocab_size")  # llama.cpp knows GLM-4.7 Lite by these sizes.
         return size and ("sigmoid" if size[0] == _GLM_LITE_VOCABULARY else "softmax")
 
-    def activation(self, tower: Tower, bank: Bank) -> tuple[str, Evidence] | None:
+    def activation(self, kind: StackKind, unit: Unit) -> tuple[str, Evidence] | None:
         name = self.architecture
         if name == "clip":  # Its use_gelu stands for either form of GELU, so it tells too little.
-            silu = self.values.get("clip.use_silu") is True and tower.kind == "vision"
+            silu = self.values.get("clip.use_silu") is True and kind == "vision"
             return ("silu", Evidence("clip.use_silu = true")) if silu else None
         if isinstance(written := self.values.get(f"{name}.hidden_activation"), str):
             _, activation = kind_named(written) or UNKNOWN_KIND
@@ -159,7 +156,7 @@ class Metadata(Struct, frozen=True):
             return (activation, evidence) if activation else None
         activation = next((a for a, names in _ARCHITECTURES.items() if name in names.split()), None)
         if self.family == "t5":
-            activation = "gelu_tanh" if bank.unit.gated else "relu"
-        if activation is None or tower.kind not in ("text", "mtp"):
+            activation = "gelu_tanh" if unit.gated else "relu"
+        if activation is None or kind not in ("text", "mtp"):
             return None
         return activation, Evidence(f"general.architecture = {name}")

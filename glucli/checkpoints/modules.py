@@ -7,16 +7,9 @@ from math import prod
 
 from msgspec import Struct
 
+from glucli.checkpoints import packing
 from glucli.checkpoints.layers import Group
-from glucli.checkpoints.packing import (
-    QUANTIZER_ONLY,
-    READERS,
-    SUFFIXES,
-    Layout,
-    PackedModule,
-    Shape,
-    layout_of,
-)
+from glucli.checkpoints.packing import Layout, PackedModule, Shape
 from glucli.formats.binary.tensors import Tensor, TensorIndex
 from glucli.reading.quantizer import Quantizer
 
@@ -70,7 +63,7 @@ class Module(Struct, frozen=True):
     def loose_params(self) -> Iterator[tuple[str, int]]:
         """Yield the suffix and size of each tensor that is neither the weight nor a quantizer's."""
         for suffix in self.names:
-            side = self.layout.packing or suffix in QUANTIZER_ONLY
+            side = self.layout.packing or suffix in packing.QUANTIZER_ONLY
             if suffix == "bias" or (suffix != self.weight and not side):
                 yield suffix, prod(self.tensor(suffix).shape)
 
@@ -93,11 +86,11 @@ class ModuleReader:
         for module, names in grouped.items():
             tensors = {suffix: group.tensors[name] for suffix, name in names.items()}
             weight = _weight_suffix(tensors)
-            layout = _NO_WEIGHT
+            layout = Layout(())
             if weight:
                 read = partial(self._record, head, group, names, weight)
                 declared = self._quantizer.exceptions.get(head + module, self._quantizer.packing)
-                layout = layout_of(weight, PackedModule(tensors, read, declared))
+                layout = packing.layout_of(weight, PackedModule(tensors, read, declared))
             yield Module(module, group, names, weight, layout)
 
     def _record(
@@ -110,15 +103,12 @@ class ModuleReader:
         return self._records[key]
 
 
-_NO_WEIGHT = Layout(())
-
-
 def split_suffix(name: str) -> tuple[str, str]:
     """Return a tensor's module and its part in it: mlp.up_proj and qweight."""
     module, _, suffix = name.rpartition(".")
     if (at := name.find("weight.")) > 0 and name[at - 1] in "._":  # up_proj.weight.absmax
         module, suffix = name[: at - 1], name[at + len("weight.") :]
-    elif suffix not in SUFFIXES:
+    elif suffix not in packing.SUFFIXES:
         module, suffix = name, "weight"
         if name.endswith(_JOINED_ENDS):
             end = next(filter(name.endswith, _JOINED))
@@ -139,5 +129,5 @@ def _weight_suffix(tensors: Mapping[str, Tensor]) -> str | None:
     if "weight" in tensors:
         return "weight"
     # A lone float tensor that happens to be called B or blocks packs nothing.
-    packed = (suffix for suffix in READERS if suffix in tensors and len(tensors) > 1)
+    packed = (suffix for suffix in packing.READERS if suffix in tensors and len(tensors) > 1)
     return next((suffix for suffix in packed if tensors[suffix].dtype[0] in "IU"), None)

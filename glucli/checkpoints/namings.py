@@ -1,13 +1,15 @@
-"""What checkpoints call their FFN matrices. Names only suggest a structure; shapes decide it."""
+"""What the names of a checkpoint's modules mean. They suggest a structure; shapes decide it."""
 
+import re
 from collections import defaultdict
 from typing import Literal
 
 from msgspec import Struct
 
-from glucli.checkpoints.names import leaf
+from glucli.ffn import words
 from glucli.ffn.model import Matrix
 from glucli.ffn.traits import FusedOrder
+from glucli.ffn.words import mentions
 
 
 class Naming(Struct, frozen=True):
@@ -149,6 +151,43 @@ NAMINGS = (
 _VAGUE_NAMES = """c_proj output.dense dense.dense linear_1 linear_2 proj_1 proj_2 proj_in
     proj_out"""
 _VAGUE = frozenset(_VAGUE_NAMES.split())
+
+
+# Swin's blocks.3, Funnel's 3, MobileViT's transformer.layer.3; not T5's layer.1 or mlp.layers.0.
+_NESTED = re.compile(
+    r"(?:(?:(?!mlp|ffn)[a-z_]+\.){0,3}"
+    r"(?:[a-z_]{0,20}blocks?|layers|attentions|stage|(?<=\.)layer)\.)?([0-9]{1,9})\."
+)
+
+
+def leaf(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def parent_of(name: str) -> str:
+    """Return all before the last part, with its dot."""
+    return name[: name.rfind(".") + 1]
+
+
+def names_router(name: str) -> bool:
+    named = f".{name.lower()}".endswith(words.ROUTERS + words.INPUT_FIRST_ROUTERS)
+    return named and not mentions(name, words.ATTENTION)
+
+
+def is_ffn_place(parent: str, up: str) -> bool:
+    """Two matrices called fc1 and fc2 can as well be a squeeze-and-excitation block."""
+    inner = unnested(parent)[1]
+    return not inner or mentions(f".{inner}{up}", words.FFN_PLACE)
+
+
+def unnested(name: str) -> tuple[tuple[int, ...], str]:
+    """Split a name within a stage into the numbers of its layer there, and the rest."""
+    numbers: list[int] = []
+    start = 0
+    while found := _NESTED.match(name, start):
+        numbers.append(int(found[1]))
+        start = found.end()
+    return tuple(numbers), name[start:]
 
 
 def is_distinctive(name: str) -> bool:

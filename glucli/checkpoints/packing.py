@@ -72,15 +72,12 @@ def _packed(name: str, shape: Shape, bits: int | None = None, group: int | None 
     return Layout(shape, Packing(FORMATS[name], bits, group))
 
 
-def _group(inputs: int, groups: int) -> int:
-    """Return the inputs that share a scale. A last, shorter group leaves a power of two."""
-    if groups <= 1:
-        return -1
-    return inputs // groups if inputs % groups == 0 else 1 << (inputs // groups).bit_length()
-
-
 def _grouped(name: str, shape: tuple[int, ...], bits: int, groups: int) -> Layout:
-    return _packed(name, shape, bits, _group(shape[-1], groups))
+    """Find the inputs that share a scale. A last, shorter group leaves a power of two."""
+    if groups <= 1:
+        return _packed(name, shape, bits, -1)
+    size, rest = divmod(shape[-1], groups)
+    return _packed(name, shape, bits, 1 << size.bit_length() if rest else size)
 
 
 def _gptq_or_awq(stored: PackedModule) -> Layout | None:

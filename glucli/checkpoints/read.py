@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from glucli.checkpoints import mtp
 from glucli.checkpoints.adapters import is_adapter, read_adapter
 from glucli.checkpoints.banks import Clues
-from glucli.checkpoints.blocks import Fallback, PlacedBank, place, stack_of
+from glucli.checkpoints.blocks import PlacedBank, place, stack_of
 from glucli.checkpoints.doubts import BROKEN, FROM_CONFIG, doubts_about, slice_doubts
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.layers import layer_kinds
@@ -14,14 +13,13 @@ from glucli.checkpoints.modules import ModuleReader
 from glucli.checkpoints.packing import Layout
 from glucli.checkpoints.search import LayerModules, contents_of, with_ffns
 from glucli.checkpoints.totals import Declared, sliced_params, ties_in, total_params
-from glucli.checkpoints.towers import is_tower, towers_of
+from glucli.checkpoints.towers import is_tower, towers_of, with_mtp_marked
 from glucli.checkpoints.verify.mismatches import mismatches
 from glucli.checkpoints.weights import Weights
 from glucli.errors import InputError
 from glucli.ffn import words
 from glucli.ffn.dtypes import dtype_spelt
-from glucli.ffn.model import Model, StackKind
-from glucli.ffn.words import mentions
+from glucli.ffn.model import Model
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.limits import MAX_EXPERTS
 from glucli.reading.quantizer import Quantizer, quantizer_in, target_of
@@ -46,14 +44,14 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
 
     reader = ModuleReader(index, _quantizer(source))
     layers = _with_ffns([contents_of(kind, reader) for kind in kinds], clues)
-    layers = list(mtp.set_apart(layers, stacks, metadata))
-    towers = towers_of(layers, stacks, _usual_kind(layers))
-    placed = {tower.name: list(place(tower, Fallback(stacks, metadata))) for tower in towers}
+    layers = list(with_mtp_marked(layers, stacks, metadata))
+    towers = towers_of(layers, stacks)
+    placed = {tower.name: place(tower, stacks, metadata) for tower in towers}
     banks = [bank for tower in placed.values() for bank in tower]
     if any(placed.bank.count > MAX_EXPERTS for placed in banks):
         raise InputError(index.name, f"has more experts than glu's limit of {MAX_EXPERTS:,}")
 
-    model = Model(tuple(stack_of(tower, placed[tower.name], clues.slices) for tower in towers))
+    model = Model(tuple(stack_of(t, placed[t.name], metadata, clues.slices) for t in towers))
     problems = mismatches(layers, towers, config, metadata, clues.slices)
     doubts = doubts_about(layers, towers, banks, config if source.config else None)
     total = _total(index, layers, banks, source, config)
@@ -73,7 +71,6 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         dtype=(None if layout.packing else dtype_spelt(layout.dtype)) or config.dtype,
         quantized=config.quantized or bool(layout.packing),
         target=config.target.over(target_of(layout.packing)),
-        settings=config.settings,
         doubts=tuple(dict.fromkeys(doubts)),
         problems=problems,
         weights=Weights(index, placed, clues.family),
@@ -81,9 +78,8 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
 
 
 def _quantizer(source: Source) -> Quantizer:
-    config, own = (
-        each.data if each else {} for each in (source.config, source.quantization_config)
-    )
+    config = source.config.data if source.config else {}
+    own = source.quantization_config.data if source.quantization_config else {}
     # Beside weights, MLX's section is no mere plan, even without a model type.
     return quantizer_in(config, own_file=config.get("quantization") or own) or Quantizer()
 
@@ -106,13 +102,6 @@ def _with_ffns(layers: Sequence[LayerModules], clues: Clues) -> list[LayerModule
     return [c if c.kind.prefix else with_ffns(c, clues, only) for c in found]
 
 
-def _usual_kind(layers: Sequence[LayerModules]) -> StackKind:
-    """Tell the kind of a model whose layers' names don't, by how it embeds its input."""
-    outside = " ".join(name for c in layers if not c.kind.prefix for name in c.kind.tensors)
-    patches = mentions(outside, words.PATCH_EMBEDDING)
-    return "vision" if patches and not mentions(outside, words.TOKEN_EMBEDDING) else "text"
-
-
 def _total(
     index: TensorIndex,
     layers: Sequence[LayerModules],
@@ -127,6 +116,5 @@ def _total(
         return sliced_params(counted, len(index.shards))
     ties = ties_in(source.config.data if source.config else {})
     placeholders = any(placed.unit.biases != placed.bank.unit.biases for placed in banks)
-    return total_params(
-        counted, Declared(config.total_params, config.family or "", ties, placeholders)
-    )
+    declared = Declared(config.total_params, config.family or "", ties, placeholders)
+    return total_params(counted, declared)

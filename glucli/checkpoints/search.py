@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from glucli.checkpoints import names, namings
+from glucli.checkpoints import namings
 from glucli.checkpoints.banks import Bank, Clues, bank_of
 from glucli.checkpoints.layers import LayerKind, expert_groups
 from glucli.checkpoints.modules import Module, ModuleReader
-from glucli.checkpoints.names import leaf, parent_of, unnested
-from glucli.checkpoints.namings import Naming
+from glucli.checkpoints.namings import Naming, leaf, parent_of, unnested
 from glucli.ffn import words
 from glucli.ffn.model import Matrix
 from glucli.ffn.traits import traits_of
@@ -93,7 +92,7 @@ def _routers(modules: Sequence[Module]) -> dict[str, Module]:
     return {
         name: module
         for name, module in matrices.items()
-        if names.names_router(name) and shapes.get(f"{parent_of(name)}up") != module.shape
+        if namings.names_router(name) and shapes.get(f"{parent_of(name)}up") != module.shape
     }
 
 
@@ -111,7 +110,7 @@ def _claim(free: dict[str, Module], clues: Clues) -> Iterator[Bank]:
         bank_of(parent, naming, modules, clues)
         for (parent, naming), modules in candidates.items()
         if len(modules) == len(naming.names)
-        and (naming.gate or names.is_ffn_place(parent, naming.up))
+        and (naming.gate or namings.is_ffn_place(parent, naming.up))
     ]
     complete.sort(key=lambda bank: _preference(bank, clues))
     yield from _taken(complete, free)

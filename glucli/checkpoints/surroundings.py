@@ -5,7 +5,7 @@ from msgspec import structs
 from glucli.checkpoints.banks import routed_by
 from glucli.checkpoints.blocks import PlacedBank
 from glucli.checkpoints.modules import Module
-from glucli.checkpoints.names import unnested
+from glucli.checkpoints.namings import unnested
 from glucli.ffn import words
 from glucli.ffn.traits import FFN_NORMS
 from glucli.reading.stored import Norm, Projection, Router

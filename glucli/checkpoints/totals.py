@@ -10,7 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from glucli.checkpoints.modules import Module
-from glucli.checkpoints.names import leaf, parent_of
+from glucli.checkpoints.namings import leaf, parent_of
 from glucli.checkpoints.search import LayerModules
 from glucli.ffn import words
 from glucli.ffn.traits import TRAITS, traits_of

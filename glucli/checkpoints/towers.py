@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from glucli.checkpoints.banks import Bank
-from glucli.checkpoints.names import unnested
+from glucli.checkpoints.gguf import Metadata
+from glucli.checkpoints.namings import unnested
 from glucli.checkpoints.search import LayerModules
 from glucli.ffn import words
 from glucli.ffn.model import Block, Stack, StackKind
@@ -99,13 +100,45 @@ def total_census(towers: Iterable[Tower]) -> Census:
     return census
 
 
-def towers_of(
-    layers: Sequence[LayerModules], declared: Sequence[Stack], usual: StackKind
-) -> list[Tower]:
-    """Return the towers that hold an FFN, named, with the main one first.
+def with_mtp_marked(
+    layers: Sequence[LayerModules], stacks: Sequence[Stack], metadata: Metadata
+) -> Iterator[LayerModules]:
+    """Mark multi-token-prediction layers, by their names or their place after the model's own."""
+    numbers = _announced_mtp(stacks, metadata)
+    widths = {block.unit.d_model for stack in stacks[:1] for block in stack.blocks}
+    for contents in layers:
+        kind = contents.kind
+        text = " ".join((kind.prefix, *(module.name for module in contents.modules)))
+        main = any(not widths or bank.unit.d_model in widths for bank in contents.banks)
+        if kind.prefix and mentions(text, words.MTP):
+            yield structs.replace(contents, mtp=True)
+        elif numbers and main and kind.prefix and not kind_of(kind.prefix):
+            yield from _cut_at_mtp(contents, numbers)
+        else:
+            yield contents
 
-    `usual` is the kind of a tower whose name tells nothing.
-    """
+
+def _announced_mtp(stacks: Sequence[Stack], metadata: Metadata) -> range:
+    blocks, predicting = metadata.count("block_count"), metadata.count("nextn_predict_layers")
+    if blocks and predicting:
+        return range(max(blocks[0] - predicting[0], 1), blocks[0])
+    extra = {layer for stack in stacks if stack.kind == "mtp" for layer in stack.layers}
+    if not extra or stacks[0].kind == "mtp":
+        return range(0)
+    first = max(stacks[0].layers, default=-1) + 1
+    return range(first, first + len(extra))
+
+
+def _cut_at_mtp(contents: LayerModules, numbers: range) -> Iterator[LayerModules]:
+    for mtp in (False, True):
+        if heads := {n: head for n, head in contents.kind.heads.items() if (n in numbers) == mtp}:
+            kind = structs.replace(contents.kind, heads=heads)
+            yield structs.replace(contents, kind=kind, mtp=mtp)
+
+
+def towers_of(layers: Sequence[LayerModules], declared: Sequence[Stack]) -> list[Tower]:
+    """Return the towers that hold an FFN, named, with the main one first."""
+    usual = _usual_kind(layers)
     lists: dict[tuple[str, bool], list[LayerModules]] = defaultdict(list)
     for contents in layers:
         lists[contents.kind.prefix, contents.mtp].append(contents)
@@ -125,6 +158,13 @@ def kind_of(prefix: str) -> StackKind | None:
     if mentions(f".{prefix}.", words.VISION):
         return "vision"
     return "audio" if mentions(f".{prefix}.", words.AUDIO) else None
+
+
+def _usual_kind(layers: Sequence[LayerModules]) -> StackKind:
+    """Tell the kind of a model whose layers' names don't, by how it embeds its input."""
+    outside = " ".join(name for c in layers if not c.kind.prefix for name in c.kind.tensors)
+    patches = mentions(outside, words.PATCH_EMBEDDING)
+    return "vision" if patches and not mentions(outside, words.TOKEN_EMBEDDING) else "text"
 
 
 def side_of(name: str) -> str | None:
@@ -150,9 +190,8 @@ def _tower(prefix: str, kind: StackKind, members: Sequence[LayerModules]) -> Tow
     layer_at = {position: layer for layer, position in enumerate(positions)}
     runs = []
     for (place, numbers), banks in nested.items():
-        heads = {
-            layer_at[stage, numbers]: head for stage, head in members[place].kind.heads.items()
-        }
+        stages = members[place].kind.heads
+        heads = {layer_at[stage, numbers]: head for stage, head in stages.items()}
         runs.append(LayerGroup(heads, members[place], banks))
     return Tower(prefix, kind, runs, renumbered=True)
 

@@ -1,7 +1,5 @@
 """What glu made of one input: a model, the reasons for it, and what it can't be sure of."""
 
-from collections.abc import Mapping
-
 from msgspec import Struct
 
 from glucli.ffn.model import KeyPath, Model
@@ -38,7 +36,6 @@ class Reading(Struct, frozen=True):
     """The deployment that the input itself declares."""
     class_defaults: bool = False
     """The main FFN is gated, and has the very sizes that its class has when given none."""
-    settings: Mapping[str, tuple[KeyPath, object]] = {}
     doubts: tuple[Doubt, ...] = ()
     problems: tuple[Problem, ...] = ()
     weights: StoredWeights | None = None

@@ -73,6 +73,9 @@ class StoredUnit(Struct, frozen=True):
     gate_guessed: bool = False
     """Gate and up may be the other way round, or fused in another order. `caveat` says so."""
 
+    def with_projections(self, projections: Mapping[Matrix, Projection]) -> "StoredUnit":
+        return structs.replace(self, **{str(name): each for name, each in projections.items()})
+
 
 class StoredWeights(Protocol):
     """Builds StoredUnits on demand, since one checkpoint can hold tens of thousands."""
@@ -110,7 +113,3 @@ class Adapter(Struct, frozen=True):
 def projections_of(unit: StoredUnit) -> dict[Matrix, Projection]:
     named: dict[Matrix, Projection | None] = {"gate": unit.gate, "up": unit.up, "down": unit.down}
     return {name: projection for name, projection in named.items() if projection}
-
-
-def with_projections(unit: StoredUnit, projections: dict[Matrix, Projection]) -> StoredUnit:
-    return structs.replace(unit, **{str(name): each for name, each in projections.items()})

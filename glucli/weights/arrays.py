@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from glucli.errors import reading
-from glucli.formats.binary.tensors import Shard, Tensor
+from glucli.formats.binary.tensors import Shard
 
 Floats = NDArray[np.float32]
 Raw = NDArray[Any]
@@ -95,12 +95,13 @@ def map_tensor(shard: Shard, name: str) -> MappedTensor:
     held = np.dtype(_HELD_AS.get(tensor.dtype, "u1"))
     if not prod(tensor.shape):
         return MappedTensor(tensor.dtype, np.empty(tensor.shape, held))
-    strides = shard.strides.get(name)
-    length = _extent(tensor, strides) * held.itemsize if strides else tensor.stored_bytes
+    length, steps = tensor.stored_bytes, None
+    if strides := shard.strides.get(name):
+        steps = [stride * held.itemsize for stride in strides]
+        length = held.itemsize + sum((n - 1) * s for n, s in zip(tensor.shape, steps, strict=True))
     data = _mapped(shard.source.name, shard.data_start + tensor.data_offsets[0], length)
     if tensor.dtype not in _HELD_AS:
         return MappedTensor(tensor.dtype, data.reshape(*tensor.shape[:-1], -1))
-    steps = tuple(step * held.itemsize for step in strides) if strides else None
     return MappedTensor(tensor.dtype, np.ndarray(tensor.shape, held, data, strides=steps))
 
 
@@ -112,7 +113,3 @@ def _mapped(path: str, start: int, length: int) -> Raw:
             file.fileno(), skipped + length, access=mmap.ACCESS_READ, offset=start - skipped
         )
     return np.frombuffer(pages, np.uint8, offset=skipped)
-
-
-def _extent(tensor: Tensor, strides: tuple[int, ...]) -> int:
-    return 1 + sum((size - 1) * step for size, step in zip(tensor.shape, strides, strict=True))

@@ -89,10 +89,7 @@ def squarable(values: Floats) -> Floats:
     """Return values that are safe to square: zero for NaN and infinity, and the huge clipped."""
     if peak_of(values) < _LARGEST_SQUARED:
         return values
-    safe: Floats = np.where(np.isfinite(values), values, 0).clip(
-        -_LARGEST_SQUARED, _LARGEST_SQUARED
-    )
-    return safe
+    return np.nan_to_num(values, posinf=0, neginf=0).clip(-_LARGEST_SQUARED, _LARGEST_SQUARED)
 
 
 def count_non_finite(values: Floats) -> int:

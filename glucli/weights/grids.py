@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from glucli.weights.arrays import Floats, Raw
 
@@ -34,13 +34,14 @@ class Grid(Struct, frozen=True):
 
     def corner(self, rows: int, columns: int) -> Floats:
         """Return a copy of the first rows and columns, or of as many as there are."""
-        part = Grid(
-            (min(rows, self.shape[0]), min(columns, self.shape[1])), self.read, self.by_columns
-        )
-        values = np.empty(part.shape, np.float32, "F" if self.by_columns else "C")
+        part = structs.replace(self, shape=(min(rows, self.shape[0]), min(columns, self.shape[1])))
+        values = self._empty(*part.shape)
         for down, across in part.windows():
             values[as_slice(down), as_slice(across)] = self.read(down, across)
         return values
+
+    def _empty(self, rows: int, columns: int) -> Floats:
+        return np.empty((rows, columns), np.float32, "F" if self.by_columns else "C")
 
     def transposed(self) -> "Grid":
         return Grid(self.shape[::-1], lambda r, c: self.read(c, r).T, not self.by_columns)
@@ -55,9 +56,7 @@ class Grid(Struct, frozen=True):
 
         def read(rows: range, columns: range) -> Floats:
             wanted = order[as_slice(rows)]
-            values = np.empty(
-                (len(rows), len(columns)), np.float32, "F" if self.by_columns else "C"
-            )
+            values = self._empty(len(rows), len(columns))
             places = np.argsort(wanted)
             gaps = np.flatnonzero(np.diff(wanted[places]) > _GAP_WORTH_READING) + 1
             for run in np.split(places, gaps):
@@ -74,9 +73,8 @@ class Grid(Struct, frozen=True):
         def read(rows: range, columns: range) -> Floats:
             start, stop = rows[0] * new, (rows[-1] + 1) * new
             flat = self.read(range(start // old, -(-stop // old)), range(old)).ravel()
-            return flat[start % old :][: stop - start].reshape(-1, new)[
-                :: rows.step, as_slice(columns)
-            ]
+            whole_rows = flat[start % old :][: stop - start].reshape(-1, new)
+            return whole_rows[:: rows.step, as_slice(columns)]
 
         return Grid(shape, read)
 

@@ -140,9 +140,8 @@ def _check_channels(
         if matrices := tuple(matrix for matrix, mask in masks.items() if mask.any()):
             channels = np.flatnonzero(np.logical_or.reduce(list(masks.values())))
             tensor, first = projections[matrices[0]].weight, channels[:_CHANNELS_NAMED].tolist()
-            scan.defects.append(
-                Defect(kind, scan.place, matrices, tensor, len(channels), tuple(first))
-            )
+            defect = Defect(kind, scan.place, matrices, tensor, len(channels), tuple(first))
+            scan.defects.append(defect)
     empty = np.logical_and.reduce(list(zero.values()))
     if (empty == dead).all() and _could_be_padding(empty):
         scan.padding = hash(empty.tobytes())

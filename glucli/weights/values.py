@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from math import prod
 
 import numpy as np
-from msgspec import Struct
 
 from glucli.errors import InputError
 from glucli.ffn.model import Matrix
@@ -14,7 +13,7 @@ from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.stored import FusedPart, Projection
 from glucli.sources.local import LocalFile
 from glucli.weights.arrays import FLOAT_TYPES, Floats, MappedTensor, map_tensor
-from glucli.weights.dequantize import UnsupportedError, decode
+from glucli.weights.dequantize import Companions, UnsupportedError, decode
 from glucli.weights.grids import Grid, stacked
 
 
@@ -22,17 +21,10 @@ class UndecodedError(InputError):
     """The weights are in a format that glu can't dequantize."""
 
 
-class _Rank(Struct):
-    weight: MappedTensor
-    companions: dict[str, MappedTensor]
-    expert: tuple[int, int] | None
-    """Still to be picked, from experts that lie end to end."""
-
-
 def open_matrix(index: TensorIndex, projection: Projection) -> Grid:
     """Return a matrix as [out, in], with nothing decoded yet."""
     with _explained(index, projection):
-        slices = [_slice(projection, rank) for rank in _tensors(index, projection)]
+        slices = [_slice(projection, *rank) for rank in _tensors(index, projection)]
         whole = _joined(slices, projection.shape)
 
     def read(rows: range, columns: range) -> Floats:
@@ -78,8 +70,8 @@ def read_scales(index: TensorIndex, projection: Projection) -> Iterator[tuple[st
         return
     microscaled = projection.packing and projection.packing.format.exponent_scales
     with _explained(index, projection):
-        for rank in _tensors(index, projection):
-            for key, scale in rank.companions.items():
+        for _, companions, _ in _tensors(index, projection):
+            for key, scale in companions.items():
                 if scale.dtype in FLOAT_TYPES:
                     yield projection.companions[key], scale.floats()
                 elif microscaled and scale.dtype == "U8":
@@ -123,8 +115,10 @@ def _explained(index: TensorIndex, projection: Projection) -> Iterator[None]:
         raise InputError(index.name, cause) from error
 
 
-def _tensors(index: TensorIndex, projection: Projection) -> Iterator[_Rank]:
-    """Yield what each rank holds, cut to the expert if that has an axis of its own."""
+def _tensors(
+    index: TensorIndex, projection: Projection
+) -> Iterator[tuple[MappedTensor, Companions, bool]]:
+    """Yield what each rank holds, and whether an axis of experts let it be cut to this one."""
     others = {key: stored_slices(index, name) for key, name in projection.companions.items()}
     for rank, weight in enumerate(stored_slices(index, projection.weight)):
         companions = {key: slices[rank] for key, slices in others.items()}
@@ -133,15 +127,15 @@ def _tensors(index: TensorIndex, projection: Projection) -> Iterator[_Rank]:
             for key, tensor in companions.items():
                 if tensor.raw.shape[:1] == (count,):
                     companions[key] = tensor[number, ...]
-            yield _Rank(weight[number], companions, None)
+            yield weight[number], companions, True
         else:
-            yield _Rank(weight, companions, projection.expert)
+            yield weight, companions, False
 
 
-def _slice(projection: Projection, rank: _Rank) -> Grid:
-    grid = decode(rank.weight, rank.companions, projection.packing)
-    if rank.expert:
-        grid = grid.take_rows(_share(grid.shape[0], *rank.expert))
+def _slice(projection: Projection, weight: MappedTensor, companions: Companions, cut: bool) -> Grid:
+    grid = decode(weight, companions, projection.packing)
+    if projection.expert and not cut:  # The experts lie end to end.
+        grid = grid.take_rows(_share(grid.shape[0], *projection.expert))
     if projection.transposed:
         grid = grid.transposed()
     return grid.take_rows(part_of(grid.shape[0], projection.part))

@@ -2,8 +2,7 @@
 
 import pytest
 
-from glucli.checkpoints.names import names_router
-from glucli.checkpoints.namings import BY_LEAF, NAMINGS
+from glucli.checkpoints.namings import BY_LEAF, NAMINGS, names_router
 from glucli.checkpoints.towers import kind_of
 from glucli.ffn import words
 from glucli.ffn.words import mentions

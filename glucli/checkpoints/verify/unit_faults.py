@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from glucli.checkpoints import namings
 from glucli.checkpoints.banks import Bank, routed_by
 from glucli.checkpoints.blocks import closest, described, has_placeholders
-from glucli.checkpoints.names import parent_of
+from glucli.checkpoints.namings import parent_of
 from glucli.checkpoints.towers import LayerGroup, Tower
 from glucli.checkpoints.verify.faults import fault, quote
 from glucli.checkpoints.verify.shape_faults import shape_fault
@@ -89,9 +89,8 @@ def _unit_differences(run: LayerGroup, slices: int) -> Iterator[Problem]:
 
 
 def _dense_or_sparse(block: Block, bank: Bank) -> Problem:
-    declared, stored = (
-        ("experts", "dense") if block.role == "routed" else ("a dense FFN", "experts")
-    )
+    routed = block.role == "routed"
+    declared, stored = ("experts", "dense") if routed else ("a dense FFN", "experts")
     return fault(
         "variant-mismatch",
         declared,

@@ -10,8 +10,7 @@ from glucli.ffn.model import Matrix
 from glucli.results.diff import Fault, Likeness
 from glucli.results.places import Place
 from glucli.weights.arrays import Floats
-from glucli.weights.compare.measure import Measure, relative_error
-from glucli.weights.compare.sides import Pair
+from glucli.weights.compare.measure import Measure, Pair, relative_error
 from glucli.weights.engine import count_non_finite, squarable
 
 _RELATED = 0.2  # A cosine that no two independent matrices reach.
@@ -58,11 +57,7 @@ class MatrixChange(Struct, frozen=True):
         return self.before > 0 and self.cosine > max(_RELATED, self.chance)
 
 
-def outcomes_of(pair: Pair) -> list[MatrixChange]:
-    return [_outcome(pair, name) for name in pair.measures]
-
-
-def _outcome(pair: Pair, name: Matrix) -> MatrixChange:
+def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
     found, tolerance = pair.measures[name], pair.tolerances[name]
     biases = pair.reference.biases[name], pair.candidate.biases[name]
     before, after = (squarable(bias).astype(float) for bias in biases)

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from glucli.ffn.model import Matrix
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.reading.stored import Router, StoredUnit, projections_of, with_projections
+from glucli.reading.stored import Router, StoredUnit, projections_of
 from glucli.results.diff import Fault
 from glucli.weights.arrays import Floats, Raw
 from glucli.weights.compare.matching import ALIKE, likeness, match, moved, unit_rows
@@ -39,11 +39,9 @@ def line_up_experts(
         return bank, None
     candidate = {}
     for number in numbers:
-        taken = {
-            name: projections_of(sides[1][order[number]])[name] for name, order in orders.items()
-        }
+        taken = {name: projections_of(sides[1][o[number]])[name] for name, o in orders.items()}
         old = bank.candidate[number]
-        candidate[number] = structs.replace(old, unit=with_projections(old.unit, taken))
+        candidate[number] = structs.replace(old, unit=old.unit.with_projections(taken))
     lined_up = structs.replace(bank, candidate=candidate)
     order = next((order for order in orders.values() if len(moved(order))), orders["down"])
     if any((other != order).any() for other in orders.values()):
@@ -62,18 +60,16 @@ def _orders(
     telling = {}
     for name in names:
         before, after = (_fingerprints(*side, name) for side in zip(indexes, sides, strict=True))
-        found = match(engine, before, after) if before.shape == after.shape else None
-        order = kept if found is None else found
-        if before.shape == after.shape and np.median(likeness(before, after[order])) > ALIKE:
-            telling[name] = order
+        if before.shape == after.shape:
+            order = kept if (found := match(engine, before, after)) is None else found
+            if np.median(likeness(before, after[order])) > ALIKE:
+                telling[name] = order
     return {name: telling.get(name, next(iter(telling.values()), kept)) for name in names}
 
 
 def _fingerprints(index: TensorIndex, units: list[StoredUnit], name: Matrix) -> Floats:
-    corners = [
-        open_channels(index, name, projections_of(unit)[name]).corner(*_FINGERPRINT)
-        for unit in units
-    ]
+    grids = (open_channels(index, name, projections_of(unit)[name]) for unit in units)
+    corners = [grid.corner(*_FINGERPRINT) for grid in grids]
     size = min(corner.size for corner in corners)
     return unit_rows(squarable(np.stack([corner.ravel()[:size] for corner in corners])))
 
@@ -94,34 +90,25 @@ def _judge_router(
     before, after = map(unit_rows, routers)
     if (left_behind := match(engine, before, after[order])) is not None:
         if reordered:
-            return fault(
-                "experts are reordered, but the router is not in their order", _mend(order)
-            )
-        return fault(
-            "the router is reordered, but its experts are not", _mend(left_behind, "router rows")
-        )
+            what = "experts are reordered, but the router is not in their order"
+            return fault(what, _mend(order))
+        what = "the router is reordered, but its experts are not"
+        return fault(what, _mend(left_behind, "router rows"))
     if np.median(likeness(before, after[order])) < _LEAST_ROUTER_LIKENESS:
         what = "the router is unrelated to the reference's"
         return Fault("weights-damaged", bank.place, what, certain=False)
     if reordered and (bias := _bias_left_behind(indexes, stored, order)):
-        return fault(
-            f"experts and router are reordered, but the router's {bias} is not",
-            f"reorder {bias} with them",
-        )
+        what = f"experts and router are reordered, but the router's {bias} is not"
+        return fault(what, f"reorder {bias} with them")
     return _NOTE if reordered else None
 
 
 def _per_expert(indexes: Indexes, names: Sequence[str | None], experts: int) -> list[Floats] | None:
     """Return a tensor from each side with a row for each expert, if both have one."""
-    found = [read_router(index, name) for index, name in zip(indexes, names, strict=False)]
-    rows = [
-        squarable(each if len(each) == experts else each.T) for each in found if each is not None
-    ]
-    return (
-        rows
-        if len(rows) == 2 and rows[0].shape == rows[1].shape and len(rows[0]) == experts
-        else None
-    )
+    found = (read_router(index, name) for index, name in zip(indexes, names, strict=False))
+    rows = [squarable(t if len(t) == experts else t.T) for t in found if t is not None]
+    paired = len(rows) == 2 and rows[0].shape == rows[1].shape
+    return rows if paired and len(rows[0]) == experts else None
 
 
 def _bias_left_behind(indexes: Indexes, routers: list[Router], order: Raw) -> str | None:

@@ -1,6 +1,6 @@
 """The ways to lay gate and up in one matrix, and what comes of writing one and reading another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -62,18 +62,10 @@ class MixUp(Struct, frozen=True):
         return f"fuse gate and up as {self.read}, then split that as {self.written}"
 
 
-def best_mix_up(width: int, score: Callable[[MixUp], float]) -> MixUp:
-    """Return the highest-scoring mix-up of a gate and up so wide; of equals, the simplest."""
-    return max(_mix_ups(width), key=score)
-
-
-def _mix_ups(width: int) -> Iterator[MixUp]:
+def mix_ups(width: int) -> Iterator[MixUp]:
+    """Yield the mix-ups of a gate and up so wide, the simplest first, so that it wins a tie."""
     names = [(width, "halves"), (1, "alternating rows"), (32, "alternating blocks of 32")]
-    names += [
-        (width // ranks, f"halves on each of {ranks} ranks")
-        for ranks in _RANKS
-        if width % ranks == 0
-    ]
+    names += [(width // n, f"halves on each of {n} ranks") for n in _RANKS if width % n == 0]
     names += [(run, f"alternating blocks of {run}") for run in _BLOCKS]
     layouts: dict[int, str] = {}
     for run, name in names:

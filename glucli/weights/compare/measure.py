@@ -1,10 +1,12 @@
-"""One pass over two matrices, and how far their formats allow them to differ."""
+"""How far apart the two sides of a unit are, and how far their formats allow them to be."""
 
+from collections.abc import Mapping
 from math import sqrt
 
 import numpy as np
 from msgspec import Struct
 
+from glucli.ffn.model import Matrix
 from glucli.ffn.quantization import Packing
 from glucli.weights.arrays import Floats, Raw
 from glucli.weights.engine import Engine, count_non_finite, squarable
@@ -34,10 +36,8 @@ class Measure(Struct, frozen=True):
     @property
     def cosines(self) -> Raw:
         """For each channel; 1 where the two sides are the same, even if that is zero."""
-        cosines = np.nan_to_num(
-            self.products / np.sqrt(self.before * self.after), posinf=0, neginf=0
-        )
-        return np.where(self.change == 0, 1, cosines)
+        cosines = self.products / np.sqrt(self.before * self.after)
+        return np.where(self.change == 0, 1, np.nan_to_num(cosines, posinf=0, neginf=0))
 
     @property
     def cosine(self) -> float:
@@ -64,6 +64,61 @@ class Measure(Struct, frozen=True):
         astray &= self.cosines < 0.5
         lost: Raw = astray & (self.before > np.median(self.before) * min(0.8, 2 * tolerance) ** 2)
         return lost
+
+
+class Side(Struct):
+    matrices: dict[Matrix, Grid]
+    """Each is [F, D]: a row for each channel."""
+    biases: dict[Matrix, Floats]
+    """Zeros where there is none."""
+    packings: dict[Matrix, Packing | None]
+
+    @property
+    def width(self) -> int:
+        return self.matrices["up"].shape[0]
+
+
+class Pair(Struct):
+    """One unit on both sides, as the search for what differs narrows it down."""
+
+    engine: Engine
+    reference: Side
+    candidate: Side
+    tolerances: dict[Matrix, float] = {}
+    measures: dict[Matrix, Measure] = {}
+
+    def __post_init__(self) -> None:
+        for name in self.reference.matrices:
+            self.tolerances[name] = _tolerance(name, self.reference, self.candidate)
+        self.measures = self.measured(self.candidate.matrices)
+
+    def measured(self, matrices: Mapping[Matrix, Grid]) -> dict[Matrix, Measure]:
+        """Measure views of the candidate against the reference."""
+        before = self.reference.matrices
+        return {name: measure(self.engine, before[name], grid) for name, grid in matrices.items()}
+
+    def adopt_if_better(self, matrices: Mapping[Matrix, Grid]) -> bool:
+        """Take other views of the candidate if they win back most of the lost channels.
+
+        A sample can mislead, since trained matrices hold channels that are near copies of others.
+        """
+        measures = self.measured(matrices)
+        old, new = (
+            sum(int(each[name].lost(self.tolerances[name]).sum()) for name in matrices)
+            for each in (self.measures, measures)
+        )
+        if better := 2 * new < old:
+            self.measures |= measures
+            self.candidate.matrices |= matrices
+        return better
+
+    def astray(self) -> list[Matrix]:
+        """Return the matrices in which some channel is not the reference's."""
+        return [
+            name
+            for name, found in self.measures.items()
+            if found.after.any() and found.lost(self.tolerances[name]).any()
+        ]
 
 
 def relative_error(change: float, reference: float) -> float:
@@ -93,20 +148,19 @@ def _squares(engine: Engine, before: Floats, after: Floats) -> Raw:
     return np.array([engine.row_squares(a), engine.row_squares(b), change])
 
 
-def tolerance(sides: list[tuple[Grid, Packing | None]]) -> float:
+def _tolerance(name: Matrix, *sides: Side) -> float:
     """Return the relative error that storage alone can put between two matrices."""
-    samples = [squarable(grid.corner(32, 256)) for grid, _ in sides]
+    samples = [squarable(side.matrices[name].corner(32, 256)) for side in sides]
+    packings = [side.packings[name] for side in sides]
     before, after = (
         packing.format.error(packing.bits or 4) if packing else _rounding_error(sample)
-        for sample, (_, packing) in zip(samples, sides, strict=True)
+        for sample, packing in zip(samples, packings, strict=True)
     )
-    quantized = any(packing for _, packing in sides)
     # Rounding to the precision that values already have changes nothing.
-    allowed = float(np.hypot(before, after)) if quantized or before != after else _FLOAT32
+    allowed = float(np.hypot(before, after)) if any(packings) or before != after else _FLOAT32
     rms = float(np.sqrt(np.square(samples[0]).mean()))
-    return min(
-        _MOST_QUANTIZATION, allowed + (min(_BFLOAT16, _FLOAT16_STEP / rms) if rms else _BFLOAT16)
-    )
+    underflow = min(_BFLOAT16, _FLOAT16_STEP / rms) if rms else _BFLOAT16
+    return min(_MOST_QUANTIZATION, allowed + underflow)
 
 
 def _rounding_error(sample: Floats) -> float:

@@ -62,7 +62,6 @@ def _add_transposed(bank: LayerPair, reference: StoredWeights, candidate: Stored
         return
     renamed = {each.unit.number: each for each in under_own_names(unmatched[0], candidate)}
     for unit in unmatched:
-        if found := under_same_names(unit, reference.index, candidate.index) or renamed.get(
-            unit.number
-        ):
+        same = under_same_names(unit, reference.index, candidate.index)
+        if found := same or renamed.get(unit.number):
             bank.candidate[unit.number] = found

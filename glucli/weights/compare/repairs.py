@@ -12,17 +12,10 @@ from msgspec import Struct
 from glucli.ffn.model import Matrix
 from glucli.results.diff import FaultKind
 from glucli.weights.arrays import Floats, Raw
-from glucli.weights.compare.fusion import best_mix_up
-from glucli.weights.compare.matching import (
-    ALIKE,
-    likeness,
-    match,
-    moved,
-    sketch,
-    spread_over,
-    unit_rows,
-)
-from glucli.weights.compare.sides import Pair
+from glucli.weights.compare import matching
+from glucli.weights.compare.fusion import mix_ups
+from glucli.weights.compare.matching import ALIKE, likeness, match, moved, sketch, unit_rows
+from glucli.weights.compare.measure import Pair
 from glucli.weights.engine import squarable
 from glucli.weights.grids import Grid, stacked
 from glucli.wording import listed, plural
@@ -88,14 +81,14 @@ def _mixed_up(pair: Pair, channels: Raw | None = None) -> Repair | None:
         return None
     width, sides = pair.reference.width, (pair.reference.matrices, pair.candidate.matrices)
     before, after = (np.concatenate([sketch(s["gate"]), sketch(s["up"])]) for s in sides)
-    rows = spread_over(np.flatnonzero(before.any(axis=1)), _PROBED_ROWS)
+    rows = matching.spread_over(np.flatnonzero(before.any(axis=1)), _PROBED_ROWS)
 
     unmixed = np.arange(2 * width) if channels is None else np.r_[channels, channels + width]
 
     def score(sources: Raw) -> float:
         return float(likeness(before[rows], after[sources]).mean()) if len(rows) else 0
 
-    mix_up = best_mix_up(width, lambda each: score(each.sources(unmixed[rows])))
+    mix_up = max(mix_ups(width), key=lambda each: score(each.sources(unmixed[rows])))
     order = mix_up.sources(unmixed)
     if score(order[rows]) < max(ALIKE, score(rows) + _CLEAR_GAIN):
         return None
@@ -115,7 +108,7 @@ def rearrange_biases(pair: Pair) -> Iterator[Repair]:
         return
     width = pair.reference.width
     rows = np.arange(2 * width)
-    mix_up = best_mix_up(width, lambda m: -_bias_error(pair, _biases_at(pair, m.sources(rows))))
+    mix_up = min(mix_ups(width), key=lambda m: _bias_error(pair, _biases_at(pair, m.sources(rows))))
     biases = _biases_at(pair, mix_up.sources(rows))
     if _bias_error(pair, biases) < 0.1 * error:
         pair.candidate.biases |= biases

@@ -8,8 +8,7 @@ import numpy as np
 
 from glucli.ffn.model import Matrix
 from glucli.weights.arrays import Floats, Raw
-from glucli.weights.compare.measure import Measure, measure
-from glucli.weights.compare.sides import Pair
+from glucli.weights.compare.measure import Measure, Pair, measure
 from glucli.weights.engine import squarable
 from glucli.weights.grids import Grid
 
@@ -33,14 +32,11 @@ def undo_rescaling(pair: Pair, *, through_activation: bool, inside_activation: b
     if through_activation or inside_activation:
         channels = _fitted(down.products, down.before, down.after, down.change)
     up_rows = np.reciprocal(channels) if channels is not None and through_activation else ones
-    inputs = _input_scales(pair, {"gate": ones, "up": up_rows})
+    down_rows = ones if channels is None else channels
+    rows: dict[Matrix, Floats] = {"gate": ones, "up": up_rows, "down": down_rows}
+    inputs = _input_scales(pair, rows)
     if channels is None and inputs is None:
         return []
-    rows: dict[Matrix, Floats] = {
-        "gate": ones,
-        "up": up_rows,
-        "down": ones if channels is None else channels,
-    }
     if up_rows is not ones:
         # Quantization drowns the smallest down columns. Their up rows, the largest, still tell.
         up = measure(pair.engine, _scaled(pair, "up", rows, inputs), pair.candidate.matrices["up"])
@@ -52,9 +48,8 @@ def undo_rescaling(pair: Pair, *, through_activation: bool, inside_activation: b
         return []
     pair.reference.matrices, pair.measures = scaled, measures
     pair.reference.biases["up"] = pair.reference.biases["up"] * rows["up"]
-    return [
-        note for note, scales in zip(_NOTES, (channels, inputs), strict=True) if scales is not None
-    ]
+    found = zip(_NOTES, (channels, inputs), strict=True)
+    return [note for note, scales in found if scales is not None]
 
 
 def _scaled(pair: Pair, name: Matrix, rows: dict[Matrix, Floats], inputs: Floats | None) -> Grid:
@@ -90,10 +85,7 @@ def _fitted(products: Raw, before: Raw, after: Raw, change: Raw) -> Floats | Non
 
 def _better(pair: Pair, measures: dict[Matrix, Measure]) -> bool:
     """No matrix may pay for another's gain, and together they must gain clearly."""
-    errors = [
-        (found.error, pair.measures[name].error, pair.tolerances[name])
-        for name, found in measures.items()
-    ]
+    errors = [(m.error, pair.measures[n].error, pair.tolerances[n]) for n, m in measures.items()]
     if any(new > max(1.05 * old, allowed, 1e-4) for new, old, allowed in errors):
         return False
     return sum(new for new, _, _ in errors) < 0.85 * sum(old for _, old, _ in errors)

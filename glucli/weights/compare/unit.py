@@ -6,7 +6,6 @@ import numpy as np
 from msgspec import Struct
 
 from glucli.checkpoints.counterparts import Counterpart
-from glucli.ffn.model import Matrix
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.stored import StoredUnit, projections_of
 from glucli.results.diff import Fault, FaultKind
@@ -14,13 +13,12 @@ from glucli.results.places import Place
 from glucli.results.scan import Unread
 from glucli.weights import values
 from glucli.weights.arrays import Raw
-from glucli.weights.compare.damage import MatrixChange, outcomes_of
+from glucli.weights.compare.damage import MatrixChange, outcome_of
 from glucli.weights.compare.experts import Indexes
 from glucli.weights.compare.matching import rows_recur, sketch
-from glucli.weights.compare.measure import tolerance
+from glucli.weights.compare.measure import Pair, Side
 from glucli.weights.compare.repairs import Repair, rearrange, rearrange_biases
 from glucli.weights.compare.rescaling import undo_rescaling
-from glucli.weights.compare.sides import Pair, Side
 from glucli.weights.engine import Engine, count_non_finite
 from glucli.weights.survey import survey
 from glucli.wording import listed
@@ -61,8 +59,7 @@ def compare_unit(
             return result
         result.notes.append("the widths differ only by channels of zeros")
 
-    pair = Pair(engine, before, after, _tolerances(reference, before, candidate, after))
-    pair.measures = pair.measured(after.matrices)
+    pair = Pair(engine, before, after)
     repairs = list(rearrange(pair))
     if any(found.error > pair.tolerances[name] / 2 for name, found in pair.measures.items()):
         packing = candidate.down.packing
@@ -74,7 +71,7 @@ def compare_unit(
     guess = next((unit.caveat for unit in (reference, candidate) if unit.gate_guessed), None)
     for repair in [*repairs, *rearrange_biases(pair)]:
         _record(result, repair, guess)
-    result.outcomes = outcomes_of(pair)
+    result.outcomes = [outcome_of(pair, name) for name in pair.measures]
     return result
 
 
@@ -99,22 +96,13 @@ def _without_values(
 
 
 def _open(index: TensorIndex, unit: StoredUnit) -> Side:
-    side = Side({}, {})
+    side = Side({}, {}, {})
     for name, projection in projections_of(unit).items():
         side.matrices[name] = values.open_channels(index, name, projection)
+        side.packings[name] = projection.packing
         bias = values.read_bias(index, projection)
         side.biases[name] = np.zeros(projection.shape[0], np.float32) if bias is None else bias
     return side
-
-
-def _tolerances(
-    reference: StoredUnit, before: Side, candidate: StoredUnit, after: Side
-) -> dict[Matrix, float]:
-    sides = [(projections_of(reference), before), (projections_of(candidate), after)]
-    return {
-        name: tolerance([(side.matrices[name], stored[name].packing) for stored, side in sides])
-        for name in before.matrices
-    }
 
 
 def _record(result: UnitComparison, repair: Repair, guess: str | None) -> None:
@@ -128,9 +116,7 @@ def _record(result: UnitComparison, repair: Repair, guess: str | None) -> None:
 
 
 def _same_shapes(before: Side, after: Side, axes: slice = slice(None)) -> bool:
-    old, new = (
-        {name: grid.shape[axes] for name, grid in s.matrices.items()} for s in (before, after)
-    )
+    old, new = ({n: g.shape[axes] for n, g in side.matrices.items()} for side in (before, after))
     return old == new
 
 
