@@ -1,21 +1,19 @@
 """Time candidate widths on this machine, and say which won by more than noise could explain."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import permutations
 from math import ceil
 from statistics import median
 from time import perf_counter
 from typing import TYPE_CHECKING
 
+from glucli.api.bench_verdicts import judge, recommend
 from glucli.errors import UsageError, choose, needs_extra, require_between
 from glucli.ffn.candidates import Candidate, default_widths, line_up
-from glucli.ffn.deployment import ESSENTIAL_MULTIPLE
-from glucli.ffn.noise import FEWEST_ROUNDS, clear_gain, spread
+from glucli.ffn.noise import FEWEST_ROUNDS, spread
 from glucli.ffn.variants import variant_named
 from glucli.limits import MAX_WIDTH
 from glucli.progress import Progress, silent
-from glucli.results.bench import Bench, Timed, Timing, Verdict, Win, Workload
+from glucli.results.bench import Bench, Timed, Timing, Workload
 
 if TYPE_CHECKING:
     from glucli.runtime.timing import Plan
@@ -139,40 +137,3 @@ def _timing(
 def _timed(unit: Candidate, timings: dict[Workload, Timing]) -> Timed:
     first = next(iter(timings.values()))
     return Timed(unit.variant.name, unit.d_ff, unit.weights, first.seconds, timings)
-
-
-def judge(
-    workload: Workload, tokens: int, units: Sequence[Candidate], races: Sequence[list[float]]
-) -> Verdict:
-    """Compare the samples of the candidates, and of the counterpart, which comes last."""
-    *candidates, counterpart = zip(units, races, strict=True)
-    wins = []
-    for (a, quick), (b, slow) in permutations(candidates, 2):
-        # A narrower FFN is quicker by doing less, so it must be quicker for each weight too.
-        if gain := clear_gain(quick, slow, max(1, b.d_ff / a.d_ff)):
-            wins.append(Win(a.d_ff, b.d_ff, gain))
-    plain, gated = (
-        [seconds / unit.weights for seconds in samples]
-        for unit, samples in sorted((candidates[0], counterpart), key=lambda c: c[0].variant.gated)
-    )
-    return Verdict(
-        workload,
-        tokens,
-        len(plain),
-        wins,
-        median(gated) / median(plain),
-        "gated" if clear_gain(gated, plain) else "plain" if clear_gain(plain, gated) else None,
-    )
-
-
-def recommend(verdicts: Iterable[Verdict], widths: Iterable[int] = ()) -> int | None:
-    """Return the width with the most wins among those that never lose.
-
-    One that `lint` would warn of must have beaten every aligned one among `widths`.
-    """
-    wins = [win for verdict in verdicts for win in verdict.wins]
-    beaten = {win.slower for win in wins}
-    if any(width % ESSENTIAL_MULTIPLE == 0 and width not in beaten for width in widths):
-        wins = [win for win in wins if win.faster % ESSENTIAL_MULTIPLE == 0]
-    tally = Counter(win.faster for win in wins if win.faster not in beaten)
-    return max(tally, key=tally.__getitem__, default=None)

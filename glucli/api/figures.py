@@ -8,7 +8,7 @@ from msgspec import structs
 from glucli.ffn.deployment import WidthRules
 from glucli.ffn.dtypes import bytes_of
 from glucli.ffn.model import Block, SizeFact, Stack, known_sum
-from glucli.ffn.quantization import Effect
+from glucli.ffn.schemes import Effect
 from glucli.ffn.sizing import drift, round_up
 from glucli.ffn.targets import Target
 from glucli.reading.reading import Reading

@@ -5,7 +5,7 @@ from math import lcm
 from msgspec import Struct
 
 from glucli.ffn.engines import DEFAULT_ENGINE, ENGINES
-from glucli.ffn.quantization import SCHEMES, Placement, Requirement
+from glucli.ffn.schemes import SCHEMES, Placement, Requirement
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, neighbours
 from glucli.ffn.targets import Target
 

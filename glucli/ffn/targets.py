@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from glucli.errors import UsageError, choose, require_between
 from glucli.ffn.engines import ENGINES
-from glucli.ffn.quantization import scheme_named
+from glucli.ffn.schemes import scheme_named
 from glucli.limits import MAX_RANKS, MAX_WIDTH
 
 _MOST_COMBINATIONS = 1000
@@ -19,7 +19,7 @@ class Target(Struct, frozen=True):
     tp: int | None = None
     ep: int | None = None
     quant: str | None = None
-    """A name in `glucli.ffn.quantization.SCHEMES`."""
+    """A name in `glucli.ffn.schemes.SCHEMES`."""
     group_size: int | None = None
     """Weights that share a scale, where it is not the scheme's default; -1 is a whole row."""
 

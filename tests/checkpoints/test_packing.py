@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from glucli.api.subjects import open_subject
-from glucli.ffn.quantization import FORMATS, SCHEMES
+from glucli.ffn.quantization import FORMATS
+from glucli.ffn.schemes import SCHEMES
 from glucli.ffn.targets import Target
 from glucli.formats.binary.safetensors_header import DTYPE_BITS
 from glucli.weights.dequantize import DECODERS

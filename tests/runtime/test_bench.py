@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import glucli
-from glucli.api.bench import judge, recommend
+from glucli.api.bench_verdicts import judge, recommend
 from glucli.ffn.candidates import Candidate, default_widths
 from glucli.ffn.variants import VARIANTS
 from glucli.runtime import timing

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import glucli
 from glucli.errors import UsageError
-from glucli.ffn.quantization import SCHEMES
+from glucli.ffn.schemes import SCHEMES
 
 
 def test_llama_7b(glu):

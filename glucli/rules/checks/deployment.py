@@ -7,7 +7,7 @@ from math import lcm
 from msgspec import structs
 
 from glucli.ffn.deployment import UNEVEN_SPLIT
-from glucli.ffn.quantization import SCHEMES, Effect, Requirement
+from glucli.ffn.schemes import SCHEMES, Effect, Requirement
 from glucli.ffn.sizing import neighbours, round_up
 from glucli.reading.problems import Problem, Severity
 from glucli.rules.rule import rule

@@ -57,6 +57,7 @@ def first_built(configs):
     return next(((c, truth) for c in configs if (truth := attempt(c))), (None, None))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model_type", sorted(CONFIG_MAPPING_NAMES))
 def test_family_is_read_as_transformers_builds_it(model_type):
     classes = classes_of(model_type)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from glucli.api.subjects import open_subject
-from glucli.ffn.quantization import SCHEMES
+from glucli.ffn.schemes import SCHEMES
 
 SIZES = {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 2}
 
