@@ -23,12 +23,14 @@ class WidthRules(Struct, frozen=True):
     routed: bool
     target: Target
     engine: str = DEFAULT_ENGINE
+    common_step: int = 1
+    """What the user's other targets ask of d_ff, so that advice holds under them too."""
 
     @property
     def ranks(self) -> int:
         """How many pieces d_ff is cut into."""
-        tp, ep = self.target.tp or 1, self.target.ep or 1
-        return ENGINES[self.engine].expert_ranks(tp, ep) if self.routed else tp
+        ranks = self.target.ranks
+        return ENGINES[self.engine].expert_pieces(ranks) if self.routed else ranks.tp
 
     def needs(self) -> list[Requirement]:
         scheme = SCHEMES.get(self.target.quant or "")
@@ -37,6 +39,10 @@ class WidthRules(Struct, frozen=True):
         chosen = self.target.group_size if scheme.group_sizes else None
         placement = Placement(chosen or scheme.group, self.routed, self.target.tp or 1)
         return [UNEVEN_SPLIT, *scheme.needs(placement)]
+
+    def binding_needs(self) -> list[Requirement]:
+        """Return those that advice must meet: all but mere padding."""
+        return [need for need in self.needs() if need.effect != "padded"]
 
     def step(self, need: Requirement) -> int:
         """Return the multiple that the whole d_ff must be to meet a need."""
@@ -72,8 +78,8 @@ class WidthRules(Struct, frozen=True):
 
     def working_step(self) -> int:
         """Return the number whose multiples are aligned on every rank and meet every need."""
-        steps = (self.step(need) for need in self.needs() if need.effect != "padded")
-        return lcm(ESSENTIAL_MULTIPLE * self.ranks, *steps)
+        steps = map(self.step, self.binding_needs())
+        return lcm(ESSENTIAL_MULTIPLE * self.ranks, self.common_step, *steps)
 
     def nearest(self, width: float, *, gated: bool, multiple_of: int = 1) -> list[int]:
         """Return the working widths on either side of `width`, the nearer first."""

@@ -6,7 +6,7 @@ from itertools import product
 from msgspec import Struct
 
 from glucli.errors import UsageError, choose, require_between
-from glucli.ffn.engines import ENGINES
+from glucli.ffn.engines import ENGINES, Ranks
 from glucli.ffn.schemes import scheme_named
 from glucli.limits import MAX_RANKS, MAX_WIDTH
 
@@ -22,6 +22,12 @@ class Target(Struct, frozen=True):
     """A name in `glucli.ffn.schemes.SCHEMES`."""
     group_size: int | None = None
     """Weights that share a scale, where it is not the scheme's default; -1 is a whole row."""
+    expert_tp: int | None = None
+    """Megatron's tensor-parallel size for routed experts, where it is not `tp`."""
+
+    @property
+    def ranks(self) -> Ranks:
+        return Ranks(self.tp or 1, self.ep or 1, self.expert_tp or self.tp or 1)
 
     def over(self, weaker: "Target") -> "Target":
         """Fill what this target leaves unsaid from another."""
@@ -31,6 +37,7 @@ class Target(Struct, frozen=True):
             self.ep or weaker.ep,
             self.quant or weaker.quant,
             self.group_size or (weaker.group_size if keeps_scheme else None),
+            self.expert_tp or weaker.expert_tp,
         )
 
 
