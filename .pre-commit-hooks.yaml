@@ -1,7 +1,8 @@
 - id: glu-lint
   name: glu lint
   description: Check transformer configs for mistakes in their feed-forward networks.
-  entry: glu lint --force-exclude
+  entry: glu lint --force-exclude --allow-empty
   language: python
-  types_or: [json, yaml, toml, shell]
+  # By suffix, since pre-commit knows no type for .sbatch and .slurm.
+  files: (?i)\.(json|yaml|yml|toml|sh|bash|sbatch|slurm)$
   require_serial: true

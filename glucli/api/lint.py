@@ -26,6 +26,7 @@ from glucli.settings.resolved import Flags, Settings
 from glucli.sources.local import open_relative
 from glucli.sources.source import Source
 from glucli.sources.walk import Walker
+from glucli.wording import listed
 
 if TYPE_CHECKING:
     from glucli.sources.git import Revision
@@ -43,6 +44,7 @@ def lint(
     extend_select: Sequence[str] = (),
     ignore: Sequence[str] = (),
     fail_on: FailOn | None = None,
+    allow_empty: bool = False,
     config: str | os.PathLike[str] | None = None,
     isolated: bool = False,
     force_exclude: bool = False,
@@ -68,7 +70,11 @@ def lint(
         ):
             run.check(item)
     run.report_unused_ignores(walked=[absolute(path) for path in named])
-    return run.result()
+    result = run.result()
+    if result.checked or result.errors or result.findings or allow_empty:
+        return result
+    nothing = Notice(listed(named), "found no model to check; --allow-empty accepts that")
+    return structs.replace(result, errors=[nothing])
 
 
 def _revision(base: str, named: Sequence[str]) -> "Revision":

@@ -35,6 +35,9 @@ def command(
     ignore: Annotated[list[str] | None, _rules("Don't run these.")] = None,
     fail_on: FailOnSetting = None,
     exit_zero: Annotated[bool, Option("--exit-zero", help="Exit with 0 on findings.")] = False,
+    allow_empty: Annotated[
+        bool, Option("--allow-empty", help="Exit with 0 when there is no model to check.")
+    ] = False,
     config: Annotated[
         str | None, Option(help="Use this settings file for all.", metavar="FILE")
     ] = None,

@@ -77,9 +77,7 @@ def _print_asides(result: Lint, view: View) -> None:
     if len(asides) > _MOST_NOTICES + 1:
         more = len(asides) - _MOST_NOTICES
         asides[_MOST_NOTICES:] = [f"note: and {more:,} more, which --format json lists"]
-    if not result.checked and not result.errors:
-        asides.append("note: found no model to check")
-    elif view.format == "concise":
+    if view.format == "concise":
         asides += (f"{lint_lines.title_of(c)}: {c.change.summary}" for c in result.changes)
         asides.append(lint_lines.summary(result))
     for aside in () if view.quiet else asides:

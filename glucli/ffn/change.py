@@ -1,23 +1,38 @@
 """What differs between two models' FFNs, in structure and in cost."""
 
 from collections.abc import Callable, Iterator
+from typing import cast, get_args
 
 from msgspec import Struct
 
 from glucli import wording
-from glucli.ffn.model import Block, Model, Role, Unit, known_sum
+from glucli.ffn.model import Block, Fact, Model, Role, RoutingFact, SizeFact, Unit, known_sum
 
 _Part = tuple[str, Role]
 _PART_NAMES = {"dense": "dense FFN", "routed": "routed experts", "shared": "shared experts"}
-_FACTS: dict[str, Callable[[Block], object]] = {
-    "variant": lambda block: block.unit.title,
-    "d_model": lambda block: block.unit.d_model,
-    "d_ff": lambda block: block.unit.d_ff,
-    "d_out": lambda block: block.unit.d_out or "d_model",
-    "biases": lambda block: _biases(block.unit),
-    "experts": lambda block: block.per_layer,
-    "top-k": lambda block: block.top_k,
-    "uses": lambda block: block.uses,
+_UNKNOWN = "unknown"
+
+
+class _Aspect(Struct, frozen=True):
+    value: Callable[[Block], object]
+    rests_on: tuple[Fact, ...] = ()
+
+
+def _routing(fact: RoutingFact) -> _Aspect:
+    return _Aspect(lambda b: getattr(b.routing, fact) if b.role == "routed" else "none", (fact,))
+
+
+_ASPECTS = {
+    "variant": _Aspect(lambda block: _variant(block.unit), ("gated", "activation")),
+    "d_model": _Aspect(lambda block: block.unit.d_model, ("d_model",)),
+    "d_ff": _Aspect(lambda block: block.unit.d_ff, ("d_ff",)),
+    "d_out": _Aspect(lambda block: block.unit.d_out or "d_model"),
+    "biases": _Aspect(lambda block: _biases(block.unit), ("biases",)),
+    "experts": _Aspect(lambda block: block.per_layer, ("experts",)),
+    "top-k": _Aspect(lambda b: b.top_k if b.role == "routed" else "none", ("top_k",)),
+    "uses": _Aspect(lambda block: block.uses),
+    **{f"routing {fact.replace('_', ' ')}": _routing(fact) for fact in get_args(RoutingFact)},
+    "layers": _Aspect(lambda block: block.depth, ("layers",)),
 }
 
 
@@ -27,10 +42,19 @@ class Difference(Struct, frozen=True):
     stack: str
     role: Role
     fact: str
-    """variant, d_model, d_ff, d_out, biases, experts, top-k, uses, layers, or the whole part."""
+    """variant, d_model, d_ff, d_out, biases, experts, top-k, uses, layers, a routing fact such
+    as `routing scale`, or `part` for the whole of it."""
     before: str | None
     after: str | None
     """None where that side has no such part."""
+
+
+class Gap(Struct, frozen=True):
+    """A fact of a part that one side or both leave unknown, or to a guess."""
+
+    stack: str
+    role: Role
+    fact: Fact
 
 
 class Cost(Struct, frozen=True):
@@ -42,11 +66,13 @@ class Change(Struct, frozen=True):
     summary: str
     """One sentence, such as: GELU to SwiGLU at the same width: +2.15B parameters, +50%."""
     differences: tuple[Difference, ...]
-    """Empty when the two FFNs are the same."""
+    """What is stated differently. The FFNs are the same only if there are no `gaps` either."""
     before: Cost
     after: Cost
     per_layer: bool
     """The costs are those of one layer, since a side does not say how many it has."""
+    gaps: tuple[Gap, ...] = ()
+    """What could not be compared: two unknowns are not equal."""
 
 
 def compare_models(before: Model, after: Model) -> Change:
@@ -56,10 +82,38 @@ def compare_models(before: Model, after: Model) -> Change:
     differences = tuple(_differences(old, new))
     per_layer = any(b.layers is None for model in (before, after) for _, b in model.blocks())
     costs = _cost(before, per_layer), _cost(after, per_layer)
-    summary = "no change to the FFN"
+    gaps = tuple(_gaps(old, new))
+    summary = "no change in what is known of the FFN" if gaps else "no change to the FFN"
     if differences:
         summary = f"{_structure(differences, list(old | new))}: {_price(*costs, per_layer)}"
-    return Change(summary, differences, *costs, per_layer)
+    return Change(summary, differences, *costs, per_layer, gaps)
+
+
+def blocks_at(model: Model, gap: Gap) -> list[Block]:
+    """Return one side's blocks of the part that has a gap."""
+    parts = _parts(model, gap.stack if len(model.stacks) == 1 else "")
+    return parts.get((gap.stack, gap.role), [])
+
+
+def _gaps(old: dict[_Part, list[Block]], new: dict[_Part, list[Block]]) -> Iterator[Gap]:
+    facts = [fact for aspect in _ASPECTS.values() for fact in aspect.rests_on]
+    for part in filter(new.__contains__, old):
+        for fact in facts:
+            if not all(_is_firm(block, fact) for block in old[part] + new[part]):
+                yield Gap(*part, fact)
+
+
+def _is_firm(block: Block, fact: Fact) -> bool:
+    if fact in get_args(RoutingFact):
+        known = block.role != "routed" or getattr(block.routing, fact) is not None
+    else:
+        known = block.knows(cast(SizeFact, fact))
+    return known and not block.guesses(fact)
+
+
+def _variant(unit: Unit) -> str:
+    plain_title = unit.variant is None or not unit.constants
+    return unit.title if plain_title else f"{unit.title} ({unit.activation_label})"
 
 
 def _biases(unit: Unit) -> str:
@@ -83,21 +137,31 @@ def _differences(
         if before is None or after is None:
             yield Difference(*part, "part", _outline(before), _outline(after))
             continue
-        facts = [(fact, _values(before, fact), _values(after, fact)) for fact in _FACTS]
-        facts.append(("layers", _depth(before), _depth(after)))
+        facts = [(fact, _values(before, fact), _values(after, fact)) for fact in _ASPECTS]
+        # Routing that only one side states, as a config does beside a checkpoint, is just a gap.
+        facts = [f for f in facts if not (f[0].startswith("routing") and _UNKNOWN in f[1:])]
         if all(a == b for _, a, b in facts):  # The same units may have moved between layers.
             facts = [("layers", _placement(before), _placement(after))]
         yield from (Difference(*part, fact, a, b) for fact, a, b in facts if a != b)
 
 
 def _values(blocks: list[Block], fact: str) -> str:
-    values = dict.fromkeys(map(_FACTS[fact], blocks))
-    return "/".join("unknown" if value is None else str(value) for value in values)
+    if fact == "layers":
+        return _depth(blocks)
+    return "/".join(dict.fromkeys(_spelt(_ASPECTS[fact].value(block)) for block in blocks))
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return _UNKNOWN if value is None else str(value)
 
 
 def _depth(blocks: list[Block]) -> str:
     if any(block.layers is None for block in blocks):
-        return "unknown"
+        return _UNKNOWN
     return str(len({layer for block in blocks for layer in block.layers or ()}))
 
 

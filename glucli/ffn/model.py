@@ -105,6 +105,8 @@ class Evidence(Struct, frozen=True):
     that value would not: a ratio, a tripled width, a key that is absent."""
     spelling: str | None = None
     """The framework's own name for an activation, which can tell how it is worked out."""
+    guessed: bool = False
+    """The code may well build another value, so no check that reads this one is firm."""
 
 
 class Routing(Struct, frozen=True):
@@ -179,6 +181,9 @@ class Block(Struct, frozen=True):
         counts = {"layers": self.layers, "experts": self.per_layer}
         counts["top_k"] = self.top_k if self.role == "routed" else 0
         return (counts[fact] if fact in counts else getattr(self.unit, fact)) is not None
+
+    def guesses(self, fact: Fact) -> bool:
+        return fact in self.evidence and self.evidence[fact].guessed
 
     def key_of(self, *facts: Fact) -> KeyPath | None:
         """Return the key that sets the first of these facts that the config spells out."""

@@ -28,7 +28,7 @@ class Unchecked(Struct, frozen=True):
 
 
 def unknown_facts(subject: Subject, need: Need, facts: Sequence[SizeFact]) -> Iterator[Unchecked]:
-    """Yield what the input leaves unknown, of the facts that a check reads."""
+    """Yield what the input leaves unknown or to a guess, of the facts that a check reads."""
     reading = subject.reading
     if reading is None or reading.adapter:
         return
@@ -37,9 +37,11 @@ def unknown_facts(subject: Subject, need: Need, facts: Sequence[SizeFact]) -> It
         yield Unchecked(need, "the file gives no sizes", how)
     for _, block in subject.blocks():
         for fact in facts:
+            noun, at = _NOUNS.get(fact, fact), block.key_of(fact, "d_model")
             if not block.knows(fact):
-                why = f"{_NOUNS.get(fact, fact)} is unknown"
-                yield Unchecked(need, why, how, block.key_of(fact, "d_model"))
+                yield Unchecked(need, f"{noun} is unknown", how, at)
+            elif block.guesses(fact):
+                yield Unchecked(need, f"{noun} is a guess ({block.evidence[fact].text})", how, at)
 
 
 def merged(unchecked: Iterable[Unchecked]) -> Iterator[Unchecked]:

@@ -44,15 +44,16 @@ def test_the_naive_swiglu_fails_and_the_sound_one_passes(glu):
 def test_what_is_not_a_model_passes_in_silence(glu):
     write(NOT_MODELS)
     for arguments in ([], ["--force-exclude", *NOT_MODELS]):
-        outcome = glu("lint", "--format", "concise", *arguments)
+        outcome = glu("lint", "--format", "concise", "--allow-empty", *arguments)
         assert (outcome.status, outcome.out) == (0, "")
-        assert outcome.err == "note: found no model to check\n"
+        assert outcome.err == "Checked 0 files: no findings.\n"
+        assert glu("lint", "--exit-zero", *arguments).status == 2
 
 
 def test_a_named_file_that_is_no_model_is_said_to_be_so(glu):
     write(NOT_MODELS)
     outcome = glu("lint", "package.json", "chart.yaml")
-    assert outcome.status == 0
+    assert outcome.status == 2
     assert "package.json: not a model config" in outcome.err
     assert "chart.yaml: not a model config, and at line 1" in outcome.err
 
