@@ -7,8 +7,9 @@ from typing import Any, Generic, Self, TypeVar
 from msgspec import Struct
 
 from glucli.configs.keys import Keys, shown
+from glucli.configs.vocabulary import facts_set_by
 from glucli.errors import suggestion
-from glucli.ffn.model import Evidence, KeyPath
+from glucli.ffn.model import Evidence, KeyPath, SizeFact
 from glucli.formats.text.unresolved import Unresolved
 from glucli.limits import MAX_WIDTH
 from glucli.reading.problems import ReaderRule
@@ -85,6 +86,7 @@ class Options(Keys):
         self.doubt(
             f"{self.written(*names)} is {shown(value)}, {value.reason}",
             "write the value in the file, or audit the checkpoint that the run saves",
+            about=() if value.likely is None else facts_set_by(self.written(*names) or ""),
         )
         return value.likely
 
@@ -117,6 +119,6 @@ class Options(Keys):
         flag = self.flag(*names) if self.given(*names) else False
         return Found(None if flag is None else flag != negated, self.evidence(*names))
 
-    def doubt(self, what: str, how_to_know: str) -> None:
-        if (doubt := Doubt(what, how_to_know)) not in self.doubts:
+    def doubt(self, what: str, how_to_know: str, about: tuple[SizeFact, ...] | None = None) -> None:
+        if (doubt := Doubt(what, how_to_know, about=about)) not in self.doubts:
             self.doubts.append(doubt)

@@ -5,6 +5,7 @@ Names are compared in lower case and without separators. Each list puts the sure
 
 from collections.abc import Mapping
 
+from glucli.ffn.model import SizeFact
 from glucli.wording import bare
 
 
@@ -123,3 +124,16 @@ _FACTS |= dict.fromkeys(LOOSE_NAMES["ratio"], "ratio")
 def fact_named(key: str) -> str | None:
     """Return the fact that a key holds by its usual meaning."""
     return _FACTS.get(bare(key))
+
+
+_SETS: Mapping[str | None, tuple[SizeFact, ...]] = {
+    "activation": ("gated", "activation"),
+    "biases": ("biases",),
+    "layers": ("layers",),
+    "top_k": ("top_k",),
+}
+
+
+def facts_set_by(key: str) -> tuple[SizeFact, ...] | None:
+    """Return the facts that a wrong value under this key would spoil, or None if it may be any."""
+    return _SETS.get(fact_named(key))

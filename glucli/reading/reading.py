@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from glucli.ffn.model import KeyPath, Model
+from glucli.ffn.model import KeyPath, Model, SizeFact
 from glucli.ffn.targets import Target
 from glucli.formats.text.document import Document
 from glucli.reading.problems import Problem
@@ -16,6 +16,9 @@ class Doubt(Struct, frozen=True):
     how_to_know: str
     assumed: bool = True
     """A reported figure rests on a guess about it. False when the figure is simply null."""
+    about: tuple[SizeFact, ...] | None = None
+    """The facts that the guess may have got wrong, or None if it may be any. Empty when it
+    concerns none of those reported, as when a tower is left out."""
 
 
 class Reading(Struct, frozen=True):
@@ -46,3 +49,8 @@ class Reading(Struct, frozen=True):
     def certain(self) -> bool:
         known = self.model is not None or self.adapter is not None
         return known and not any(doubt.assumed for doubt in self.doubts)
+
+    def guess_about(self, *facts: SizeFact) -> Doubt | None:
+        """Return why one of these facts is only a guess, if one is."""
+        guesses = (doubt for doubt in self.doubts if doubt.assumed)
+        return next((d for d in guesses if d.about is None or {*d.about} & {*facts}), None)

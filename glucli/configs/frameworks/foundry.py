@@ -51,7 +51,9 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     if not models:
         return None
     if several := len(models) > 1:
-        top.doubt(f"it lists {len(models)} models, which are added up", "read each one's figures")
+        top.doubt(
+            f"it lists {len(models)} models, which are added up", "read each one's figures", ()
+        )
     return reading_of(
         top,
         "llm-foundry",
@@ -128,7 +130,9 @@ def _kind(config: Options, gated: bool | None) -> Found[Kind]:
 
 def _experts(config: Options, ffn: StatedFfn) -> StatedExperts:
     if ffn.biased.value and config.peek("ffn_type") != "torch_dmoe":
-        config.doubt("MegaBlocks' one output bias a layer is not counted", "audit a checkpoint")
+        config.doubt(
+            "MegaBlocks' one output bias a layer is not counted", "audit a checkpoint", ("biases",)
+        )
     norm = "moe_normalize_expert_weights"  # The p of a p-norm.
     sums_to_one = Found(config.peek(norm) == 1 or None, config.evidence(norm))
     return StatedExperts(

@@ -85,7 +85,7 @@ def read(document: Document, open_relative: OpenRelative) -> Reading | None:
     if block not in _DENSE_BLOCKS | _SHARING_BLOCKS | _MOE_BLOCKS:
         keys.doubt(f"glu does not know the decoder_block {shown(block)}", "audit a checkpoint")
     if keys.peek("use_multimodal") is True:
-        keys.doubt("the towers that use_multimodal adds are not counted", "audit a checkpoint")
+        keys.doubt("the towers that use_multimodal adds are not counted", "audit a checkpoint", ())
     queries, kv_heads = (heads_at(keys, name, factor=_scales(quiet(keys))[1]) for name in _HEADS)
     return reading_of(
         keys,

@@ -112,7 +112,7 @@ def _read_flags(keys: Options) -> Reading:
     if name := keys.written(*_OVERRIDES):
         keys.doubt(f"{name} can override the sizes written here", "audit the checkpoint")
     if "--patch-dim" in keys:
-        keys.doubt("its vision tower may be sized in the code", "audit the checkpoint")
+        keys.doubt("its vision tower may be sized in the code", "audit the checkpoint", ())
     if unread := keys.peek(MORE_FLAGS):
         keys.doubt(f"{shown(unread)} may add flags that glu can't see", "audit the checkpoint")
     d_model, unbiased = keys.sized("--hidden-size"), _switch(keys, "--disable-bias-linear")

@@ -83,6 +83,7 @@ def _params(keys: Options) -> Reading:
         keys.doubt(
             "the layers that see images or sound are sized in the code, and are not counted",
             "audit the checkpoint",
+            about=(),
         )
     origin = "mistral" if has_all(keys, "hidden_dim", "head_dim") else "llama"
     heads = heads_of(keys, "n_heads", "n_kv_heads", "n_local_heads")

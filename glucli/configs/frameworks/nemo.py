@@ -64,7 +64,7 @@ def _read(recipe: Options, model: Options, towers: dict[str, Options]) -> Readin
             "write activation and bias in this file",
         )
     if name := model.written("mm_cfg", "retro"):
-        model.doubt(f"the towers that {name} adds are not counted", "audit the checkpoint")
+        model.doubt(f"the towers that {name} adds are not counted", "audit the checkpoint", ())
     return reading_of(
         model,
         "nemo",

@@ -24,6 +24,7 @@ from glucli.wording import bare
 _NO_KEY = "\0"
 _LEFT_TO_THE_CODE = {"auto", "none", "null", "default", "-1", ""}
 _MEANT_AS_A_NUMBER = r"[^\W_]+|\d\d?,\d{3}"  # 16k and 16,384 are mistakes, and not formulas.
+_WRITE_THE_WIDTH = "write the width itself as d_ff, or see what the code builds with --build"
 _LLAMA_KEYS = ("rms_norm_eps", "num_key_value_heads")
 _LLAMA_ACTIVATIONS = ("silu", "gelu_tanh")
 _SWITCHES: Mapping[str, Kind] = {"swiglu": SWIGLU, "geglu": (True, "gelu")}
@@ -39,6 +40,7 @@ def read_inhouse(document: Document, key_names: Mapping[str, str]) -> Reading | 
     keys.doubt(
         f"glu has not seen the code behind {subject}, so it went by the usual meaning of the keys",
         "audit a checkpoint, whose tensors show the structure",
+        about=(),
     )
     readers = [_TowerReader(keys, tower) for tower in towers]
     stacks = _stacks(readers)
@@ -46,6 +48,7 @@ def read_inhouse(document: Document, key_names: Mapping[str, str]) -> Reading | 
         keys.doubt(
             f"{len(stacks)} sections hold sizes, and are added up as towers of one model",
             "if they are alternatives, read each one's own figures",
+            about=(),
         )
     if "architectures" in document.data or "auto_map" in document.data:
         # A released model's own code decides which of its keys are read, and how.
@@ -106,7 +109,9 @@ class _TowerReader:
         is_formula = isinstance(value, str) and not re.fullmatch(_MEANT_AS_A_NUMBER, value)
         is_formula = is_formula and as_number(value) is None
         if is_formula or isinstance(value, list | Mapping):
-            keys.doubt(f"{name} is {shown(value)}, which is left to the code", "write the number")
+            keys.doubt(
+                f"{name} is {shown(value)}, which is left to the code", "write the number", ()
+            )
             return Found(None, keys.evidence(name))
         return keys.sized(name, least=least, most=most)
 
@@ -166,7 +171,8 @@ class _TowerReader:
         gates += filter(None, [self.flag("gated")])
         if len({gate.value for gate in gates}) > 1:
             clash = " and ".join(gate.evidence.text for gate in gates)
-            self.keys.doubt(f"{clash} disagree on the gate; the first was taken", "make them agree")
+            what = f"{clash} disagree on the gate; the first was taken"
+            self.keys.doubt(what, "make them agree", ("gated",))
         keys, name = self.key("activation")
         silent = keys.evidence(name) if name in keys else Evidence("no key names the activation")
         return (*gates, Found(None, silent))[0], (*activations, Found(None, silent))[0]
@@ -201,6 +207,8 @@ class _TowerReader:
         # Nearly every model with Llama's keys has its gate, but one at 4d may well not.
         like_llama = self._has_llamas_keys()
         if like_llama and unlike_4d and activation.value in _LLAMA_ACTIVATIONS:
+            what = "no key says whether the FFN is gated, but Llama's key names suggest so"
+            self.keys.doubt(what, "audit a checkpoint, or the code with --build", ("gated",))
             return Found(True, Evidence("Llama's key names suggest a gate"))
         if activation.value not in (None, "silu") and not like_llama:
             return Found(False, Evidence("no key adds a gate"))
@@ -208,6 +216,7 @@ class _TowerReader:
             "no key says whether the FFN is gated"
             + (f", and {activation.value} is used both ways" if activation.value else ""),
             "write activation: swiglu, or gated: true or false",
+            about=(),
         )
         return Found(None, Evidence("the file does not say"))
 
@@ -224,15 +233,27 @@ class _TowerReader:
             return self.size("d_ff")
         multiple = self.size("multiple_of").value
         if self.has("ratio"):
+            self._doubt_ratio()
             return self._width_by_ratio(d_model, multiple)
         if self._uses_metas_rule():
+            what = "no key gives the FFN's width, so Meta's rule is taken to work it out"
+            self.keys.doubt(what, _WRITE_THE_WIDTH, ("d_ff",))
             return self._width_by_metas_rule(d_model, multiple or DEFAULT_MULTIPLE)
         if not self.has("expert_d_ff"):
             self.keys.doubt(
                 "no key gives the FFN's width",
                 "write d_ff in the file, or name your own key in glu's settings",
+                about=(),
             )
         return self.size("d_ff")
+
+    def _doubt_ratio(self) -> None:
+        """Code that has a gate often takes two thirds of the product, or rounds it."""
+        gated, activation = self._named_kind()
+        plain = gated.value is False or (not gated.value and activation.value not in (None, "silu"))
+        if not plain:
+            what = f"the width is taken to be {self.key('ratio')[1]} × d, which code with a gate "
+            self.keys.doubt(what + "often shrinks or rounds", _WRITE_THE_WIDTH, ("d_ff",))
 
     def _width_by_ratio(self, d_model: int, multiple: int | None) -> Found[int]:
         keys, name = self.key("ratio")

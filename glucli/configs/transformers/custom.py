@@ -40,7 +40,9 @@ def doubts_about_code(towers: Sequence[BuiltConfig], own_class: str | None) -> I
     if own_class or root.family.remote:
         for key in TOWER_KEYS:
             if root.config.keys.raw(key) and key not in root.config.read:
-                yield Doubt(f"the tower that {key} describes is not counted", ASK_THE_WEIGHTS)
+                yield Doubt(
+                    f"the tower that {key} describes is not counted", ASK_THE_WEIGHTS, about=()
+                )
 
 
 def _doubts_about_defaults(nested: Sequence[BuiltConfig], own_class: str) -> Iterator[Doubt]:

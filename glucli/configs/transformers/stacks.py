@@ -69,7 +69,7 @@ def _own_tower(model_type: str, family: Family, config: Config) -> BuiltConfig:
         unusable = listed(dotted((*config.keys.path, name)) for name in builder.unusable)
         counted = any(facts != {"activation"} for facts in builder.unusable.values())
         how = "write one that the model accepts"
-        doubts.append(Doubt(f"no usable value for {unusable}", how, assumed=counted))
+        doubts.append(Doubt(f"no usable value for {unusable}", how, assumed=counted, about=()))
     names = tuple(stack.name for stack in stacks)
     return BuiltConfig(model_type, family, config, stacks, tuple(doubts), names)
 
