@@ -5,11 +5,23 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 _RUNNER_COMMAND = re.compile(r":(?=:[A-Za-z])|##(?=\[)")
+AMOUNT = r"^\s*(\d[\d_]*(?:,\d{3})*(?:\.\d+)?(?:[eE]\+?\d{1,2})?)\s*([KMBTkmbt]?)\s*$"
+_COUNT_SUFFIXES = ("", "K", "M", "B", "T")
 
 
 def rounded(count: float) -> str:
     """Write a count to three figures: 135M, 6.74B."""
-    return _scaled(count, 1000, ("", "K", "M", "B", "T"))
+    return _scaled(count, 1000, _COUNT_SUFFIXES)
+
+
+def amount_written(text: str) -> int | None:
+    """Read a count such as 2.5B, 2_500_000_000 or 2.5e9."""
+    from decimal import Decimal
+
+    if not (found := re.match(AMOUNT, text)):
+        return None
+    scale: int = 1000 ** _COUNT_SUFFIXES.index(found[2].upper())
+    return int(Decimal(re.sub("[,_]", "", found[1])) * scale)
 
 
 def byte_size(size: float) -> str:

@@ -2,6 +2,8 @@
 
 from os import PathLike, fspath
 
+from msgspec.structs import replace
+
 from glucli.configs.read import read_config
 from glucli.errors import InputError
 from glucli.progress import Progress, silent
@@ -37,14 +39,20 @@ def identified(source: Source, settings: Settings) -> Subject:
         budget=settings.budget,
         notes=source.notes,
         files=(*source.files, *settings.files),
+        with_config=lambda config: identified(
+            replace(source, config=config, tensors=None, has_weights=False), settings
+        ),
     )
 
 
-def open_subject(name: str | PathLike[str], *, progress: Progress = silent) -> Subject:
+def open_subject(
+    name: str | PathLike[str], settings: Settings | None = None, *, progress: Progress = silent
+) -> Subject:
     """Open and identify a config, checkpoint, folder or Hub id, which must be a model."""
     from glucli.sources.resolve import open_source
 
-    subject = identified(open_source(fspath(name), progress=progress), settings_for(name))
+    source = open_source(fspath(name), progress=progress)
+    subject = identified(source, settings or settings_for(name))
     required_reading(subject)
     return subject
 

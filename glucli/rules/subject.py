@@ -1,6 +1,6 @@
 """All that a rule sees."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -33,6 +33,8 @@ class Subject(Struct, frozen=True):
     """Choices made in opening the source, such as which of two copies of the weights was read."""
     files: tuple[str, ...] = ()
     """Those that were read."""
+    with_config: Callable[[Document], "Subject"] | None = None
+    """Read another version of its config in the same way, as a model that has no weights yet."""
 
     @property
     def reading(self) -> Reading | None:

@@ -2,7 +2,6 @@
 to build."""
 
 import re
-from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
@@ -10,17 +9,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from glucli.errors import UsageError, suggestion
 from glucli.limits import MAX_RANKS
 from glucli.results.common import FailOn
-
-_AMOUNT = r"^\s*(\d[\d_]*(?:,\d{3})*(?:\.\d+)?(?:[eE]\+?\d{1,2})?)\s*([KMBTkmbt]?)\s*$"
-_SCALES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
+from glucli.wording import AMOUNT, amount_written
 
 
 def _amount(value: object) -> object:
     if not isinstance(value, str | float):
         return value
-    if not (found := re.match(_AMOUNT, str(value))):
+    if (count := amount_written(str(value))) is None:
         raise ValueError('write a number of parameters, such as 2_500_000_000 or "2.5B"')
-    return int(Decimal(re.sub("[,_]", "", found[1])) * _SCALES[found[2].upper()])
+    return count
 
 
 def _number(value: object) -> object:
@@ -31,7 +28,7 @@ _Amount = Annotated[
     int,
     Field(gt=0),
     BeforeValidator(_amount),
-    WithJsonSchema({"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": _AMOUNT}),
+    WithJsonSchema({"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": AMOUNT}),
 ]
 _Ranks = Annotated[int, Field(ge=1, le=MAX_RANKS), BeforeValidator(_number)]
 _Number = Annotated[int, BeforeValidator(_number)]
