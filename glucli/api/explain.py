@@ -22,7 +22,9 @@ _TOPIC_CURVES = {
     "silu": ("silu", "swish β=0.5", "swish β=4"),
     "glu": ("sigmoid", "silu", "gelu"),
     "initialisation": (),
+    "experts": (),
     "memory": (),
+    "key-value": (),
 }
 _SYNONYMS = {
     "relu": ("relu2", "squared-relu"),
@@ -31,6 +33,9 @@ _SYNONYMS = {
     "swiglu": ("swiglu_beta",),
     "glu": ("bilinear", "reglu", "reglu2", "geglu", "geglu_tanh", "quick_geglu"),
     "width": ("8d/3", "parity"),
+    "experts": ("moe", "mixture"),
+    "memory": ("training", "training-memory", "zero"),
+    "key-value": ("neurons",),
     "activations": ("curves",),
     "initialisation": ("init", "initialization"),
 }
