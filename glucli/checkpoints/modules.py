@@ -1,5 +1,6 @@
 """Group tensors into modules: a weight with its bias, and its scales if it is quantized."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -22,6 +23,10 @@ _JOINED = {
     **{f"_{suffix}": suffix for suffix in ("weight", "bias", "blocks", "scales", "scale")},
 }
 _JOINED_ENDS = tuple(_JOINED)
+# torchao saves each part of a parameter as _weight_qdata, _weight_scale and so on.
+_TORCHAO = re.compile(
+    r"_(\w+?)_(qdata|scale_and_zero|zero_point|(?:act_pre_|act_quant_|(?:act_)?per_tensor_)?scale)"
+)
 _WRAPPERS = (".linear", ".base_layer")
 
 
@@ -90,8 +95,15 @@ class ModuleReader:
             if weight:
                 read = partial(self._record, head, group, names, weight)
                 declared = self._quantizer.exceptions.get(head + module, self._quantizer.packing)
-                layout = packing.layout_of(weight, PackedModule(tensors, read, declared))
+                described = self._described(head, group, names[weight])
+                layout = packing.layout_of(weight, PackedModule(tensors, read, declared, described))
             yield Module(module, group, names, weight, layout)
+
+    def _described(self, head: str, group: Group, name: str) -> object:
+        """Return torchao's record of the parameter that a tensor is part of."""
+        module, _, last = (head + group.stored_name(name)).rpartition(".")
+        part = _TORCHAO.fullmatch(last)
+        return part and self._index.metadata.get(f"{module}.{part[1]}")
 
     def _record(
         self, head: str, group: Group, names: Mapping[str, str], weight: str, suffix: str
@@ -108,6 +120,8 @@ def split_suffix(name: str) -> tuple[str, str]:
     module, _, suffix = name.rpartition(".")
     if (at := name.find("weight.")) > 0 and name[at - 1] in "._":  # up_proj.weight.absmax
         module, suffix = name[: at - 1], name[at + len("weight.") :]
+    elif suffix[:1] == "_" and (part := _TORCHAO.fullmatch(suffix)):
+        module, suffix = module if part[1] == "weight" else f"{module}.{part[1]}", part[2]
     elif suffix not in packing.SUFFIXES:
         module, suffix = name, "weight"
         if name.endswith(_JOINED_ENDS):
@@ -130,4 +144,5 @@ def _weight_suffix(tensors: Mapping[str, Tensor]) -> str | None:
         return "weight"
     # A lone float tensor that happens to be called B or blocks packs nothing.
     packed = (suffix for suffix in packing.READERS if suffix in tensors and len(tensors) > 1)
-    return next((suffix for suffix in packed if tensors[suffix].dtype[0] in "IU"), None)
+    narrow = (suffix for suffix in packed if tensors[suffix].dtype.startswith(("I", "U", "F8")))
+    return next(narrow, None)

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from glucli.ffn.quantization import FORMATS, Packing, ggml_format
-from glucli.formats.binary.tensors import Tensor
+from glucli.formats.binary.tensors import Tensor, is_shape
 
 Shape = tuple[int | None, ...]
 UNKNOWN_SHAPE: Shape = (None, None)
@@ -27,6 +27,8 @@ class PackedModule(Struct, frozen=True):
     read: Callable[[str], bytes]
     declared: Packing
     """What the config says of this module."""
+    described: object = None
+    """What the file's metadata says of its weight."""
 
     def shape(self, suffix: str) -> tuple[int, ...]:
         return self.tensors[suffix].shape if suffix in self.tensors else ()
@@ -37,9 +39,12 @@ class PackedModule(Struct, frozen=True):
         return self.read(suffix) if small else b""
 
     def recorded_shape(self, suffix: str) -> tuple[int, int] | None:
+        """Return the last two sizes that a tensor of integers lists."""
         data = self.record(suffix)
-        code = {8: "<2i", 16: "<2q"}.get(len(data))
-        rows, columns = struct.unpack(code, data) if code else (0, 0)
+        code = {"I32": "<2i", "I64": "<2q"}.get(self.tensors[suffix].dtype) if data else None
+        if not code or len(data) < struct.calcsize(code):
+            return None
+        rows, columns = struct.unpack(code, data[-struct.calcsize(code) :])
         return (rows, columns) if rows > 0 and columns > 0 else None
 
 
@@ -145,19 +150,27 @@ def _exl2(stored: PackedModule) -> Layout:
     return _packed("exl2", (None, next(iter(stored.shape("q_invperm")), None)))
 
 
-class _QuantState(Struct):
+class QuantState(Struct):
+    """The JSON record of a bitsandbytes 4-bit weight."""
+
     shape: tuple[int, int] = (0, 0)
     blocksize: int | None = None
+    nested_blocksize: int = 0
+    nested_offset: float = 0.0
+
+
+def quant_state(record: bytes) -> QuantState:
+    try:
+        return msgspec.json.decode(record, type=QuantState)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return QuantState()
 
 
 def _bitsandbytes(stored: PackedModule) -> Layout:
     """The packed bytes can be labelled as any type, and the shape is in a JSON record."""
     suffix = next((name for name in stored.tensors if name.startswith("quant_state")), "")
     count, kind = 2 * stored.tensors["weight"].stored_bytes, suffix[-3:].upper() or "4-bit"
-    try:
-        state = msgspec.json.decode(stored.record(suffix), type=_QuantState)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        state = _QuantState()
+    state = quant_state(stored.record(suffix))
     fits = min(state.shape) > 0 and 0 <= count - prod(state.shape) <= 1
     packing = Packing(FORMATS["bnb-4bit"], 4, state.blocksize)
     return Layout(state.shape if fits else UNKNOWN_SHAPE, packing, count, kind)
@@ -168,11 +181,21 @@ def _mlx(stored: PackedModule) -> Layout | None:
     packed, scales = stored.shape("weight"), stored.shape("scales")
     if len(packed) < 2 or not scales or not scales[-1]:
         return None
+    if stored.tensors["scales"].dtype == "U8":
+        return _mlx_floats(packed, scales)
     group = stored.declared.group_size
     if not group or group < 1 or 32 * packed[-1] % (scales[-1] * group):
         return _packed("mlx", (*packed[:-1], None))
     inputs = scales[-1] * group
     return _packed("mlx", (*packed[:-1], inputs), 32 * packed[-1] // inputs, group)
+
+
+def _mlx_floats(packed: tuple[int, ...], scales: tuple[int, ...]) -> Layout | None:
+    """A scale is for 32 bytes in MXFP8, 16 in MXFP4 and 8 in NVFP4."""
+    octets = (*packed[:-1], 4 * packed[-1])
+    if octets[-1] == 32 * scales[-1]:
+        return Layout(octets, Packing(FORMATS["mxfp8"], 8, block=(1, 32)))
+    return _float4(octets, scales)
 
 
 def _tile(size: int, tiles: int, declared: int) -> int:
@@ -181,33 +204,84 @@ def _tile(size: int, tiles: int, declared: int) -> int:
     return next((side for side in sides if -(-size // side) == tiles), -(-size // tiles))
 
 
-def _float8(stored: PackedModule, scales: tuple[int, ...]) -> Layout:
-    shape = stored.shape("weight")
-    if len(scales) == len(shape) >= 2 and scales[-1] > 1 and scales[-2] > 0:
-        rows, columns = stored.declared.block or (0, 0)
-        block = _tile(shape[-2], scales[-2], rows), _tile(shape[-1], scales[-1], columns)
-        powers = any(tensor.dtype in ("U8", "F8_E8M0") for tensor in stored.tensors.values())
-        name = "mxfp8" if powers and block == (1, 32) else "fp8"
-        return Layout(shape, Packing(FORMATS[name], 8, block=block))
-    return _packed("fp8", shape, 8)
+def _block(stored: PackedModule, shape: tuple[int, ...]) -> tuple[int, int] | None:
+    """Return the tile that shares a scale, unless that is a whole row or the whole matrix."""
+    scales = _scales(stored) or ()
+    if not (len(scales) == len(shape) >= 2 and scales[-1] > 1 and scales[-2] > 0):
+        return None
+    rows, columns = stored.declared.block or (0, stored.declared.group_size or 0)
+    return _tile(shape[-2], scales[-2], rows), _tile(shape[-1], scales[-1], max(columns, 0))
+
+
+def _scales(stored: PackedModule) -> tuple[int, ...] | None:
+    return next((stored.shape(name) for name in SCALES if name in stored.tensors), None)
+
+
+def _float8(stored: PackedModule, shape: tuple[int, ...]) -> Layout:
+    block = _block(stored, shape)
+    powers = any(tensor.dtype in ("U8", "F8_E8M0") for tensor in stored.tensors.values())
+    name = "mxfp8" if powers and block == (1, 32) else "fp8"
+    return Layout(shape, Packing(FORMATS[name], 8, block=block))
+
+
+def _int8(stored: PackedModule, shape: tuple[int, ...], bits: float | None = None) -> Layout:
+    """Narrower integers may take a byte each too, which only their description shows."""
+    block, bits = _block(stored, shape), min(bits or 8, 8)
+    if block and block[0] > 1:
+        return Layout(shape, Packing(FORMATS["int8"], bits, block=block))
+    return Layout(shape, Packing(FORMATS["int8"], bits, block[1] if block else -1))
+
+
+class _TorchaoFields(Struct):
+    shape: tuple[int, ...] | None = None
+    target_dtype: dict[str, str] = {}
+
+
+class _TorchaoTensor(Struct):
+    kind: str = msgspec.field(default="", name="_type")
+    fields: _TorchaoFields = msgspec.field(default_factory=_TorchaoFields, name="_data")
+
+
+def _torchao(stored: PackedModule) -> Layout:
+    """Only the tensor's class, in the file's metadata, tells whether a byte is one weight."""
+    try:
+        tensor = msgspec.json.decode(str(stored.described), type=_TorchaoTensor)
+    except (msgspec.DecodeError, RecursionError):
+        tensor = _TorchaoTensor()
+    shape = stored.shape("qdata")
+    if tensor.kind == "Float8Tensor":
+        return _float8(stored, shape)
+    if tensor.kind in ("Int8Tensor", "IntxUnpackedToInt8Tensor") and "scale" in stored.tensors:
+        width = tensor.fields.target_dtype.get("_data", "")[-1:]  # As in int4.
+        return _int8(stored, shape, int(width) if width.isdecimal() else None)
+    sizes = tensor.fields.shape or ()
+    return _packed("torchao", sizes if is_shape(sizes) and len(sizes) > 1 else UNKNOWN_SHAPE)
+
+
+def _quanto(stored: PackedModule) -> Layout | None:
+    """Its 8-bit weights are plain. Narrower ones are packed under another suffix."""
+    data = stored.tensors["_data"]
+    if "_scale" not in stored.tensors:
+        return None
+    return (_int8 if data.dtype == "I8" else _float8)(stored, data.shape)
 
 
 def _weight(stored: PackedModule) -> Layout | None:
     """A tensor called weight may be packed too: its siblings tell."""
-    weight = stored.tensors["weight"]
-    scales = next((stored.shape(name) for name in _SCALES if name in stored.tensors), None)
+    weight, scales = stored.tensors["weight"], _scales(stored)
     if "absmax" in stored.tensors:
         return _bitsandbytes(stored)
     if weight.dtype == "U32" and "scales" in stored.tensors:
         return _mlx(stored)
     if weight.dtype.startswith("F8"):
-        return _float8(stored, scales or ())
+        return _float8(stored, weight.shape)
     if "SCB" in stored.tensors:
         return _packed("bnb-8bit", weight.shape, 8)
     if weight.dtype == "I8" and scales is not None:
         # DeepSeek's FP4 experts are labelled I8, beside exponent-only scales.
-        packed = any(tensor.dtype == "F8_E8M0" for tensor in stored.tensors.values())
-        return _float4(weight.shape, scales) if packed else _packed("int8", weight.shape, 8)
+        if any(tensor.dtype == "F8_E8M0" for tensor in stored.tensors.values()):
+            return _float4(weight.shape, scales)
+        return _int8(stored, weight.shape, stored.declared.bits)
     if weight.dtype in _INTEGERS and len(weight.shape) > 1:
         return _float4(weight.shape, scales or ()) if weight.dtype == "U8" else None
     if weight.dtype in _PLAIN:
@@ -217,7 +291,7 @@ def _weight(stored: PackedModule) -> Layout | None:
     return Layout(weight.shape, Packing(kind, bits), dtype=weight.dtype)
 
 
-_SCALES = ("weight_scale_inv", "weight_scale", "scale", "scales")
+SCALES = ("weight_scale_inv", "weight_scale", "scale", "scales", "_scale")
 _INTEGERS = frozenset({"U8", "I8", "U16", "I16", "U32", "I32"})
 _PLAIN = _INTEGERS | {"F64", "F32", "F16", "BF16", "I64", "U64", "BOOL", "C64"}
 
@@ -229,8 +303,11 @@ READERS: dict[str, Callable[[PackedModule], Layout | None]] = {
     "W_q": _hqq,
     "q_weight": _exl2,
     "weight": _weight,
-    # AQLM, EXL3, quanto and torchao: known to be packed, in ways that glu doesn't read.
-    **dict.fromkeys(("codes", "trellis", "_data", "_data._data", "qdata"), lambda stored: None),
+    "qdata": _torchao,
+    "_data": _quanto,
+    "_data._data": lambda stored: _packed("quanto", UNKNOWN_SHAPE),
+    # AQLM and EXL3: known to be packed, in ways that glu doesn't read.
+    **dict.fromkeys(("codes", "trellis"), lambda stored: None),
 }
 """By the suffix of the tensor that holds the values."""
 

@@ -31,6 +31,8 @@ class Format(Struct, frozen=True):
     """Its scales are bytes that hold a power of two."""
     zeros_less_one: bool = False
     """Its zero points are stored less one."""
+    planar: bool = False
+    """At 3 bits, the low two bits of 32 fields are stored before their third."""
     rescales_channels: bool = False
     """Its quantizer may divide the activation's output by a factor for each channel."""
 
@@ -69,12 +71,19 @@ FORMATS = {
     for each in (
         replace(_GPTQ, config_names=("gptq",), zeros_less_one=True),
         replace(_GPTQ, name="gptq-v2", config_names=("gptq_v2",)),
+        replace(_GPTQ, name="gptq-p", config_names=("gptq_p",), planar=True),
         Format("marlin", "Marlin" + _BITS, placeholder_biases=True),
         replace(_AWQ, config_names=("awq",), decoder="awq", rescales_channels=True),
         replace(_AWQ, name="awq-gemv"),
         replace(_AWQ, name="awq-gemv-fast"),
         # Serving stacks run its grouped integers through GPTQ's kernels.
-        Format("ct-int", "compressed-tensors" + _BITS, "gptq", lambda p: (p.group_size or 0) > 0),
+        Format(
+            "ct-int",
+            "compressed-tensors" + _BITS,
+            "gptq",
+            lambda p: (p.group_size or 0) > 0,
+            decoder="ct-int",
+        ),
         replace(_FP8, config_names=("fp8",), scheme_applies=lambda p: p.block == (128, 128)),
         replace(_FP8, name="mxfp8", scheme="mxfp8", config_names=("mxfp8",), exponent_scales=True),
         Format(
@@ -85,11 +94,20 @@ FORMATS = {
             decoder="mxfp4",
             exponent_scales=True,
         ),
-        Format("nvfp4", "NVFP4", "nvfp4", config_names=("nvfp4",)),
-        Format("mlx", "MLX" + _BITS, "mlx-4bit", lambda p: p.bits == 4),
-        Format("bnb-4bit", "bitsandbytes {dtype}", "nf4"),
-        Format("bnb-8bit", "bitsandbytes" + _BITS),
-        Format("int8", "INT8"),
+        Format(
+            "nvfp4",
+            "NVFP4",
+            "nvfp4",
+            config_names=("nvfp4",),
+            decoder="nvfp4",
+            error=lambda bits: 0.19,
+        ),
+        Format("mlx", "MLX" + _BITS, "mlx-4bit", lambda p: p.bits == 4, decoder="mlx"),
+        Format("bnb-4bit", "bitsandbytes {dtype}", "nf4", decoder="bnb-4bit"),
+        Format("bnb-8bit", "bitsandbytes" + _BITS, decoder="bnb-8bit"),
+        Format("int8", "INT{bits}", decoder="int8"),
+        Format("torchao", "torchao"),
+        Format("quanto", "quanto"),
         Format("hqq", "HQQ"),
         Format("exl2", "EXL2"),
         Format("narrow-float", "{dtype}"),

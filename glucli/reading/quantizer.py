@@ -31,6 +31,8 @@ class Quantizer(Struct, frozen=True):
     """The patterns of the modules that are left unquantized."""
     exceptions: Mapping[str, Packing] = {}
     """By module, as MLX lists them."""
+    section: Section = {}
+    """What it was read from."""
 
 
 def quantizer_in(*configs: Section, own_file: Section | None = None) -> Quantizer | None:
@@ -45,7 +47,7 @@ def quantizer_in(*configs: Section, own_file: Section | None = None) -> Quantize
     lists = (_typed(section, list, key) or () for key in _SKIP_LISTS.split())
     skips = tuple(each for patterns in lists for each in patterns if isinstance(each, str))
     exceptions = {key: _packing(own) for key, own in section.items() if isinstance(own, Mapping)}
-    return Quantizer(_packing(section), skips, exceptions)
+    return Quantizer(_packing(section), skips, exceptions, section)
 
 
 def target_of(packing: Packing | None) -> Target:

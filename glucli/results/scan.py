@@ -6,12 +6,16 @@ from typing import Literal
 from msgspec import Struct
 
 from glucli.ffn.model import Matrix
+from glucli.ffn.quantization import FORMATS
 from glucli.results.places import Place, grouped
 from glucli.wording import plural, rounded
 
 FP16_MAX = 65504.0
+CONVERT = "dequantize it with the tool that packed it, and give glu that copy"
 
-DefectKind = Literal["non-finite", "zero", "dead", "faint", "fp16-overflow", "fp16-underflow"]
+DefectKind = Literal[
+    "non-finite", "zero", "dead", "faint", "fp16-overflow", "fp16-underflow", "copied"
+]
 
 
 class Defect(Struct, frozen=True):
@@ -21,9 +25,9 @@ class Defect(Struct, frozen=True):
     """Empty for a router."""
     tensor: str
     count: int
-    """Of channels, when dead or faint; otherwise of values."""
+    """Of channels, when dead or faint; of experts, when copied; otherwise of values."""
     first: tuple[int, ...] = ()
-    """The first few channels, or one such value's [out, in] within its matrix."""
+    """The first few channels, the expert that was copied, or a value's [out, in] in its matrix."""
 
 
 class LayerScan(Struct, frozen=True):
@@ -43,7 +47,7 @@ class LayerScan(Struct, frozen=True):
 
 
 class Unread(Struct, frozen=True):
-    """Weights in a format that glu can't dequantize."""
+    """Weights in a format that glu doesn't decode."""
 
     storage: str
     matrices: int
@@ -64,11 +68,17 @@ class Unread(Struct, frozen=True):
         )
 
     def __str__(self) -> str:
-        return (
-            f"{rounded(self.weights)} weights in {plural(self.matrices, 'matrix', 'matrices')}: "
-            f"glu can't dequantize {self.storage}, "
-            f"and checked only their {plural(self.scales_checked, 'scale')}"
-        )
+        matrices = plural(self.matrices, "matrix", "matrices")
+        return f"{rounded(self.weights)} weights in {matrices} are {undecoded(self.storage)}"
+
+
+def undecoded(storage: str) -> str:
+    """Say why values were not read, given the name of their format."""
+    if storage == "unknown":
+        return "packed in a way that glu doesn't know"
+    if (known := FORMATS.get(storage)) and known.decoder:
+        return f"stored in a variant of {storage} that glu doesn't decode"
+    return f"stored as {storage}, which glu doesn't decode"
 
 
 class Scan(Struct, frozen=True):

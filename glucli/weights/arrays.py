@@ -1,20 +1,14 @@
-"""Stored tensors as NumPy arrays over the mapped file, and their number formats as float32.
+"""Stored number formats as float32.
 
 NumPy and not torch, whose import alone takes longer than scanning a few gigabytes.
 """
 
-import mmap
 from collections.abc import Callable
-from functools import partial
-from math import prod
-from typing import Any, Self
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
-from msgspec import Struct, structs
 from numpy.typing import NDArray
-
-from glucli.errors import reading
-from glucli.formats.binary.tensors import Shard
 
 Floats = NDArray[np.float32]
 Raw = NDArray[Any]
@@ -41,13 +35,29 @@ def _float16(values: Raw) -> Floats:
     return floats
 
 
+def looked_up(pairs: Floats, codes: Raw) -> Floats:
+    """Replace each code with its two values, which move as one 64-bit word."""
+    words = pairs.view(np.uint64).ravel().take(codes, mode="wrap")  # Wrapping is the fastest.
+    return words.view(np.float32)
+
+
 def _float8(exponent_bits: int, bias: int, special: dict[int, float]) -> Callable[[Raw], Floats]:
-    code, steps = np.arange(256), 2 ** (7 - exponent_bits)
-    exponent, mantissa = np.divmod(code % 128, steps)
-    size = (mantissa / steps + (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - bias)
-    table: Floats = np.where(code < 128, size, -size).astype(np.float32)
-    table[list(special)] = list(special.values())
-    return table.take
+    @cache
+    def tables() -> tuple[Floats, Floats]:
+        code, steps = np.arange(256), 2 ** (7 - exponent_bits)
+        exponent, mantissa = np.divmod(code % 128, steps)
+        size = (mantissa / steps + (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - bias)
+        table: Floats = np.where(code < 128, size, -size).astype(np.float32)
+        table[list(special)] = list(special.values())
+        return table, np.stack(np.meshgrid(table, table), axis=-1)
+
+    def widen(codes: Raw) -> Floats:
+        singles, pairs = tables()
+        if codes.size % 2:
+            return singles.take(codes)
+        return looked_up(pairs, codes.ravel().view(np.uint16)).reshape(codes.shape)
+
+    return widen
 
 
 _E5M2_TOP = dict(enumerate([np.inf, np.nan, np.nan, np.nan], 0x7C))
@@ -66,50 +76,11 @@ FLOAT_TYPES: dict[str, tuple[str, Callable[[Raw], Floats]]] = {
     "F8_E8M0": ("u1", _POWERS_OF_TWO.take),
 }
 """How NumPy holds each type, and how that becomes float32."""
-_HELD_AS = {name: held for name, (held, _) in FLOAT_TYPES.items()} | {
+HELD_AS = {name: held for name, (held, _) in FLOAT_TYPES.items()} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)
 }
 
 
-class MappedTensor(Struct, frozen=True):
-    """A tensor whose bytes are read only when they are used."""
-
-    dtype: str
-    raw: Raw
-    """For types that share bytes among values, such as GGML's, the last axis counts bytes."""
-
-    def __getitem__(self, key: Any) -> Self:
-        return structs.replace(self, raw=self.raw[key])
-
-    def reshape(self, *shape: int) -> Self:
-        return structs.replace(self, raw=self.raw.reshape(shape))
-
-    def floats(self) -> Floats:
-        """Return the values, which may be a read-only view of the file."""
-        return FLOAT_TYPES[self.dtype][1](self.raw)
-
-
-def map_tensor(shard: Shard, name: str) -> MappedTensor:
-    """Map one tensor of a local file alone, so that its pages are let go with it."""
-    tensor = shard.tensors[name]
-    held = np.dtype(_HELD_AS.get(tensor.dtype, "u1"))
-    if not prod(tensor.shape):
-        return MappedTensor(tensor.dtype, np.empty(tensor.shape, held))
-    length, steps = tensor.stored_bytes, None
-    if strides := shard.strides.get(name):
-        steps = [stride * held.itemsize for stride in strides]
-        length = held.itemsize + sum((n - 1) * s for n, s in zip(tensor.shape, steps, strict=True))
-    data = _mapped(shard.source.name, shard.data_start + tensor.data_offsets[0], length)
-    if tensor.dtype not in _HELD_AS:
-        return MappedTensor(tensor.dtype, data.reshape(*tensor.shape[:-1], -1))
-    return MappedTensor(tensor.dtype, np.ndarray(tensor.shape, held, data, strides=steps))
-
-
-def _mapped(path: str, start: int, length: int) -> Raw:
-    """numpy.memmap does the same, but resolves the path each time, and there can be 100,000."""
-    skipped = start % mmap.ALLOCATIONGRANULARITY
-    with reading(path), open(path, "rb", buffering=0) as file:
-        pages = mmap.mmap(
-            file.fileno(), skipped + length, access=mmap.ACCESS_READ, offset=start - skipped
-        )
-    return np.frombuffer(pages, np.uint8, offset=skipped)
+def widened(dtype: str, raw: Raw) -> Floats:
+    """Return floats or integers as float32."""
+    return FLOAT_TYPES[dtype][1](raw) if dtype in FLOAT_TYPES else raw.astype(np.float32)

@@ -20,7 +20,7 @@ def as_slice(span: range) -> slice:
 class Grid(Struct, frozen=True):
     shape: tuple[int, int]
     read: Callable[[range, range], Floats]
-    """Decode these rows and columns. The result may be a read-only view of a file."""
+    """Decode these rows and columns."""
     by_columns: bool = False
     """It is stored a column at a time, and is fastest read that way."""
 

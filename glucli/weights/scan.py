@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from glucli.ffn.model import Matrix
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.progress import Progress, silent
-from glucli.reading.stored import Projection, StoredUnit, StoredWeights, projections_of
+from glucli.reading.stored import Projection, Router, StoredUnit, StoredWeights, projections_of
 from glucli.results.places import Place, grouped
 from glucli.results.scan import Defect, DefectKind, LayerScan, Scan, Unread
 from glucli.weights import values
@@ -30,6 +30,7 @@ class _UnitScan(Struct):
     """What is kept of a unit: nothing that grows with its width, as there can be 50,000."""
 
     place: Place
+    tensor: str
     channels: int
     defects: list[Defect] = []
     unread: list[Unread] = []
@@ -39,6 +40,8 @@ class _UnitScan(Struct):
     max_abs: float = 0.0
     padding: int | None = None
     """A hash of its dead channels, if they could be padding."""
+    likeness: int | None = None
+    """A hash of a routed expert's channels' sizes."""
 
     def record(
         self, kind: DefectKind, matrix: Matrix, tensor: str, count: int, at: tuple[int, ...] = ()
@@ -57,17 +60,18 @@ def scan_weights(weights: StoredWeights, engine: Engine, progress: Progress = si
     scans = engine.map(partial(_scan_unit, engine, index), units, "Reading weights", progress)
     padding = _take_out_padding(scans)
     layers = grouped(scans, lambda scan: (scan.place.stack, scan.place.layer))
+    copies = (defect for own in layers.values() for defect in _copies(own))
     return Scan(
         engine.name,
         sum(scan.biases + sum(size for _, size in scan.sums.values()) for scan in scans),
         tuple(_mark_outliers([_layer(own, padding) for own in layers.values()])),
-        tuple(defect for scan in scans for defect in scan.defects),
+        (*(defect for scan in scans for defect in scan.defects), *copies),
         Unread.totals(each for scan in scans for each in scan.unread),
     )
 
 
 def _scan_unit(engine: Engine, index: TensorIndex, unit: StoredUnit) -> _UnitScan:
-    scan = _UnitScan(Place.of(unit), unit.up.shape[0])
+    scan = _UnitScan(Place.of(unit), unit.up.weight, unit.up.shape[0])
     projections = projections_of(unit)
     surveys = {
         matrix: found
@@ -75,12 +79,35 @@ def _scan_unit(engine: Engine, index: TensorIndex, unit: StoredUnit) -> _UnitSca
         if (found := _scan_matrix(engine, index, scan, matrix, projection))
     }
     _check_channels(scan, surveys, projections)
+    if unit.role == "routed" and len(surveys) == len(projections):
+        scan.likeness = hash(b"".join(found.squares.tobytes() for found in surveys.values()))
     if unit.router and unit.role == "routed" and unit.number == 0:
-        router = values.read_router(index, unit.router.logits.weight)
-        if router is not None and (count := count_non_finite(router)):
-            place = structs.replace(scan.place, number=None)
-            scan.defects.append(Defect("non-finite", place, (), unit.router.logits.weight, count))
+        _scan_router(index, scan, unit.router)
     return scan
+
+
+def _scan_router(index: TensorIndex, scan: _UnitScan, router: Router) -> None:
+    logits, found = router.logits, {}
+    try:
+        grid = values.open_matrix(index, logits)
+        found[logits.weight] = grid.corner(*grid.shape)
+    except values.UndecodedError:
+        scan.unread.append(Unread(values.storage_of(index, logits), 1, prod(logits.shape), 0))
+    for name in filter(None, (logits.bias, router.selection_bias)):
+        found[name] = values.stored_slices(index, name)[0].floats()
+    place = structs.replace(scan.place, number=None)
+    for name, numbers in found.items():
+        if count := count_non_finite(numbers):
+            scan.defects.append(Defect("non-finite", place, (), name, count))
+
+
+def _copies(scans: list[_UnitScan]) -> Iterator[Defect]:
+    """Find a layer's experts whose every channel is exactly as large as another expert's."""
+    experts = [scan for scan in scans if scan.likeness is not None]
+    for original, *copies in grouped(experts, lambda scan: scan.likeness).values():
+        for copy in copies:
+            first = (original.place.number or 0,)
+            yield Defect("copied", copy.place, tuple(copy.sums), copy.tensor, 1, first)
 
 
 def _scan_companions(

@@ -11,14 +11,16 @@ from glucli.ffn.model import Matrix
 from glucli.ffn.quantization import Packing, ggml_format
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.stored import FusedPart, Projection
-from glucli.sources.local import LocalFile
-from glucli.weights.arrays import FLOAT_TYPES, Floats, MappedTensor, map_tensor
-from glucli.weights.dequantize import Companions, UnsupportedError, decode
+from glucli.results.scan import CONVERT, undecoded
+from glucli.weights.arrays import FLOAT_TYPES, Floats
+from glucli.weights.dequantize import decode
+from glucli.weights.dequantize.scaling import Companions, UnsupportedError
 from glucli.weights.grids import Grid, stacked
+from glucli.weights.tensors import StoredTensor, open_tensor
 
 
 class UndecodedError(InputError):
-    """The weights are in a format that glu can't dequantize."""
+    """The weights are in a format that glu doesn't decode."""
 
 
 def open_matrix(index: TensorIndex, projection: Projection) -> Grid:
@@ -75,18 +77,16 @@ def read_scales(index: TensorIndex, projection: Projection) -> Iterator[tuple[st
                 if scale.dtype in FLOAT_TYPES:
                     yield projection.companions[key], scale.floats()
                 elif microscaled and scale.dtype == "U8":
-                    yield projection.companions[key], MappedTensor("F8_E8M0", scale.raw).floats()
+                    yield projection.companions[key], scale.retyped("F8_E8M0").floats()
 
 
-def stored_slices(index: TensorIndex, name: str) -> list[MappedTensor]:
-    """Map a tensor: one array, or one for each tensor-parallel rank."""
-    found = []
-    for shard in index.shards:
-        if (real := shard.aliases.get(name, name)) in shard.tensors:
-            if not isinstance(shard.source, LocalFile):
-                cause = "weight values are read from disk: fetch them with `hf download` first"
-                raise InputError(index.name, cause)
-            found.append(map_tensor(shard, real))
+def stored_slices(index: TensorIndex, name: str) -> list[StoredTensor]:
+    """Open a tensor: one, or one for each tensor-parallel rank."""
+    found = [
+        open_tensor(shard, real)
+        for shard in index.shards
+        if (real := shard.aliases.get(name, name)) in shard.tensors
+    ]
     if not found:
         raise InputError(index.name, f"has no tensor {name}")
     return found
@@ -108,7 +108,7 @@ def _explained(index: TensorIndex, projection: Projection) -> Iterator[None]:
         with np.errstate(all="ignore"):
             yield
     except UnsupportedError as error:
-        cause = f"glu can't dequantize {projection.weight} ({storage_of(index, projection)})"
+        cause = f"{projection.weight} is {undecoded(storage_of(index, projection))}; {CONVERT}"
         raise UndecodedError(index.name, cause) from error
     except (ValueError, LookupError, ZeroDivisionError) as error:
         cause = f"the tensors of {projection.weight} don't fit together: {error}"
@@ -117,22 +117,22 @@ def _explained(index: TensorIndex, projection: Projection) -> Iterator[None]:
 
 def _tensors(
     index: TensorIndex, projection: Projection
-) -> Iterator[tuple[MappedTensor, Companions, bool]]:
+) -> Iterator[tuple[StoredTensor, Companions, bool]]:
     """Yield what each rank holds, and whether an axis of experts let it be cut to this one."""
     others = {key: stored_slices(index, name) for key, name in projection.companions.items()}
     for rank, weight in enumerate(stored_slices(index, projection.weight)):
         companions = {key: slices[rank] for key, slices in others.items()}
-        if projection.expert and weight.raw.ndim > 2:
+        if projection.expert and len(weight.shape) > 2:
             number, count = projection.expert
             for key, tensor in companions.items():
-                if tensor.raw.shape[:1] == (count,):
-                    companions[key] = tensor[number, ...]
-            yield weight[number], companions, True
+                if tensor.shape[:1] == (count,) and key != "weight_shape":
+                    companions[key] = tensor.at(number)
+            yield weight.at(number), companions, True
         else:
             yield weight, companions, False
 
 
-def _slice(projection: Projection, weight: MappedTensor, companions: Companions, cut: bool) -> Grid:
+def _slice(projection: Projection, weight: StoredTensor, companions: Companions, cut: bool) -> Grid:
     grid = decode(weight, companions, projection.packing)
     if projection.expert and not cut:  # The experts lie end to end.
         grid = grid.take_rows(_share(grid.shape[0], *projection.expert))

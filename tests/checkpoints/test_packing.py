@@ -197,6 +197,7 @@ def scaled(dtype, scale_dtype, group):
 SAMPLES = {
     "gptq": gptq,
     "gptq-v2": gptq,
+    "gptq-p": gptq,
     "marlin": marlin,
     "awq": awq,
     "awq-gemv": awq_gemv,
@@ -210,6 +211,14 @@ SAMPLES = {
     "bnb-4bit": nf4,
     "bnb-8bit": int8,
     "int8": scaled("I8", "F32", None),
+    "torchao": lambda o, i: {
+        "_weight_qdata": ("U8", (o, i // 2)),
+        "_weight_scale": ("F32", (2, o)),
+    },
+    "quanto": lambda o, i: {
+        "weight._data._data": ("U8", (o // 2, i)),
+        "weight._scale": ("F32", (o, 1)),
+    },
     "hqq": hqq,
     "exl2": exl2,
     "narrow-float": lambda o, i: {"weight": ("F4", (o, i))},

@@ -15,7 +15,7 @@ from glucli.ffn.quantization import FORMATS, Packing, ggml_format
 from glucli.reading.stored import Projection
 from glucli.runtime.networks import load_bias, load_matrix
 from glucli.sources.resolve import open_source
-from glucli.weights.arrays import MappedTensor
+from glucli.weights.arrays import widened
 from glucli.weights.grids import Grid, as_slice, stacked
 from glucli.weights.values import UndecodedError, open_matrix
 from tests.support import weights
@@ -37,7 +37,9 @@ def packed(folder, parts, packing, shape=WEIGHT.shape, **layout):
 
 
 def assert_reads(index, projection, expected):
-    torch.testing.assert_close(load_matrix(index, projection), expected, rtol=0, atol=0)
+    torch.testing.assert_close(
+        load_matrix(index, projection), expected, rtol=0, atol=0, equal_nan=True
+    )
     window = open_matrix(index, projection).read(range(5, 42, 2), range(33, 71))
     np.testing.assert_array_equal(window, expected[5:42:2, 33:71])
 
@@ -70,9 +72,7 @@ def test_every_bit_pattern_widens_as_in_torch(label, held, dtype):
     bits = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}")
     expected = torch.from_numpy(bits).view(dtype).float().numpy()
     for kept in (slice(None), np.isfinite(expected), np.isneginf(expected)):
-        np.testing.assert_array_equal(
-            MappedTensor(label, bits.view(held)[kept]).floats(), expected[kept]
-        )
+        np.testing.assert_array_equal(widened(label, bits.view(held)[kept]), expected[kept])
 
 
 @pytest.mark.parametrize("convert", [dict, weights.fused, weights.meta_names])
@@ -122,17 +122,33 @@ def test_one_part_of_one_expert(tmp_path, transposed, flattened, part, rows):
 
 
 @pytest.mark.parametrize(
-    "kind", ["Q4_0", "Q5_1", "Q8_0", "Q2_K", "Q4_K", "Q6_K", "IQ2_XS", "IQ4_NL", "TQ1_0", "MXFP4"]
+    "kind",
+    [
+        "Q4_0",
+        "Q5_0",
+        "Q5_1",
+        "Q8_0",
+        "Q2_K",
+        "Q4_K",
+        "Q5_K",
+        "Q6_K",
+        "IQ2_XS",
+        "IQ4_NL",
+        "TQ1_0",
+        "MXFP4",
+    ],
 )
 def test_gguf_as_the_gguf_package_reads_it(tmp_path, kind):
     kind = gguf.GGMLQuantizationType[kind]
     size, size_bytes = gguf.GGML_QUANT_SIZES[kind]
-    data = np.random.default_rng(0).integers(0, 120, (3, 48, 512 // size * size_bytes), np.uint8)
+    data = np.random.default_rng(0).integers(0, 256, (3, 48, 512 // size * size_bytes), np.uint8)
     writer = gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
     writer.add_tensor("w", data, raw_dtype=kind)
     index = open_source(weights.finish_gguf(writer, tmp_path / "a.gguf")).tensors
     projection = Projection("w", (48, 512), expert=(2, 3), packing=Packing(ggml_format(kind.name)))
-    assert_reads(index, projection, torch.from_numpy(gguf.dequantize(data, kind)[2]))
+    with np.errstate(all="ignore"):
+        expected = gguf.dequantize(data, kind)[2]
+    assert_reads(index, projection, torch.from_numpy(expected))
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4, 8])
@@ -145,15 +161,25 @@ def test_gptq(tmp_path, bits, act_order, version, scheme):
     assert_reads(*packed(tmp_path, parts, Packing(FORMATS[scheme], bits, 128)), expected)
 
 
-@pytest.mark.parametrize("zeros", [0x77777777, 0x88888888 - 2**32], ids=["v1", "v2"])
-def test_symmetric_gptq_shows_its_version_without_a_config(tmp_path, zeros):
+@pytest.mark.parametrize(
+    ("scheme", "zeros", "first"),
+    [
+        ("gptq", 0x77777777, [-4, -4]),
+        ("gptq-v2", 0x88888888 - 2**32, [-4, -4]),
+        ("gptq", 0x88888888 - 2**32, [-4.5, -4.5]),
+        ("gptq-v2", 0x77777777, [-3.5, -3.5]),
+        ("gptq", 0x7777776F, [0, -4]),
+    ],
+    ids=["v1", "v2", "v2-labelled-v1", "v1-labelled-v2", "carry"],
+)
+def test_gptq_zero_points_are_read_as_labelled(tmp_path, scheme, zeros, first):
     parts = {
         "qweight": torch.full((4, 8), 0x76543210, dtype=torch.int32),
         "qzeros": torch.tensor([[zeros]], dtype=torch.int32),
         "scales": torch.full((1, 8), 0.5).half(),
     }
-    matrix = load_matrix(*packed(tmp_path, parts, Packing(FORMATS["gptq"], 4), (8, 32)))
-    assert matrix[0, :8].tolist() == [-4, -3.5, -3, -2.5, -2, -1.5, -1, -0.5]
+    matrix = load_matrix(*packed(tmp_path, parts, Packing(FORMATS[scheme], 4), (8, 32)))
+    assert matrix[:2, 0].tolist() == first
 
 
 def test_awq(tmp_path):
@@ -186,8 +212,8 @@ def test_mxfp4_as_transformers_reads_it(tmp_path):
 
 def test_another_format_is_named(tmp_path):
     parts = {"weight": WEIGHT.to(torch.int8), "SCB": torch.ones(96)}
-    with pytest.raises(UndecodedError, match=r"can't dequantize weight \(bnb-8bit\)"):
-        load_matrix(*packed(tmp_path, parts, Packing(FORMATS["bnb-8bit"], 8)))
+    with pytest.raises(UndecodedError, match=r"weight is stored as hqq, which .*; dequantize it"):
+        load_matrix(*packed(tmp_path, parts, Packing(FORMATS["hqq"], 8)))
 
 
 @pytest.mark.parametrize("group", [99, -1])

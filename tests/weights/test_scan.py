@@ -107,16 +107,41 @@ def test_a_bad_scale_inside_a_gguf_block(deep, tmp_path):
     assert "32 values are NaN or infinite in layer 3" in finding
 
 
-def test_another_format_has_its_scales_checked_and_says_so(deep, glu, tmp_path):
-    def int8(weight):
-        return {"weight": (weight * 500).to(torch.int8), "SCB": torch.ones(len(weight))}, None
+def test_values_that_are_not_decoded_are_not_checked(deep, glu, tmp_path):
+    def hqq(weight):
+        codes = torch.ones(weight.numel() // 128, 64, dtype=torch.uint8)
+        scales = torch.ones(weight.numel() // 64, 1)
+        return {"W_q": codes, "scale": scales, "shape": torch.tensor(weight.shape)}, None
 
-    tensors = weights.quantized(weights.dense(), int8)
-    assert deep(tensors) == []
-    screen = " ".join(glu("audit", "--deep", tmp_path / "model").out.split())
-    assert "not read 786K weights in 12 matrices: glu can't dequantize bnb-8bit" in screen
-    tensors[name(0, "up", "SCB")][3] = INF
+    tensors = weights.quantized(weights.dense(), hqq)
+    outcome = glu("audit", "--deep", weights.save(tmp_path, tensors), "--format", "json")
+    (finding,) = (f for f in outcome.json["models"][0]["findings"] if f["severity"] != "note")
+    assert (outcome.status, finding["rule"]) == (1, "not-checked")
+    assert "786K weights in 12 matrices are stored as hqq" in finding["message"]
+    tensors[name(0, "up", "scale")][3] = INF
     assert "non-finite-weights" in deep(tensors)[0]
+
+
+def test_reading_no_value_is_no_pass(glu, tmp_path):
+    def ternary(weight):
+        return {"weight": weight[::4].to(torch.uint8), "weight_scale": torch.ones(1)}, None
+
+    weights.save(tmp_path, weights.quantized(weights.dense(), ternary))
+    outcome = glu("audit", "--deep", tmp_path, "--format", "json")
+    assert outcome.status == 1
+    assert [f["rule"] for f in outcome.json["models"][0]["findings"]] == ["not-checked"]
+
+
+def test_experts_that_copy_another(deep):
+    tensors = weights.sparse()
+    for copy in (5, 7):
+        tensors[expert_name(1, copy, "up")] = tensors[expert_name(1, 2, "up")]
+    assert deep(tensors) == []
+    for copy in (5, 7):
+        tensors |= {expert_name(1, copy, m): tensors[expert_name(1, 2, m)] for m in MATRICES}
+    (finding,) = deep(tensors)
+    assert finding.startswith("warning copied-experts: 2 experts are copies of another")
+    assert "experts.5.up_proj.weight, which repeats expert 2" in finding
 
 
 def test_a_zeroed_expert(deep):

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 from glucli.reading.problems import Problem
 from glucli.results.places import describe_places, grouped
-from glucli.results.scan import FP16_MAX, Defect, DefectKind, Scan
+from glucli.results.scan import CONVERT, FP16_MAX, Defect, DefectKind, Scan
 from glucli.rules.rule import rule
+from glucli.rules.unchecked import Unchecked
 from glucli.wording import listed, plural, ranges
 
 _TOO_MANY_DEAD = 0.25
 
 
 @rule("non-finite-weights", severity="error", on=Scan)
-def non_finite_weights(scan: Scan) -> Iterator[Problem]:
+def non_finite_weights(scan: Scan) -> Iterator[Problem | Unchecked]:
     """A weight, bias, scale or router holds NaN or infinity.
 
     ## Why it matters
@@ -23,6 +24,7 @@ def non_finite_weights(scan: Scan) -> Iterator[Problem]:
     Audit the checkpoint that this one was made from. If that is sound, convert it again: the
     usual causes are a cast to float16 and a group of zeros that was divided by its own scale.
     """
+    yield from _unread(scan)
     if found := _defects(scan, "non-finite"):
         yield Problem(
             f"{plural(_count(found), 'value is', 'values are')} NaN or infinite in {_where(found)}",
@@ -59,6 +61,27 @@ def zero_weights(scan: Scan) -> Iterator[Problem]:
             f"down weights are all zero in {_where(fresh)}",
             f"{_first(fresh)}; that is right only for a layer that is added and not yet trained",
             severity="warning",
+        )
+
+
+@rule("copied-experts", severity="warning", on=Scan)
+def copied_experts(scan: Scan) -> Iterator[Problem]:
+    """Routed experts of one layer have the same weights.
+
+    ## Why it matters
+    The router then chooses among equals, and what the other experts had learnt is lost. It happens
+    when a converter writes one expert under every name, or one rank's experts for every rank.
+
+    ## How to fix it
+    Convert or merge the checkpoint again. Ignore this rule for a dense model that was just
+    upcycled, whose experts start as copies.
+    """
+    if found := _defects(scan, "copied"):
+        yield Problem(
+            f"{plural(len(found), 'expert is a copy', 'experts are copies')} of another, "
+            f"in {_where(found)}",
+            f"see {found[0].tensor}, which repeats expert {found[0].first[0]}; "
+            "unless the model was just upcycled, convert or merge it again",
         )
 
 
@@ -123,6 +146,14 @@ def fp16_unsafe_weights(scan: Scan) -> Iterator[Problem]:
             f"{_first(found)}; keep the model in bfloat16 or float32",
             severity="note",
         )
+
+
+def _unread(scan: Scan) -> Iterator[Unchecked]:
+    for unread in scan.unread:
+        yield Unchecked("--deep", str(unread), CONVERT)
+    if not scan.layers:
+        why = "no FFN was found whose matrices are all there, with sizes that glu can tell"
+        yield Unchecked("--deep", why, f"if the model is quantized, {CONVERT}")
 
 
 def _defects(scan: Scan, kind: DefectKind) -> list[Defect]:

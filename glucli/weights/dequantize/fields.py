@@ -1,0 +1,58 @@
+"""Integers of a few bits each, out of the words that hold them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from glucli.weights.arrays import Raw
+
+Unpack = Callable[[Raw, int], Raw]
+"""From words and the bits of a field, to a byte for each field along the last axis."""
+
+
+def low_first(words: Raw, bits: int) -> Raw:
+    """Read the words as one little-endian stream. Fields may straddle bytes, and words too."""
+    octets = np.ascontiguousarray(words).view(np.uint8)
+    if bits == 8:
+        return octets
+    if bits == 1:
+        return np.unpackbits(octets, axis=-1, bitorder="little")
+    # Give each run of fields a word with a byte for each, then halve the run until they are apart.
+    count = {2: 4, 4: 2}.get(bits, 8)
+    wide = octets.astype(f"u{count}") if count < 8 else _runs_of(octets, bits)
+    while count := count // 2:
+        lanes = sum(
+            (2 ** (count * bits) - 1) << at for at in range(0, 8 * wide.itemsize, 16 * count)
+        )
+        if count * bits <= 4 * count:  # The two halves can't run into each other.
+            wide |= wide << count * (8 - bits)
+            wide &= lanes | lanes << 8 * count
+        else:
+            upper = wide >> count * bits & lanes
+            upper <<= 8 * count
+            wide &= lanes
+            wide |= upper
+    return wide.view(np.uint8)
+
+
+def _runs_of(octets: Raw, size: int) -> Raw:
+    """Start a 64-bit word at every `size` bytes, and clear what it holds beyond them."""
+    *outer, length = octets.shape
+    padded = np.zeros((*outer, length + 8), np.uint8)
+    padded[..., :length] = octets
+    shape, strides = (*outer, -(-length // size)), (*padded.strides[:-1], size)
+    runs: Raw = np.ndarray(shape, "<u8", padded, strides=strides) & 256**size - 1
+    return runs
+
+
+def in_planes(words: Raw, bits: int) -> Raw:
+    """Read runs of 32 fields that keep their low bits first: 3 as 2 + 1, and 7 as 4 + 2 + 1."""
+    runs = words.reshape(*words.shape[:-1], -1, bits)
+    planes, done = [], 0
+    for width in (width for width in (8, 4, 2, 1) if bits & width):
+        planes.append(low_first(runs[..., done : done + width].reshape(len(words), -1), width))
+        planes[-1] *= 2**done
+        done += width
+    for plane in planes[1:]:
+        planes[0] |= plane
+    return planes[0]

@@ -1,0 +1,122 @@
+"""GGML's types. The gguf package decodes them all; the commonest are decoded faster here."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from glucli.ffn.quantization import Packing
+from glucli.weights.arrays import Floats, Raw, widened
+from glucli.weights.dequantize.scaling import (
+    Companions,
+    UnsupportedError,
+    in_groups,
+    scaled,
+    spread,
+    weight_scale,
+)
+from glucli.weights.grids import Grid
+from glucli.weights.tensors import GGML_BLOCKS, StoredTensor
+
+_Decode = Callable[[Raw], Floats]
+"""From a row of bytes for each block, to their values in order."""
+
+
+def blocks(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
+    decode = _OWN.get(weight.dtype) or _by_library(weight.dtype)
+    (size, size_bytes), (rows, row_bytes) = GGML_BLOCKS[weight.dtype], weight.shape
+    grid = in_groups(
+        (rows, row_bytes // size_bytes * size),
+        size,
+        lambda r, c: decode(weight.window(r, spread(c, size_bytes)).reshape(-1, size_bytes)),
+    )
+    if weight.width:
+        grid = grid.reshaped((rows * size // weight.width, weight.width))
+    return scaled(grid, weight_scale(companions))
+
+
+def _by_library(dtype: str) -> _Decode:
+    import gguf
+
+    try:
+        kind = gguf.GGMLQuantizationType[dtype]
+        # This also builds the lookup tables of the IQ types, before threads can race to.
+        gguf.dequantize(np.zeros(GGML_BLOCKS[dtype][1], np.uint8), kind)
+    except (KeyError, NotImplementedError) as error:
+        raise UnsupportedError from error
+    # gguf loops over rows, 16 at a time, so it gets them as one.
+    return lambda packed: gguf.dequantize(packed.reshape(1, -1), kind)
+
+
+def _part(packed: Raw, start: int, stop: int) -> Raw:
+    """Copy the same bytes out of each block. NumPy is fast only if it moves them as one item."""
+    return packed[:, start:stop].view(f"V{stop - start}").copy().view(np.uint8)
+
+
+def _half(packed: Raw, at: int) -> Floats:
+    return widened("F16", _part(packed, at, at + 2).view("<f2"))
+
+
+def _layers(octets: Raw, bits: int, run: int) -> Raw:
+    """Unpack bytes of which each `run` gives all its lowest fields, then the next, and so on."""
+    runs = np.empty((octets.size // run, 8 // bits), f"V{run}")
+    words, mask = octets.reshape(-1).view(np.uint64), (2**bits - 1) * 0x0101010101010101
+    for layer in range(8 // bits):
+        runs[:, layer] = (words >> layer * bits & mask).view(f"V{run}")
+    return runs.view(np.uint8).reshape(len(octets), -1)
+
+
+def _values(levels: Raw, zero: int, scales: Floats, offsets: Floats | None = None) -> Floats:
+    """Each scale and offset is for an equal run of the levels."""
+    if zero:
+        levels -= zero
+    values = levels.view(np.int8).reshape(scales.size, -1).astype(np.float32)
+    values *= scales.reshape(-1, 1)
+    if offsets is not None:
+        values -= offsets.reshape(-1, 1)
+    return values
+
+
+def _q4_0(packed: Raw) -> Floats:
+    return _values(_layers(_part(packed, 2, 18), 4, 16), 8, _half(packed, 0))
+
+
+def _q5_0(packed: Raw) -> Floats:
+    levels = _layers(_part(packed, 6, 22), 4, 16)
+    levels |= np.unpackbits(_part(packed, 2, 6), bitorder="little").reshape(levels.shape) * 16
+    return _values(levels, 16, _half(packed, 0))
+
+
+def _q8_0(packed: Raw) -> Floats:
+    return _values(_part(packed, 2, 34), 0, _half(packed, 0))
+
+
+def _k_quant(packed: Raw, *, fifth_bit: bool) -> Floats:
+    """Eight runs of 32, whose 6-bit scales and offsets share three words."""
+    levels = _layers(_part(packed, packed.shape[1] - 128, packed.shape[1]), 4, 32)
+    if fifth_bit:
+        levels |= _layers(_part(packed, 16, 48), 1, 32) * 16
+    first, second, shared = _part(packed, 4, 16).view("<u4").T
+
+    def six_bits(own: Raw, low: Raw) -> Raw:
+        words = own & 0x3F3F3F3F, low & 0x0F0F0F0F | own >> 2 & 0x30303030
+        return np.stack(words, axis=1).view(np.uint8)
+
+    scales = six_bits(first, shared) * _half(packed, 0)
+    return _values(levels, 0, scales, six_bits(second, shared >> 4) * _half(packed, 2))
+
+
+def _q6_k(packed: Raw) -> Floats:
+    levels = _layers(_part(packed, 0, 128), 4, 64)
+    levels |= _layers(_part(packed, 128, 192), 2, 32) * 16
+    return _values(levels, 32, _part(packed, 192, 208).view(np.int8) * _half(packed, 208))
+
+
+_OWN: dict[str, _Decode] = {
+    "Q4_0": _q4_0,
+    "Q5_0": _q5_0,
+    "Q8_0": _q8_0,
+    "Q4_K": partial(_k_quant, fifth_bit=False),
+    "Q5_K": partial(_k_quant, fifth_bit=True),
+    "Q6_K": _q6_k,
+}

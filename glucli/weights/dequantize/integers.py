@@ -1,0 +1,147 @@
+"""Formats whose weight is (level − zero point) × scale, or level × scale + offset."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from glucli.ffn.quantization import Packing
+from glucli.weights.arrays import Floats, Raw
+from glucli.weights.dequantize.fields import Unpack, in_planes, low_first
+from glucli.weights.dequantize.scaling import (
+    Companions,
+    UnsupportedError,
+    factors,
+    in_groups,
+    indexed,
+    numbers,
+    scaled,
+    spread,
+    tiled,
+    weight_scale,
+)
+from glucli.weights.grids import Grid
+from glucli.weights.tensors import StoredTensor, held
+
+_RUN = 32  # So many fields fill whole words, whatever their bits.
+
+
+def _levels(
+    words: Callable[[range, range], Raw],
+    shape: tuple[int, int],
+    bits: int,
+    zero: int = 0,
+    unpack: Unpack = low_first,
+) -> Grid:
+    """Unpack rows of 32-bit words, less `zero`: none, or the middle level."""
+    row_words = -(-shape[1] * bits // 32)
+
+    def decode(rows: range, runs: range) -> Floats:
+        span = spread(runs, bits)
+        levels = unpack(words(rows, range(span.start, min(span.stop, row_words))), bits)
+        if zero:
+            levels = np.subtract(levels, zero, out=levels).view(np.int8)
+        return levels.astype(np.float32)
+
+    return in_groups(shape, _RUN, decode)
+
+
+def _affine(
+    levels: Grid, zeros: Grid | None, scales: Grid, packing: Packing, group_of: Raw | None
+) -> Grid:
+    """Zero points and scales are [O, groups]. Groups are runs, unless they are listed."""
+    block = packing.block or (0, max(packing.group_size or 0, 0))
+    for operation, groups in ((np.subtract, zeros), (np.multiply, scales)):
+        if groups and group_of is not None:
+            levels = indexed(operation, levels, groups, group_of)
+        elif groups:
+            levels = tiled(operation, levels, groups, block)
+    return levels
+
+
+def _group_order(companions: Companions) -> Raw | None:
+    """compressed-tensors marks an order that was never set with -1."""
+    order = companions["weight_g_idx"].window() if "weight_g_idx" in companions else None
+    return None if order is None or -1 in order else order
+
+
+def compressed_tensors(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
+    """weight_packed [O, I·b/32], weight_scale [O, I/g] and weight_zero_point [O·b/32, I/g]."""
+    if not packing.bits:
+        raise UnsupportedError
+    bits, inputs = int(packing.bits), int(companions["weight_shape"].window()[-1])
+    outputs, words = weight.shape
+    if words != -(-inputs * bits // 32):  # Early versions left the last bits of a word unused.
+        raise UnsupportedError
+    stored, middle = companions.get("weight_zero_point"), 2 ** (bits - 1)
+    if stored and stored.dtype == "I32":
+        unpacked = low_first(stored.window().T, bits)[:, :outputs].T
+        stored = held("I8", (unpacked - middle).view(np.int8))
+    levels = _levels(weight.window, (outputs, inputs), bits, middle)
+    zeros, scales = factors(stored) if stored else None, factors(companions["weight_scale"])
+    return _affine(levels, zeros, scales, packing, _group_order(companions))
+
+
+def int8(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
+    """A byte a weight, with scales for the tensor, each row or each group."""
+    scale = weight_scale(companions)
+    assert scale  # The format is known by it.
+    stored = companions.get("weight_zero_point") or companions.get("zero_point")
+    zeros = factors(stored) if stored and stored.window().any() else None
+    order = _group_order(companions)
+    return _affine(numbers(weight), zeros, factors(scale), packing, order)
+
+
+def mlx(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
+    """weight [O, I·b/32], with scales and offsets (`biases`) [O, I/g]."""
+    if not packing.bits:
+        raise UnsupportedError
+    bits, (outputs, words) = int(packing.bits), weight.shape
+    levels = _levels(weight.window, (outputs, 32 * words // bits), bits)
+    grid = tiled(np.multiply, levels, factors(companions["scales"]))
+    return tiled(np.add, grid, factors(companions["biases"]))
+
+
+def gptq(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
+    """qweight [I·b/32, O], qzeros [I/g, O·b/32], scales [I/g, O], and each input's group."""
+    if "qzeros" not in companions or weight.dtype != "I32":  # Repacked for a kernel.
+        raise UnsupportedError
+    scales, words = companions["scales"], companions["qzeros"].window()
+    outputs = scales.shape[1]
+    bits = 32 * words.shape[1] // outputs
+    planar = bits in (5, 6, 7) or (bits == 3 and packing.format.planar)
+    unpack = in_planes if planar else low_first
+    if not packing.format.zeros_less_one:
+        zeros = unpack(words, bits)
+    elif 32 % bits:
+        zeros = (unpack(words, bits) + 1) & (2**bits - 1)
+    else:  # The loader adds to whole words, so a field that overflows carries into the next.
+        zeros = unpack(words.view(np.uint32) + (2**32 - 1) // (2**bits - 1), bits)
+    symmetric = bool((zeros == 2 ** (bits - 1)).all())
+    shape, middle = (outputs, 32 * weight.shape[0] // bits), symmetric * 2 ** (bits - 1)
+    return _affine(
+        _levels(lambda rows, span: weight.window(span, rows).T, shape, bits, middle, unpack),
+        None if symmetric else factors(held("U8", zeros)).transposed(),
+        factors(scales).transposed(),
+        packing,
+        companions["g_idx"].window() if "g_idx" in companions else None,
+    )
+
+
+def awq(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
+    """qweight [I, O/8], qzeros [I/g, O/8] and scales [I/g, O]: the GEMM layout."""
+    scales, zeros = companions["scales"], companions["qzeros"]
+    (groups, outputs), (inputs, words) = scales.shape, weight.shape
+    if zeros.shape != (groups, words) or 8 * words != outputs:  # A GEMV layout.
+        raise UnsupportedError
+    levels = _levels(weight.window, (inputs, outputs), 4, unpack=_awq_fields)
+    offsets = factors(held("U8", _awq_fields(zeros.window(), 4)))
+    return scaled(tiled(np.subtract, levels, offsets), scales).transposed()
+
+
+def _awq_fields(words: Raw, bits: int) -> Raw:
+    """A word holds its outputs in the order 0 2 4 6 1 3 5 7: shuffle the two halves together."""
+    words = words.view(np.uint32)
+    for shift, mask in ((8, 0x0000FF00), (4, 0x00F000F0)):
+        swapped = (words ^ words >> shift) & mask
+        words = words ^ swapped ^ swapped << shift
+    return low_first(words, bits)

@@ -1,0 +1,170 @@
+"""A stored tensor, of which any box can be read alone.
+
+Files are read and not mapped: touching a mapped file that was cut short kills the process.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+
+import numpy as np
+from msgspec import Struct
+
+from glucli.errors import InputError, reading
+from glucli.ffn.ggml import GGML_TYPES
+from glucli.formats.binary.tensors import ByteSource, Shard
+from glucli.sources.local import LocalFile
+from glucli.weights.arrays import HELD_AS, Floats, Raw, widened
+from glucli.weights.grids import as_slice
+
+Box = tuple[range, ...]
+"""Consecutive places along each axis."""
+
+GGML_BLOCKS = {name: (size, size_bytes) for name, size, size_bytes in GGML_TYPES.values()}
+_GAP_WORTH_READING = 2**11  # Bytes. Copying them costs less than another call to the system.
+_BAND_BYTES = 2**24
+
+
+class StoredTensor(Struct, frozen=True):
+    dtype: str
+    shape: tuple[int, ...]
+    """For types that share bytes among values, such as GGML's, the last axis counts bytes."""
+    read: Callable[[Box], Raw]
+    """The result is the caller's own."""
+    width: int | None = None
+    """The values in a row, if rows are not whole blocks. `shape` then has a row for each block."""
+
+    def window(self, *spans: range) -> Raw:
+        """Read these places along the first axes, and all of the others."""
+        named = (range(span[0], span[-1] + 1) if span else span for span in spans)
+        box = (*named, *map(range, self.shape[len(spans) :]))
+        if len(box) != len(self.shape) or any(
+            span.stop > size for span, size in zip(box, self.shape, strict=True)
+        ):
+            raise IndexError(f"one has the shape {list(self.shape)}, which is too small")
+        return _part(self.read(box), (slice(None, None, span.step) for span in spans))
+
+    def floats(self, *spans: range) -> Floats:
+        return widened(self.dtype, self.window(*spans))
+
+    def at(self, number: int) -> "StoredTensor":
+        """View one entry of the first axis."""
+        first = range(number, number + 1)
+        return StoredTensor(self.dtype, self.shape[1:], lambda b: self.window(first, *b)[0, ...])
+
+    def retyped(self, dtype: str) -> "StoredTensor":
+        """View the bytes as values of an 8-bit type, which lengthens the last axis."""
+        size = np.dtype(HELD_AS[self.dtype]).itemsize
+        if size == 1 and HELD_AS[dtype] == HELD_AS[self.dtype]:
+            return StoredTensor(dtype, self.shape, self.read)
+
+        def read(box: Box) -> Raw:
+            items, kept = covering(box[-1], size)
+            return np.ascontiguousarray(self.read((*box[:-1], items))).view("u1")[..., kept]
+
+        return StoredTensor(dtype, (*self.shape[:-1], self.shape[-1] * size), read)
+
+
+def covering(span: range, size: int) -> tuple[range, slice]:
+    """Return the groups of `size` that a span touches, and its place once they are decoded."""
+    groups = range(span[0] // size, span[-1] // size + 1)
+    skipped = groups.start * size
+    return groups, slice(span.start - skipped, span.stop - skipped, span.step)
+
+
+def held(dtype: str, array: Raw) -> StoredTensor:
+    """Treat an array in memory as a stored tensor."""
+    return StoredTensor(dtype, array.shape, lambda box: _part(array, map(as_slice, box)).copy())
+
+
+def _part(array: Raw, cuts: Iterable[slice]) -> Raw:
+    return array[tuple(cuts)] if array.ndim else array
+
+
+def open_tensor(shard: Shard, name: str) -> StoredTensor:
+    tensor = shard.tensors[name]
+    shape, width = tensor.shape, None
+    if not prod(shape):
+        return held(tensor.dtype, np.empty(shape, HELD_AS.get(tensor.dtype, "u1")))
+    if tensor.dtype not in HELD_AS:
+        block = GGML_BLOCKS.get(tensor.dtype, (1, 0))[0]
+        if shape[-1] % block:  # ComfyUI quantizes such a matrix under another shape.
+            shape, width = (prod(shape) // block, block), shape[-1]
+        shape = (*shape[:-1], tensor.stored_bytes // prod(shape[:-1]))
+    start = shard.data_start + tensor.data_offsets[0]
+    extent = _Extent(shard.source, start, tensor.dtype, shape, shard.strides.get(name))
+    return StoredTensor(tensor.dtype, shape, extent.read, width)
+
+
+class _Band(Struct, frozen=True):
+    """A run of bytes from each of several rows."""
+
+    rows: range
+    """Where each row starts in the file."""
+    run: range
+    """Counted from a row's start."""
+    data: Raw
+
+
+class _Extent:
+    """Values that lie in one file, at even steps along each axis."""
+
+    def __init__(
+        self,
+        source: ByteSource,
+        start: int,
+        dtype: str,
+        shape: Sequence[int],
+        strides: Sequence[int] | None,
+    ) -> None:
+        if not isinstance(source, LocalFile):
+            cause = "weight values are read from disk: fetch them with `hf download` first"
+            raise InputError(source.name, cause)
+        self._file, self._start, self._type = source, start, np.dtype(HELD_AS.get(dtype, "u1"))
+        strides = strides or [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        self._steps = [stride * self._type.itemsize for stride in strides]
+        self._band: _Band | None = None
+
+    def read(self, box: Box) -> Raw:
+        shape, steps = [len(span) for span in box], self._steps
+        if 0 in shape:
+            return np.empty(shape, self._type)
+        first = self._start + sum(span.start * step for span, step in zip(box, steps, strict=True))
+        reaches = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
+        length = sum(reaches) + self._type.itemsize
+        if length <= 2 * prod(shape) * self._type.itemsize + _GAP_WORTH_READING:
+            return np.ndarray(shape, self._type, self._rows([first], length), strides=steps)
+        outer = reaches.index(max(reaches))
+        step = steps[outer]
+        skipped = (first - self._start) % step
+        rows = range(first - skipped, first - skipped + shape[outer] * step, step)
+        band = self._band_with(rows, range(skipped, skipped + length - reaches[outer]))
+        strides = [*steps[:outer], band.data.shape[1], *steps[outer + 1 :]]
+        return np.ndarray(shape, self._type, band.data, skipped - band.run.start, strides).copy("K")
+
+    def _band_with(self, rows: range, run: range) -> _Band:
+        """Read a few columns. Who asks for others of the same rows will go on, so read ahead."""
+        band = self._band
+        if band and band.rows == rows:
+            if band.run.start <= run.start and run.stop <= band.run.stop:
+                return band
+            run = range(
+                run.start, max(run.stop, min(run.start + _BAND_BYTES // len(rows), rows.step))
+            )
+        starts = range(rows.start + run.start, rows.stop + run.start, rows.step)
+        if 0 <= rows.step - len(run) <= _GAP_WORTH_READING:
+            data = self._rows(starts[:1], len(rows) * rows.step).reshape(len(rows), -1)
+        else:
+            data = self._rows(starts, len(run))
+        self._band = band = _Band(rows, run, data)
+        return band
+
+    def _rows(self, starts: Sequence[int], length: int) -> Raw:
+        data = np.empty((len(starts), length), np.uint8)
+        with reading(self._file.name), open(self._file.name, "rb") as file:
+            for start, row in zip(starts, data, strict=True):
+                file.seek(start)
+                file.readinto(row.data)
+            if os.fstat(file.fileno()).st_size != self._file.size:
+                raise InputError(self._file.name, "changed while it was being read")
+        return data
