@@ -27,9 +27,9 @@ class StatedRouting(Struct, frozen=True):
 
 def quiet(keys: Options) -> Options:
     """Return the same keys, whose doubts and problems go nowhere."""
-    keys = copy(keys)
-    keys.doubts, keys.problems = [], []
-    return keys
+    other = copy(keys)
+    other.doubts, other.problems, other.asked = [], [], keys.asked
+    return other
 
 
 def _count(value: object) -> int | None:

@@ -1,11 +1,13 @@
 """From the facts that a config states to the blocks of a stack, and on to a Reading."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
+from glucli.configs import unread
 from glucli.configs.asides import HeadCounts, Keyed, StatedRouting
 from glucli.configs.options import Found, Options
+from glucli.configs.vocabulary import CLASS_KEYS, fact_named
 from glucli.ffn.model import (
     ALL_BIASES,
     NO_BIASES,
@@ -119,6 +121,43 @@ def text_stack(
     return Stack("text", "text", blocks_of(ffn, depth, experts, has_ffn), *heads)
 
 
+def _review_unread(keys: Options, trainer: str, stacks: Sequence[Stack]) -> None:
+    """Go through the rest of each mapping that the reader took an FFN's facts from."""
+    evidence = (each for s in stacks for block in s.blocks for each in block.evidence.values())
+    places = {keys.path, *(each.key[:-1] for each in evidence if each.key)}
+    places |= {path for path in keys.asked if path and unread.is_about_ffn(str(path[-1]))}
+    strangers = []
+    for section in map(keys.at, sorted(places, key=str)):
+        asked = keys.asked.get(section.path, set())
+        for key, value in section.values.items():
+            if key in asked or value is None or keys.asked.get((*section.path, key)):
+                continue
+            if _is_misspelt(section, key, asked, trainer):
+                continue
+            if key in CLASS_KEYS:
+                keys.doubts.append(unread.unknown_class(value, trainer))
+            elif unread.names_a_tower(key, value):
+                keys.doubts.append(unread.tower_left_out(key))
+            elif unread.is_about_ffn(key):
+                strangers.append(key)
+    if strangers:
+        keys.doubts.append(unread.doubt_about(strangers, trainer))
+
+
+def _is_misspelt(section: Options, key: str, asked: set[str], trainer: str) -> bool:
+    absent = (name for name in asked if not section.written(name))
+    meant = unread.misspelling_of(
+        key, (n for n in absent if fact_named(n) or unread.is_about_ffn(n))
+    )
+    if meant and section.defaults.get(meant) != section.values[key]:
+        message = f"{trainer} does not read {key}, but it does read {meant}"
+        section.remark(
+            "ignored-key", (key,), message, f"write {meant}", {meant: section.values[key]}
+        )
+        section.doubts.append(unread.doubt_about([key], trainer))
+    return bool(meant)
+
+
 def reading_of(
     keys: Options,
     origin: str,
@@ -126,9 +165,12 @@ def reading_of(
     family: str | None = None,
     tp: Keyed | None = None,
     ep: Keyed | None = None,
+    expert_tp: Keyed | None = None,
     dtype: Keyed | None = None,
 ) -> Reading:
     """Gather what was read. With no stacks, the file holds no model that glu can size."""
+    if stacks and origin != "in-house":
+        _review_unread(keys, origin, stacks)
     # One rank is every trainer's default, and says nothing about where the model will run.
     tp_ranks, ep_ranks = (int(count[1]) if count and count[1] != 1 else None for count in (tp, ep))
     return Reading(
@@ -138,7 +180,7 @@ def reading_of(
         keys.document,
         dtype=str(dtype[1]) if dtype else None,
         dtype_key=dtype[0] if dtype else None,
-        target=Target(tp_ranks, ep_ranks),
-        doubts=tuple(keys.doubts),
+        target=Target(tp_ranks, ep_ranks, expert_tp=int(expert_tp[1]) if expert_tp else None),
+        doubts=tuple(dict.fromkeys(keys.doubts)),
         problems=tuple(keys.problems),
     )

@@ -48,12 +48,21 @@ class Options(Keys):
     def doubts(self) -> list[Doubt]:
         return []
 
+    @cached_property
+    def asked(self) -> dict[KeyPath, set[str]]:
+        """For each mapping of the file, the keys whose meaning the reader has taken in."""
+        return {}
+
+    def understand(self, *names: str) -> None:
+        """Vouch for keys that were not read: they change nothing, given those that were."""
+        self.asked.setdefault(self.path, set()).update(names)
+
     def at(self, path: KeyPath, defaults: Mapping[str, Any] | None = None) -> Self:
         """Return the mapping at a path from the top. Problems and doubts go to the same lists."""
         other = type(self)(
             self.document, path, defaults, strict=self.strict, problems=self.problems
         )
-        other.doubts = self.doubts
+        other.doubts, other.asked = self.doubts, self.asked
         return other
 
     def section(self, *path: str | int, defaults: Mapping[str, Any] | None = None) -> Self:
@@ -65,6 +74,7 @@ class Options(Keys):
 
     def stated(self, *names: str) -> Any:
         """Return a value as far as the file resolves it."""
+        self.understand(*names, self.written(*names) or "")
         value = super().raw(*names)
         if not isinstance(value, str) or not any(mark in value for mark in _PLACEHOLDERS):
             return value
@@ -120,5 +130,4 @@ class Options(Keys):
         return Found(None if flag is None else flag != negated, self.evidence(*names))
 
     def doubt(self, what: str, how_to_know: str, about: tuple[SizeFact, ...] | None = None) -> None:
-        if (doubt := Doubt(what, how_to_know, about=about)) not in self.doubts:
-            self.doubts.append(doubt)
+        self.doubts.append(Doubt(what, how_to_know, about=about))

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from itertools import product
+from typing import get_args
 
 from msgspec.structs import replace
 
-from glucli.configs.keys import Keys
+from glucli.configs.keys import Keys, shown
+from glucli.configs.vocabulary import BASE_KEYS
 from glucli.ffn.dtypes import dtype_spelt
+from glucli.ffn.model import Block, Model, SizeFact
 from glucli.formats.text.document import Document
 from glucli.reading.quantizer import quantizer_in, target_of
-from glucli.reading.reading import Reading
+from glucli.reading.reading import Doubt, Reading
 
 
 def read_config(
@@ -24,8 +27,8 @@ def read_config(
     `key_names` maps facts to the keys of an in-house config, and `aliases` model types of the
     user's own to those that glu knows.
     """
-    reading = _first_reading(document, open_relative, key_names, aliases)
-    return _with_storage(reading, Keys(document)) if reading else None
+    reading = _inherited_reading(document, open_relative, key_names, aliases)
+    return reading and _with_guesses(_with_storage(reading, Keys(reading.document or document)))
 
 
 def _with_storage(reading: Reading, top: Keys) -> Reading:
@@ -44,6 +47,53 @@ def _with_storage(reading: Reading, top: Keys) -> Reading:
     return replace(reading, quantized=True, quant_skips=quantizer.skips, target=target)
 
 
+def _with_guesses(reading: Reading) -> Reading:
+    """Mark each fact that a doubt is about, so that no check on it is firm."""
+    about = [doubt.about for doubt in reading.doubts if doubt.assumed]
+    facts = {fact for each in about for fact in (get_args(SizeFact) if each is None else each)}
+    if not (facts and reading.model):
+        return reading
+
+    def marked(block: Block) -> Block:
+        evidence = block.evidence.items()
+        guessed = {fact: replace(each, guessed=True) for fact, each in evidence if fact in facts}
+        return replace(block, evidence={**block.evidence, **guessed})
+
+    stacks = (replace(s, blocks=tuple(map(marked, s.blocks))) for s in reading.model.stacks)
+    return replace(reading, model=Model(tuple(stacks)))
+
+
+def _inherited_reading(
+    document: Document,
+    open_relative: Callable[[Document, str], Document | None] | None,
+    key_names: Mapping[str, str],
+    aliases: Mapping[str, str],
+) -> Reading | None:
+    data = document.data
+    if data.keys().isdisjoint(("defaults", *BASE_KEYS)) or "transformers_version" in data:
+        return _first_reading(document, open_relative, key_names, aliases)
+    from glucli.configs import inheritance
+    from glucli.configs.frameworks import maxtext
+
+    # MaxText has an order of its own.
+    if "base_config" in data and (by_maxtext := maxtext.read(document, open_relative)):
+        return by_maxtext
+    layers = inheritance.layers_of(document, open_relative)
+    whole = inheritance.merged(document, layers)
+    if (reading := _first_reading(whole, open_relative, key_names, aliases)) is None:
+        return None
+    missing = inheritance.doubts_about_missing(layers, reading)
+    return replace(reading, doubts=(*reading.doubts, *missing))
+
+
+def _of_diffusers(document: Document) -> Reading:
+    """Its classes size their FFNs in code, and give the usual keys other meanings."""
+    name = shown(document.data["_class_name"])
+    what = f"this is a diffusers config, and the FFNs of {name} are sized in the library's code"
+    how = "run `glu audit --build` on it with diffusers installed, or audit the checkpoint"
+    return Reading(None, "diffusers", None, document, doubts=(Doubt(what, how, assumed=False),))
+
+
 def _first_reading(
     document: Document,
     open_relative: Callable[[Document, str], Document | None] | None,
@@ -51,6 +101,8 @@ def _first_reading(
     aliases: Mapping[str, str],
 ) -> Reading | None:
     """Each reader is imported only when its turn comes."""
+    if "_class_name" in document.data and "_diffusers_version" in document.data:
+        return _of_diffusers(document)
     by_type = None
     if "model_type" in document.data:
         from glucli.configs.transformers.provenance import may_be_in_house
@@ -68,7 +120,7 @@ def _first_reading(
         return by_trainer
     from glucli.configs.inhouse.read import read_inhouse
 
-    if reading := read_inhouse(document, key_names):
+    if reading := read_inhouse(document, key_names, aliases):
         return reading
     from glucli.configs.frameworks.presets import read_preset
 

@@ -1,8 +1,10 @@
 """Tell from its bytes alone whether a file is worth parsing as a model's config."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 
+from glucli.configs.vocabulary import BASE_KEYS, NAMES
 from glucli.formats.text.parsing import decode
 
 # Configs that list their data reach half a megabyte. Vocabularies and data sets go far beyond.
@@ -10,7 +12,38 @@ _LARGEST_FOUND = 2 * 2**20
 _MOST_QUOTED_KEYS = 10_000
 _SURE_MARKS = (b"--hidden-size", b"base_config", b"_mlp_dim")
 # Every mark and every name for d_model holds one of these, and most other files hold none.
-_STEMS = (b"model", b"dim", b"emb", b"hidden", b"width:", b"baseconfig", b"architectures")
+_STEMS = (
+    b"model",
+    b"dim",
+    b"emb",
+    b"hidden",
+    b"width:",
+    b"linearunits",
+    b"baseconfig",
+    b"architectures",
+)
+_INHERITS = re.compile(
+    rb'^(?: {0,4}")?(?:%b)"? *[:=]' % "|".join(("defaults", *BASE_KEYS)).encode(), re.MULTILINE
+)
+_FFN_WORDS: tuple[bytes, ...] = (
+    b"dff:",
+    b"ffn",
+    b"mlp",
+    b"glu",
+    b"gated",
+    b"expert",
+    b"activation",
+    b"hidden",
+)
+_FFN_WORDS += (
+    b"intermediate",
+    b"feedforward",
+    b"dmodel:",
+    b"dim:",
+    b"embd:",
+    b"layers:",
+    b"heads:",
+)
 _AS_KEYS = bytes.maketrans(b"=ABCDEFGHIJKLMNOPQRSTUVWXYZ", b":abcdefghijklmnopqrstuvwxyz")
 
 
@@ -25,6 +58,8 @@ def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
         raw = decode(raw, "replace").encode()
     text = _squeezed(raw)
     own = any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys)
+    if any(word in text for word in _FFN_WORDS) and _INHERITS.search(raw):
+        return True  # Its parent may hold the rest.
     if not (own or any(map(text.__contains__, _STEMS))) or raw.count(b'":') > _MOST_QUOTED_KEYS:
         return False
     if own or any(mark in raw for mark in _SURE_MARKS) or _names_a_class(raw):
@@ -52,11 +87,10 @@ def _squeezed(raw: bytes) -> bytes:
 @cache
 def _key_endings() -> tuple[list[bytes], list[bytes]]:
     """Return how the keys for d_model end, and how those end that make it a transformer's."""
-    from glucli.configs.vocabulary import NAMES
 
     def shortest(names: list[str]) -> list[bytes]:
         return [f"{n}:".encode() for n in names if not any(n != m and n.endswith(m) for m in names)]
 
     companions = [name for fact in ("heads", "layers", "d_ff", "ratio") for name in NAMES[fact]]
     anywhere = [b"glu", b"gated", b"ffn", b"mlp", b"feedforward"]
-    return shortest([*NAMES["d_model"]]), [*anywhere, *shortest(companions)]
+    return shortest([*NAMES["d_model"], "outputsize"]), [*anywhere, *shortest(companions)]

@@ -45,26 +45,31 @@ NAMES: Mapping[str, tuple[str, ...]] = {
         gated is_gated use_gated gated_mlp gated_ffn mlp_gated ffn_gated use_gated_mlp
         use_gated_ffn is_gated_act gated_linear_unit glu use_glu ff_glu ffn_glu mlp_glu"""),
     "swiglu": _names("swiglu use_swiglu use_swiglu_ffn"),
+    "quick_gelu": _names("quick_gelu"),
     "geglu": _names("geglu use_geglu"),
     "biases": _names("mlp_bias ffn_bias ff_bias use_mlp_bias bias use_bias include_bias"),
     "layers": _names("""
         num_hidden_layers n_layers num_layers n_layer num_layer layers depth num_blocks n_blocks
         layer_count"""),
     "heads": _names("""
-        num_attention_heads n_heads num_heads n_head num_head heads attention_heads"""),
+        num_attention_heads n_heads num_heads n_head num_head nhead nheads heads
+        attention_heads"""),
     "experts": _names("""
         n_routed_experts num_routed_experts num_local_experts num_experts n_experts n_expert
         moe_num_experts num_moe_experts"""),
     "moe": _names("moe use_moe is_moe enable_moe moe_enabled"),
     "top_k": _names("""
         num_experts_per_tok num_experts_per_token experts_per_token n_expert_per_token
-        n_activated_experts num_active_experts moe_top_k router_top_k moe_k top_k"""),
+        n_activated_experts num_active_experts moe_top_k router_top_k moe_router_topk moe_k
+        top_k"""),
     "expert_d_ff": _names("""
         moe_intermediate_size moe_inter_dim moe_ffn_hidden_size moe_d_ff moe_ffn_dim expert_d_ff
         expert_dim expert_ffn_dim expert_hidden_size expert_hidden_dim expert_intermediate_size
         d_expert"""),
     "shared_experts": _names("n_shared_experts num_shared_experts shared_experts"),
-    "shared_d_ff": _names("shared_expert_intermediate_size shared_intermediate_size shared_d_ff"),
+    "shared_d_ff": _names("""
+        shared_expert_intermediate_size shared_intermediate_size shared_d_ff
+        moe_shared_expert_intermediate_size"""),
     "dense_layers": _names("first_k_dense_replace n_dense_layers num_dense_layers"),
     "layer_types": _names("mlp_layer_types"),
     "tp": _names("""
@@ -91,6 +96,7 @@ FFN_SECTIONS = _names("ffn mlp ff feed_forward ffn_config mlp_config feed_forwar
 MOE_SECTIONS = _names("moe moe_config moe_args experts")
 # The keys that name a layer's class: Hydra's, Lightning's and plain ones.
 CLASS_NAMES = _names("type kind variant name _target_ class_path class")
+CLASS_KEYS = ("_target_", "_class_name", "_component_", "class_path")
 _INNER_WIDTH = _names("hidden_size hidden_dim hidden_features hidden inner_dim dim size width")
 FFN_NAMES: Mapping[str, tuple[str, ...]] = {
     "d_ff": _INNER_WIDTH,
@@ -113,6 +119,18 @@ ROUTING_NAMES: Mapping[str, tuple[str, ...]] = {
     "groups_chosen": _names("topk_group n_limited_groups num_limited_groups n_topk_groups"),
     "selection_bias": _names("use_expert_bias moe_router_enable_expert_bias"),
 }
+
+# The keys that name a file to inherit from. All but the first two need the file's suffix.
+BASE_KEYS: tuple[str, ...] = (
+    "extends",
+    "_base_",
+    "_BASE_",
+    "__base__",
+    "base",
+    "base_config",
+    "parent",
+)
+BASE_KEYS += ("inherit", "inherits", "inherit_from", "include", "includes", "__include__")
 
 TOWER_PREFIXES = _names("encoder decoder enc dec text vision audio")
 

@@ -49,8 +49,3 @@ class Reading(Struct, frozen=True):
     def certain(self) -> bool:
         known = self.model is not None or self.adapter is not None
         return known and not any(doubt.assumed for doubt in self.doubts)
-
-    def guess_about(self, *facts: SizeFact) -> Doubt | None:
-        """Return why one of these facts is only a guess, if one is."""
-        guesses = (doubt for doubt in self.doubts if doubt.assumed)
-        return next((d for d in guesses if d.about is None or {*d.about} & {*facts}), None)

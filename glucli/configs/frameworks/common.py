@@ -1,17 +1,14 @@
 """What the readers of several trainers share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from glucli.configs.inhouse.sections import states_ffn
 from glucli.configs.options import Found, Options, Rewrite, derived
 from glucli.ffn.model import known_product
 from glucli.ffn.sizing import gated_width
-from glucli.formats.text.document import Document
 from glucli.reading.problems import Severity
 from glucli.reading.reading import Doubt, Reading
 from glucli.wording import listed, ratio
-
-OpenRelative = Callable[[Document, str], Document | None] | None
 
 _IMPLAUSIBLE_RATIO = 1.5
 
@@ -20,6 +17,10 @@ class GuessedTrainer(Doubt, frozen=True):
     """The file has a trainer's keys, but none that only that trainer has."""
 
     how_to_know: str = "if the code is your own, name its width's key under [tool.glu.keys]"
+
+
+def spaced(names: str) -> tuple[str, ...]:
+    return tuple(names.split())
 
 
 def has_all(keys: Options, *names: str) -> bool:

@@ -14,7 +14,6 @@ from glucli.configs.asides import (
     quiet,
     routing_of,
 )
-from glucli.configs.frameworks.common import OpenRelative
 from glucli.configs.frameworks.writing import (
     Design,
     Framework,
@@ -23,6 +22,7 @@ from glucli.configs.frameworks.writing import (
     structured,
     unlike_default,
 )
+from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
 from glucli.ffn.model import KeyPath, Stack
@@ -55,7 +55,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
             f"it lists {len(models)} models, which are added up", "read each one's figures", ()
         )
     return reading_of(
-        top,
+        models[0],
         "llm-foundry",
         *(_stack(f"models.{keys.path[-2]}" if several else "text", keys) for keys in models),
         tp=count_setting(run.section("tp_config"), "tensor_parallel_degree"),
@@ -79,6 +79,8 @@ def _stack(name: str, keys: Options) -> Stack:
         gated = Found(_DENSE_TYPES.get(config.text("ffn_type") or ""), config.evidence("ffn_type"))
     if gated.value is None:
         config.doubt(f"glu does not know the layer in {gated.evidence.text}", "audit a checkpoint")
+    keys.understand("expansion_ratio")
+    config.understand(*_FFN_DEFAULTS, "uniform_expert_assignment")
     d_model = keys.sized("d_model")
     width, biased = _width(keys, config, d_model.value), keys.flagged("no_bias", negated=True)
     ffn = StatedFfn(d_model, width, _kind(config, gated.value), biased, gated.evidence)

@@ -9,8 +9,9 @@ from glucli.configs.asides import (
     heads_of,
     routing_of,
 )
-from glucli.configs.frameworks.common import OpenRelative, has_all, is_foreign, times, width_or_4d
+from glucli.configs.frameworks.common import has_all, is_foreign, spaced, times, width_or_4d
 from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, with_gelu_forms
+from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedExperts, StatedFfn, from_layer, reading_of, text_stack
 from glucli.configs.options import Found, Options
 from glucli.ffn.model import Routing
@@ -25,6 +26,9 @@ _DEFAULTS |= {"n_head": 32}
 _CLASS = ("mlp_class_name", "_mlp_class")  # The second until early 2024.
 _MARKS = (*_CLASS, "rotary_percentage", "n_query_groups", "norm_class_name")
 _OWN_KEYS = ("intermediate_size", "moe_intermediate_size")
+_EXPERT_KEYS = spaced("""
+    n_expert n_expert_per_token n_shared_expert moe_intermediate_size first_k_dense_replace
+    n_expert_groups routed_scaling_factor""")
 _KINDS: dict[str, Kind] = {
     "GptNeoxMLP": (False, "gelu"),
     "LLaMAMLP": SWIGLU,
@@ -49,6 +53,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
         width = Found(None, width.evidence)
     ffn = StatedFfn(d_model, width, kind, keys.flagged("bias"))
     experts = _experts(keys, ffn) if keys.peek(*_CLASS) == "LLaMAMoE" else None
+    keys.understand(*_EXPERT_KEYS)
     depth = keys.sized("n_layer", most=MAX_LAYERS)
     return reading_of(
         keys,

@@ -15,8 +15,9 @@ from glucli.configs.asides import (
     quiet,
     routing_of,
 )
-from glucli.configs.frameworks.common import OpenRelative, times
+from glucli.configs.frameworks.common import spaced, times
 from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, structured
+from glucli.configs.inheritance import OpenRelative, find_near
 from glucli.configs.keys import shown
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
@@ -52,7 +53,11 @@ _ACTIVATIONS = {
     "sigmoid": "sigmoid",
     "linear": "identity",
 }
-_FOLDERS_UP = 4  # The configs folder is where MaxText looks last, and is at most this far above.
+_REMAT_POLICIES = ("remat", "device", "offload")
+_SOMETIMES_UNUSED = spaced("""
+    base_moe_mlp_dim mlp_activations_limit moe_expert_input_dim mlp_bias num_experts shared_experts
+    num_experts_per_tok first_num_dense_layers interleave_moe_layer_step n_routing_groups
+    routed_scaling_factor routed_score_func routed_bias use_random_routing""")
 _AS_WRITTEN = "as written"
 """Starts a path to a key in the file itself, even where another file overrides it."""
 
@@ -84,8 +89,11 @@ def read(document: Document, open_relative: OpenRelative) -> Reading | None:
     block = keys.text("decoder_block") or ""
     if block not in _DENSE_BLOCKS | _SHARING_BLOCKS | _MOE_BLOCKS:
         keys.doubt(f"glu does not know the decoder_block {shown(block)}", "audit a checkpoint")
-    if keys.peek("use_multimodal") is True:
-        keys.doubt("the towers that use_multimodal adds are not counted", "audit a checkpoint", ())
+    for name in (name for name in ("use_multimodal", "use_audio") if keys.peek(name) is True):
+        keys.doubt(f"the towers that {name} adds are not counted", "audit a checkpoint", ())
+    keys.understand(*_SOMETIMES_UNUSED, *(key for key in keys.values if _is_idle(keys, key)))
+    if keys.peek("mtp_num_layers"):
+        keys.doubt("its prediction layers are not shown", "audit a checkpoint", ())
     queries, kv_heads = (heads_at(keys, name, factor=_scales(quiet(keys))[1]) for name in _HEADS)
     return reading_of(
         keys,
@@ -96,6 +104,12 @@ def read(document: Document, open_relative: OpenRelative) -> Reading | None:
         ep=_ranks(keys, "expert"),
         dtype=dtype_setting(keys, "dtype"),
     )
+
+
+def _is_idle(keys: Options, key: str) -> bool:
+    """base.yml sizes the towers that use_multimodal adds, and names each tensor's remat policy."""
+    of_a_tower = key.endswith(("_for_vit", "_for_audio")) or key.endswith("_encoder_block")
+    return of_a_tower or keys.values[key] in _REMAT_POLICIES
 
 
 def _remark_overridden(keys: Options, own: Document, files: _Inherited) -> None:
@@ -229,10 +243,7 @@ def _inherit(document: Document, open_relative: OpenRelative) -> _Inherited:
     """Lay a file over its base_config, and the model_name's file over both."""
 
     def find(near: Document, name: str) -> Document | None:
-        if open_relative is None or PurePath(name).is_absolute() or not _is_yaml(name):
-            return None
-        places = ("../" * up + name for up in range(_FOLDERS_UP))
-        return next(filter(None, (open_relative(near, place) for place in places)), None)
+        return find_near(open_relative, near, name) if name.endswith((".yml", ".yaml")) else None
 
     chain, missing = [document], None
     while isinstance(name := chain[-1].data.get("base_config"), str):
@@ -253,10 +264,6 @@ def _inherit(document: Document, open_relative: OpenRelative) -> _Inherited:
         model_file = find(document, name)
         missing = missing if model_file else name
     return _Inherited(_merged(chain, model_file), missing, model_file)
-
-
-def _is_yaml(name: str) -> bool:
-    return name.endswith((".yml", ".yaml")) and name.isprintable()
 
 
 def _merged(chain: Sequence[Document], model_file: Document | None = None) -> Document:

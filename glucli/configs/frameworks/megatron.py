@@ -15,14 +15,15 @@ from glucli.configs.asides import (
     routing_of,
 )
 from glucli.configs.frameworks.common import (
-    OpenRelative,
     doubt_make,
     has_all,
     is_foreign,
+    spaced,
     width_or_4d,
 )
 from glucli.configs.frameworks.writing import Design, Framework, given
-from glucli.configs.keys import shown
+from glucli.configs.inheritance import OpenRelative
+from glucli.configs.keys import as_number, shown
 from glucli.configs.layering import (
     Chooser,
     StatedExperts,
@@ -34,6 +35,7 @@ from glucli.configs.layering import (
     text_stack,
 )
 from glucli.configs.options import Found, Options, derived
+from glucli.configs.unread import ASK_THE_CODE
 from glucli.ffn.model import Evidence, Stack
 from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import SWIGLU, Kind, tanh_form
@@ -42,6 +44,7 @@ from glucli.formats.text.document import Document, spell
 from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from glucli.reading.reading import Reading
+from glucli.wording import listed
 
 # Other programs take --hidden-size too.
 _MARKS = ("--tensor-model-parallel-size", "--disable-bias-linear", "--micro-batch-size")
@@ -73,6 +76,18 @@ _KINDS: dict[str, Kind] = {
     "--squared-relu": (False, "relu2"),
 }
 _OWN_FLAGS = ("--ffn-hidden-size", "--moe-ffn-hidden-size", *_FORK_FLAGS, *_KINDS)
+# Without experts, these do nothing.
+_EXPERT_KEYS = spaced("""
+    moe_ffn_hidden_size moe_latent_size moe_layer_freq moe_shared_expert_intermediate_size
+    moe_shared_expert_gate moe_apply_probs_on_input moe_router_topk moe_router_score_function
+    moe_router_pre_softmax moe_router_enable_expert_bias moe_router_topk_scaling_factor
+    moe_router_num_groups moe_router_topk_limited_devices""")
+# These lay weights out, weigh a unit's output, or concern prediction layers, and change no unit.
+_NEUTRAL_KEYS = spaced("""
+    moe_shared_expert_gate moe_shared_expert_glu_interleave_size moe_mlp_glu_interleave_size
+    moe_router_force_biased moe_extended_tp mtp_hsm mtp_enabled mtp_hybrid_override_pattern
+    expert_gtp_weight_remat_size""")
+CORE_KEYS = (*_EXPERT_KEYS, *_NEUTRAL_KEYS)
 
 
 def read(document: Document, _: OpenRelative) -> Reading | None:
@@ -113,12 +128,16 @@ def _read_flags(keys: Options) -> Reading:
         keys.doubt(f"{name} can override the sizes written here", "audit the checkpoint")
     if "--patch-dim" in keys:
         keys.doubt("its vision tower may be sized in the code", "audit the checkpoint", ())
+    spec = str(keys.peek("--spec") or "local")
+    if not spec.startswith(("megatron.", "local", "[megatron.", "['megatron.")):
+        keys.doubt(f"its layers are built by {shown(spec)}", ASK_THE_CODE)
+    keys.understand(*map(_as_flag, _NEUTRAL_KEYS), "--no-bias-gelu-fusion", "--openai-gelu")
     if unread := keys.peek(MORE_FLAGS):
         keys.doubt(f"{shown(unread)} may add flags that glu can't see", "audit the checkpoint")
     d_model, unbiased = keys.sized("--hidden-size"), _switch(keys, "--disable-bias-linear")
     biased = _switched(keys, "--disable-bias-linear", None if unbiased is None else not unbiased)
     width = _width(keys, "--ffn-hidden-size", d_model.value, _switch(keys, "--swiglu"))
-    ffn = StatedFfn(d_model, width, _kind(keys, biased.value), biased)
+    ffn = StatedFfn(d_model, width, reshaped(keys, _kind(keys, biased.value), _as_flag), biased)
     dtypes = (((*keys.path, flag), dtype) for flag, dtype in _DTYPES.items() if keys.peek(flag))
     return reading_of(
         keys,
@@ -126,6 +145,7 @@ def _read_flags(keys: Options) -> Reading:
         *_stacks(keys, ffn),
         tp=count_setting(keys, "--tensor-model-parallel-size"),
         ep=count_setting(keys, "--expert-model-parallel-size"),
+        expert_tp=count_setting(keys, "--expert-tensor-parallel-size"),
         dtype=next(dtypes, None),
     )
 
@@ -139,18 +159,34 @@ def _switched(keys: Options, flag: str, value: bool | None) -> Found[bool]:
 def _kind(keys: Options, biased: bool | None) -> Found[Kind]:
     if keys.given("--glu-activation"):
         return keys.named("activation-unknown", _FORK_KINDS, "--glu-activation")
-    for flag, (gated, activation) in _KINDS.items():
-        if (passed := _switch(keys, flag)) is False:
-            continue
-        if gated and keys.given("--activation-func-clamp-value"):
-            activation = "clamped_silu" if activation == "silu" else "clamped_swiglu"
-        return Found(
-            (gated, activation) if passed else None, _switched(keys, flag, passed).evidence
-        )
+    passed = {flag: on for flag in _KINDS if (on := _switch(keys, flag)) is not False}
+    if len(passed) > 1 and all(passed.values()):
+        keys.doubt(f"{listed(passed)} exclude each other", "pass one", ("gated", "activation"))
+    for flag, on in passed.items():
+        return Found(_KINDS[flag] if on else None, _switched(keys, flag, on).evidence)
     unfused = _switch(keys, "--no-bias-gelu-fusion")
     fused = False if unfused or biased is False else None if None in (unfused, biased) else True
-    kind = tanh_form((False, "gelu"), _switch(keys, "--openai-gelu") or fused)
+    if not fused and _switch(keys, "--openai-gelu") is not False:
+        what = "--openai-gelu gave the tanh form in old versions, and does nothing in current ones"
+        keys.doubt(what, "remove it if your Megatron ignores it", ("activation",))
+    kind = tanh_form((False, "gelu"), fused)
     return Found(kind, Evidence("no activation flag, so GELU", defaulted=True))
+
+
+def reshaped(keys: Options, kind: Found[Kind], spelt: Callable[[str], str] = str) -> Found[Kind]:
+    """Apply the clamp, and the offset on the up half, which only a gate obeys."""
+    clamped, name = keys.given(spelt("activation_func_clamp_value")), spelt("glu_linear_offset")
+    offset = as_number(keys.peek(name)) if keys.given(name) else 0
+    gated, activation = kind.value or (None, None)
+    if not (gated and activation) or (not clamped and offset == 0):
+        return kind
+    if activation == "quick_gelu" and clamped and offset == 1:
+        return Found((True, "clamped_swiglu"), kind.evidence)
+    if activation == "silu" and offset == 0:
+        return Found((True, "clamped_silu"), kind.evidence)
+    what = f"its {activation} gate has a clamp or an offset, in a form that glu has no name for"
+    keys.doubt(what, "only the activation is unknown: the sizes stand", ())
+    return Found((True, None), kind.evidence)
 
 
 def _width(keys: Options, name: str, d_model: int | None, swiglu: bool | None) -> Found[int]:
@@ -163,20 +199,42 @@ def _width(keys: Options, name: str, d_model: int | None, swiglu: bool | None) -
 def _stacks(keys: Options, ffn: StatedFfn) -> list[Stack]:
     heads, is_deepspeed = _heads(keys), keys.written(*_DEEPSPEED_MOE)
     experts = _deepspeed_experts(keys, ffn) if is_deepspeed else core_experts(keys, ffn, _as_flag)
-    if name := keys.written("--hybrid-layer-pattern", "--hybrid-override-pattern"):
-        return [hybrid_stack(keys, name, ffn, experts, heads)]
-    depth = keys.sized("--num-layers", "--encoder-num-layers", most=MAX_LAYERS)
-    if name := keys.written("--hybrid-mlp-ratio", "--hybrid-attention-ratio"):
-        keys.doubt(f"{name} leaves the layers to the code", "audit the checkpoint")
-        depth = Found(None, keys.evidence(name))
-    if keys.given("--decoder-num-layers"):
-        depths = {"encoder": depth, "decoder": keys.sized("--decoder-num-layers", most=MAX_LAYERS)}
-        return [
-            Stack(name, "text", blocks_of(ffn, n, experts), *heads) for name, n in depths.items()
-        ]
+    if not experts:
+        keys.understand(*map(_as_flag, _EXPERT_KEYS), *_DEEPSPEED_MOE, "--mlp-type")
+    if not keys.given("--decoder-num-layers"):
+        return core_stacks(keys, ffn, experts, heads, _as_flag)
+    depths = {
+        "encoder": keys.sized("--num-layers", "--encoder-num-layers", most=MAX_LAYERS),
+        "decoder": keys.sized("--decoder-num-layers", most=MAX_LAYERS),
+    }
+    return [Stack(name, "text", blocks_of(ffn, n, experts), *heads) for name, n in depths.items()]
+
+
+def core_stacks(
+    keys: Options,
+    ffn: StatedFfn,
+    experts: StatedExperts | None,
+    heads: HeadCounts,
+    spelt: Callable[[str], str] = str,
+    patterned: Options | None = None,
+) -> list[Stack]:
+    """`patterned` holds a hybrid's pattern, where that is not among the other keys."""
+    outer = patterned or keys
+    extra = keys.sized(spelt("mtp_num_layers"), least=0, most=MAX_LAYERS, nullable=True)
+    if _switch(keys, spelt("mtp_use_repeated_layer")) and extra.value:
+        extra = Found(1, keys.evidence(spelt("mtp_use_repeated_layer")))
+    shares = map(spelt, ("hybrid_mlp_ratio", "hybrid_attention_ratio"))
+    ratios = [name for name in shares if outer.given(name)]  # A pattern overrides them.
+    for name in filter(
+        outer.given, map(spelt, ("hybrid_layer_pattern", "hybrid_override_pattern"))
+    ):
+        return [hybrid_stack(outer, name, ffn, experts, heads)]
+    depth = keys.sized(spelt("num_layers"), spelt("encoder_num_layers"), most=MAX_LAYERS)
+    if name := next(iter(ratios), ""):
+        keys.doubt(f"{name} leaves the layers to the code", "audit the checkpoint", ())
+        depth = Found(None, outer.evidence(name))
     stacks = [text_stack(ffn, depth, experts, heads=heads)]
-    if (extra := keys.sized("--mtp-num-layers", least=0, most=MAX_LAYERS)).value and depth.value:
-        # Each repeats the last layer's design.
+    if extra.value and depth.value:  # Each repeats the last layer's design.
         sparse = experts and experts.in_layer and experts.in_layer(depth.value - 1)
         last = structs.replace(experts, in_layer=every_layer) if experts and sparse else None
         stacks.append(Stack("mtp", "mtp", blocks_of(ffn, extra, last), *heads))
@@ -198,6 +256,10 @@ def hybrid_stack(
     """Only - (dense) and E (experts) are FFNs. A | ends a stage, and a / the main model."""
     pattern = (keys.text(name) or "").partition("/")[0].replace("|", "")
     depth = keys.whole(len(pattern), (name,), most=MAX_LAYERS) if pattern else None
+    if pattern and bool(experts) != ("E" in pattern):
+        what = "asks for experts, but" if experts else "asks for no experts, but"
+        what = f"it {what} {name} has {'no' if experts else 'an'} E layer"
+        keys.doubt(what, f"a fork may read the pattern otherwise: {ASK_THE_CODE}")
     if experts:
         experts = structs.replace(experts, in_layer=lambda layer: pattern[layer] == "E")
     kinds = "-E" if experts else "-"
@@ -229,6 +291,7 @@ def core_experts(
 
 def _routing(keys: Options, key: Callable[[str], str], top_k: int | None) -> StatedRouting:
     if "sinkhorn" in str(keys.peek(key("load_balancing_type"))):
+        keys.understand(*map(key, ("score_function", "pre_softmax", "topk_scaling_factor")))
         return StatedRouting()  # It chooses otherwise in training than in inference.
     scoring, early, bias = map(key, ("score_function", "pre_softmax", "enable_expert_bias"))
     # A softmax over the chosen logits adds up to 1. Other scores are divided by their sum.
@@ -237,15 +300,16 @@ def _routing(keys: Options, key: Callable[[str], str], top_k: int | None) -> Sta
     if keys.stated(scoring) not in (None, "softmax"):
         sums_to_one = top_k > 1 if top_k and isinstance(keys.stated(scoring), str) else None
     by_device = keys.given(key("topk_limited_devices"))
+    keys.understand(key("num_groups"))  # Without a number to choose, the groups are ignored.
+    grouping = {"groups": key("num_groups"), "groups_chosen": key("group_topk")}
     return routing_of(
         keys,
         structs.replace(MIXTRAL_ROUTING, groups=None if by_device else 1),
         scoring=scoring,
         renormalised=_switched(keys, early, sums_to_one),
         scale=key("topk_scaling_factor"),
-        groups=key("num_groups"),
-        groups_chosen=key("group_topk"),
         selection_bias=_switched(keys, bias, _switch(keys, bias)),
+        **grouping if keys.peek(key("group_topk")) else {},
     )
 
 
@@ -279,6 +343,7 @@ def _sparse_layers(keys: Options, name: str, depth_name: str) -> Chooser | None:
 
 def _read_yaml(top: Options, keys: Options) -> Reading:
     keys.defaults = {"add_bias_linear": True, "moe_router_topk": 2}
+    keys.understand(*CORE_KEYS, "gated_linear_unit")
     kind = keys.named("activation-unknown", _YAML_KINDS, "activation_func")
     d_model, swiglu = keys.sized("hidden_size"), kind.value and kind.value == SWIGLU
     width = _width(keys, "ffn_hidden_size", d_model.value, swiglu)
@@ -286,14 +351,18 @@ def _read_yaml(top: Options, keys: Options) -> Reading:
     if kind.value and kind.value != SWIGLU and (gate := keys.flagged("gated_linear_unit")).value:
         gated: Found[Kind] = Found((True, kind.value[1]), kind.evidence)
         ffn = structs.replace(ffn, kind=gated, gating=gate.evidence)
-    parallel, depth = top.section("model_parallel"), keys.sized("num_layers", most=MAX_LAYERS)
+    ffn, parallel = (
+        structs.replace(ffn, kind=reshaped(keys, ffn.kind)),
+        top.section("model_parallel"),
+    )
     heads = heads_of(keys, "num_attention_heads", "num_query_groups")
     return reading_of(
         keys,
         "megatron",
-        text_stack(ffn, depth, core_experts(keys, ffn), heads=heads),
+        *core_stacks(keys, ffn, core_experts(keys, ffn), heads),
         tp=count_setting(parallel, "tensor_model_parallel_size"),
         ep=count_setting(parallel, "expert_model_parallel_size"),
+        expert_tp=count_setting(parallel, "expert_tensor_parallel_size"),
     )
 
 

@@ -12,7 +12,7 @@ from glucli.configs.asides import (
     heads_of,
     routing_of,
 )
-from glucli.configs.frameworks.common import OpenRelative, doubt_make, has_all, is_foreign, times
+from glucli.configs.frameworks.common import doubt_make, has_all, is_foreign, times
 from glucli.configs.frameworks.writing import (
     Construction,
     Design,
@@ -22,6 +22,7 @@ from glucli.configs.frameworks.writing import (
     as_python,
     as_yaml,
 )
+from glucli.configs.inheritance import OpenRelative
 from glucli.configs.keys import as_number
 from glucli.configs.layering import (
     StatedExperts,
@@ -71,6 +72,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
 def _params(keys: Options) -> Reading:
     if PurePath(keys.document.file).name != "params.json" and not keys.written(*_MARKS):
         doubt_make(keys, "Meta")
+    keys.understand("ffn_dim_multiplier", "ffn_exp", "moe")  # Unused beside hidden_dim, or experts.
     d_model, depth = keys.sized("dim"), keys.sized("n_layers", most=MAX_LAYERS)
     width = keys.sized("hidden_dim") if keys.given("hidden_dim") else _by_rule(keys, d_model.value)
     kind = _SWIGLU

@@ -9,8 +9,9 @@ from glucli.configs.asides import (
     heads_of,
     routing_of,
 )
-from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
+from glucli.configs.frameworks.common import has_all, width_or_4d
 from glucli.configs.frameworks.writing import ACT2FN, Design, Framework, Pasted, as_yaml, structured
+from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedExperts, StatedFfn, every_layer, reading_of, text_stack
 from glucli.configs.options import Found, Options, fixed
 from glucli.ffn.activations import IN_TRANSFORMERS
@@ -78,6 +79,7 @@ def _experts(keys: Options, dense: StatedFfn) -> StatedExperts:
     moe, shared = keys.section("moe_config", defaults=_MOE), None
     if moe.flagged("enable_shared_expert").value:
         shared = structs.replace(dense, d_ff=moe.sized("shared_expert_intermediate_size"))
+    moe.understand("shared_expert_intermediate_size")
     layers = moe.raw("layers")
     chosen = {n for n in layers if isinstance(n, int)} if isinstance(layers, list) else {-1}
     return StatedExperts(

@@ -3,9 +3,10 @@
 from msgspec import structs
 
 from glucli.configs.asides import StatedRouting, count_setting, dtype_setting, heads_of
-from glucli.configs.frameworks.common import OpenRelative, has_all, width_or_4d
-from glucli.configs.frameworks.megatron import core_experts, hybrid_stack
+from glucli.configs.frameworks.common import has_all, width_or_4d
+from glucli.configs.frameworks.megatron import CORE_KEYS, core_experts, hybrid_stack
 from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, with_gelu_forms
+from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, every_nth, reading_of
 from glucli.configs.options import Found, Options, fixed
 from glucli.ffn.model import KeyPath, Stack
@@ -58,11 +59,6 @@ def _is_sized(keys: Options, model: Options) -> bool:
 
 
 def _read(recipe: Options, model: Options, towers: dict[str, Options]) -> Reading:
-    if _inherits(recipe) and not all("activation" in keys for keys in towers.values()):
-        model.doubt(
-            "Hydra's defaults list may set the activation, so NeMo's own default is a guess",
-            "write activation and bias in this file",
-        )
     if name := model.written("mm_cfg", "retro"):
         model.doubt(f"the towers that {name} adds are not counted", "audit the checkpoint", ())
     return reading_of(
@@ -71,20 +67,13 @@ def _read(recipe: Options, model: Options, towers: dict[str, Options]) -> Readin
         *(_stack(name, keys, model) for name, keys in towers.items()),
         tp=count_setting(model, "tensor_model_parallel_size"),
         ep=count_setting(model, "expert_model_parallel_size"),
+        expert_tp=count_setting(model, "expert_tensor_parallel_size"),
         dtype=dtype_setting(recipe.section("trainer"), "precision"),
     )
 
 
-def _inherits(recipe: Options) -> bool:
-    """Say whether Hydra merges another file into the model, and not just into a corner of it."""
-    entries = recipe.values.get("defaults")
-    entries = entries if isinstance(entries, list) else []
-    names = (str(next(iter(e), "") if isinstance(e, dict) else e) for e in entries)
-    packages = (name.partition("@")[2].rpartition(".")[2] for name in names if name != "_self_")
-    return any(package in ("", "model", *_TOWERS) for package in packages)
-
-
 def _stack(name: str, keys: Options, model: Options) -> Stack:
+    keys.understand(*CORE_KEYS, "moe_frequency", "openai_gelu")
     d_model, depth = keys.sized("hidden_size"), keys.sized("num_layers", most=MAX_LAYERS)
     width = width_or_4d(keys, "ffn_hidden_size", d_model.value)
     ffn = StatedFfn(d_model, width, _kind(keys), keys.flagged("bias"))

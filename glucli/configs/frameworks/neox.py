@@ -5,7 +5,6 @@ from itertools import cycle, islice
 
 from glucli.configs.asides import count_setting, dtype_setting, heads_of
 from glucli.configs.frameworks.common import (
-    OpenRelative,
     doubt_make,
     has_all,
     is_foreign,
@@ -19,6 +18,7 @@ from glucli.configs.frameworks.writing import (
     unlike_default,
     with_gelu_forms,
 )
+from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedExperts, StatedFfn, every_nth, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived, fixed
 from glucli.ffn.model import Evidence, known_product
@@ -40,6 +40,7 @@ _MARKS = ("pipe_parallel_size", "use_bias_in_mlp", "no_weight_tying", "bias_gelu
 _POSITIONS = ("learned", "rotary", "sinusoidal", "rpe", "alibi", "none")
 _OWN_KEYS = ("intermediate_size", "expansion_factor", "activation", "mlp_type")
 _CURRENT_MARKS = ("mlp_multiple_of", "use_bias_in_mlp", "expansion_factor")
+_SOMETIMES_UNUSED = (*_DEFAULTS, *_OWN_KEYS, "moe_type", "moe_router_type", "ffn_dim")
 _OTHER_BLOCKS = ("mamba", "rwkv", "gmlp", "amlp")
 _KINDS: dict[str, Kind] = {
     "gelu": (False, "gelu"),
@@ -77,6 +78,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     if kind.value == (False, "gelu"):
         kind = Found(tanh_form(kind.value, keys.flagged("bias_gelu_fusion").value), kind.evidence)
     experts = _experts(keys, d_model, kind)
+    keys.understand(*(keys.written(name) or name for name in _SOMETIMES_UNUSED))
     if experts and keys.peek("moe_expert_interval") == 1:
         ffn = experts.ffn  # No layer is dense, so the dense rule has nothing to remark on.
     else:

@@ -1,10 +1,12 @@
 """OLMo's YAML, and the config.json that its own conversion writes."""
 
 from glucli.configs.asides import dtype_setting, heads_of, quiet
-from glucli.configs.frameworks.common import OpenRelative, doubt_make, is_foreign, remark_narrowed
+from glucli.configs.frameworks.common import doubt_make, is_foreign, remark_narrowed
 from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, unlike_default
+from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedFfn, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived
+from glucli.configs.unread import ASK_THE_CODE
 from glucli.ffn.variants import SWIGLU, Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_LAYERS
@@ -33,6 +35,9 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     keys = top.at(("model",) if "model" in top else (), _DEFAULTS)
     if "d_model" not in keys or not _is_olmo(top, keys):
         return None
+    keys.understand(*_FFN_KEYS, "alibi_bias_max")
+    if keys.peek("block_type") not in (None, "sequential", "llama", "parallel"):
+        keys.doubt(f"glu does not know {keys.evidence('block_type').text}", ASK_THE_CODE)
     d_model = keys.sized("d_model")
     kind = keys.named("activation-unknown", _KINDS, "activation_type")
     width: Found[int] = Found(None, kind.evidence)

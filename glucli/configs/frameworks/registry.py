@@ -15,6 +15,7 @@ _MODULES = {
     "megatron": ("megatron", "--hidden-size MODEL_ARGS language_model"),
     "neox": ("gpt-neox", "hidden_size hidden-size"),
     "meta": ("llama mistral lingua torchtitan", "dim distributed optim"),
+    "bridge": ("", "model config"),
     "nanotron": ("nanotron", "parallelism general is_llama_config is_qwen2_config model"),
     "litgpt": ("litgpt", "model_config n_embd"),
     "foundry": ("llm-foundry", "model models parameters"),

@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Mapping
+from fractions import Fraction
 
 from msgspec import structs
 
 from glucli.configs.asides import HeadCounts, count_setting, dtype_setting, heads_at, routing_of
+from glucli.configs.inhouse.nested import named_like, read_nested
+from glucli.configs.inhouse.omissions import left_out, unseen_code
 from glucli.configs.inhouse.sections import Entry, Names, entries_of, match
-from glucli.configs.inhouse.towers import TowerKeys, find_towers
+from glucli.configs.inhouse.towers import MOST_TOWERS, TowerKeys, find_towers
 from glucli.configs.keys import as_number, shown
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, from_layer, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.configs.vocabulary import KV_HEADS, ROUTING_NAMES, fact_named
+from glucli.configs.unread import doubt_about, is_about_ffn
+from glucli.configs.vocabulary import KV_HEADS, ROUTING_NAMES, TOWER_PREFIXES, fact_named
+from glucli.errors import InputError
 from glucli.ffn.model import Block, Evidence, Routing, Stack, StackKind, fold, known_product
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, meta_keys, ratio_for, round_up
 from glucli.ffn.variants import SWIGLU, Kind, kind_named
@@ -28,22 +33,23 @@ _WRITE_THE_WIDTH = "write the width itself as d_ff, or see what the code builds 
 _LLAMA_KEYS = ("rms_norm_eps", "num_key_value_heads")
 _LLAMA_ACTIVATIONS = ("silu", "gelu_tanh")
 _SWITCHES: Mapping[str, Kind] = {"swiglu": SWIGLU, "geglu": (True, "gelu")}
+_SCALING = re.compile("(?i)(?:ffn?|mlp|glu|intermediate).*(?:scale|ratio|mult|factor|div)")
+_FRACTION = re.compile(r" *(\d{1,9}(?:\.\d{1,9})?) */ *([1-9]\d{0,8}) *")
 
 
-def read_inhouse(document: Document, key_names: Mapping[str, str]) -> Reading | None:
+def read_inhouse(
+    document: Document, key_names: Mapping[str, str], aliases: Mapping[str, str] = {}
+) -> Reading | None:
     towers = find_towers(document.data, key_names)
     if not towers:
         return None
+    if len(towers) > MOST_TOWERS:
+        raise InputError(document.file, f"lists more models than glu's limit of {MOST_TOWERS:,}")
     keys = Options(document)
-    model_type = document.data.get("model_type")
-    subject = "this file" if model_type is None else f"model_type {shown(model_type)}"
-    keys.doubt(
-        f"glu has not seen the code behind {subject}, so it went by the usual meaning of the keys",
-        "audit a checkpoint, whose tensors show the structure",
-        about=(),
-    )
+    keys.doubts.append(unseen_code(document))
     readers = [_TowerReader(keys, tower) for tower in towers]
-    stacks = _stacks(readers)
+    stacks = _stacks(readers, aliases)
+    keys.doubts.extend(left_out(keys, towers))
     if sum(s.kind == "text" and not s.name.startswith(("enc", "dec")) for s in stacks) > 1:
         keys.doubt(
             f"{len(stacks)} sections hold sizes, and are added up as towers of one model",
@@ -65,7 +71,7 @@ def read_inhouse(document: Document, key_names: Mapping[str, str]) -> Reading | 
     )
 
 
-def _stacks(readers: "list[_TowerReader]") -> list[Stack]:
+def _stacks(readers: "list[_TowerReader]", aliases: Mapping[str, str]) -> list[Stack]:
     """Name each tower by the part of its path that sets it apart, the language model first."""
     paths = [[str(key) for key in reader.tower.path] for reader in readers]
     common = next((i for i, keys in enumerate(zip(*paths, strict=False)) if len({*keys}) > 1), None)
@@ -76,7 +82,12 @@ def _stacks(readers: "list[_TowerReader]") -> list[Stack]:
         kinds = (kind for kind, marks in TOWER_SECTIONS.items() if any(m in words for m in marks))
         kind: StackKind = next(kinds, "text")
         name = ".".join(path[start:]).removesuffix("_config").removesuffix("_cfg") or kind
-        stacks.append(Stack(name, kind, reader.blocks(), *reader.heads()))
+        if known := read_nested(reader.keys.document, reader.tower, aliases):
+            stacks += named_like(Stack(name, kind, ()), known)
+            reader.keys.doubts.extend(known.doubts)
+        else:
+            stacks.append(Stack(name, kind, reader.blocks(), *reader.heads()))
+            reader.doubt_unread()
     return sorted(stacks, key=lambda stack: stack.kind != "text")
 
 
@@ -138,6 +149,22 @@ class _TowerReader:
         kv_names = _names_beside(keys, {"kv": KV_HEADS}) if fact_named(name) else {}
         return heads_at(keys, name), heads_at(keys, kv_names.get("kv", _NO_KEY))
 
+    def doubt_unread(self) -> None:
+        """Name the keys beside its sizes that speak of the FFN, and have no usual meaning."""
+        section, _ = self.key("d_model")
+        taken = {key for entry in self.tower.facts.values() for key in entry.path}
+        taken |= self.keys.asked.get(section.path, set())
+        stated = (key for key, value in section.values.items() if value and key not in taken)
+        own = (key for key in stated if not bare(key).startswith(TOWER_PREFIXES))
+        if strangers := [key for key in own if is_about_ffn(key) and not fact_named(key)]:
+            doubt = doubt_about(strangers, "this file's code")
+            # Only a number can rescale a width that is written out. A switch may move its layers.
+            scales = any(
+                _SCALING.search(k[:99]) and as_number(section.values[k]) for k in strangers
+            )
+            about = ("d_ff",) if scales else doubt.about or ("layers",)
+            self.keys.doubt(doubt.what, doubt.how_to_know, about)
+
     def blocks(self) -> tuple[Block, ...]:
         least = 0 if self.tower.path[-1:] in (("encoder",), ("decoder",)) else 1
         d_model, depth = self.size("d_model"), self.size("layers", least, MAX_LAYERS)
@@ -183,6 +210,8 @@ class _TowerReader:
             for fact, kind in _SWITCHES.items()
             if (switch := self.flag(fact)) and switch.value
         ]
+        if (quick := self.flag("quick_gelu")) and quick.value:  # As open_clip has it.
+            statements.append(((None, "quick_gelu"), quick.evidence))
         for keys, name in map(self.key, filter(self.has, ("variant", "activation"))):
             if not isinstance(word := keys.raw(name), str):
                 continue
@@ -257,9 +286,15 @@ class _TowerReader:
 
     def _width_by_ratio(self, d_model: int, multiple: int | None) -> Found[int]:
         keys, name = self.key("ratio")
-        ratio = as_number(keys.raw(name))
-        source = keys.evidence(name)
-        if ratio is None or keys.number(name) is None:
+        written, source = keys.raw(name), keys.evidence(name)
+        ratio: float | Fraction | None = None
+        if fraction := _FRACTION.fullmatch(str(written)):
+            ratio = Fraction(fraction[1]) / int(fraction[2])
+        elif as_number(written) is not None:
+            ratio = keys.number(name)
+        elif written is not None:
+            keys.doubt(f"{name} is {shown(written)}, which is left to the code", "write it out", ())
+        if not ratio:
             return Found(None, source)
         width = keys.whole(round_up(int(d_model * ratio), multiple or 1), (name,))
         formula = f"{source.text} × {d_model}"

@@ -15,7 +15,7 @@ from glucli.wording import bare
 Names = Mapping[str, tuple[str, ...]]
 
 SIZING = ("d_ff", "ratio", "expert_d_ff")
-GATING = ("activation", "variant", "gated", "swiglu", "geglu")
+GATING = ("activation", "variant", "gated", "swiglu", "geglu", "quick_gelu")
 _LISTS = ("d_ff", "layer_types")
 
 
@@ -69,6 +69,8 @@ def section_facts(entries: Mapping[str, Entry], own_names: Names) -> Facts:
         else:
             moe = _part_facts(part, vocabulary.MOE_NAMES, facts)
             facts = {fact: e for fact, e in moe.items() if fact != "d_ff"} | facts
+    if "d_model" not in facts and "linearunits" in entries:  # As WeNet and ESPnet have it.
+        facts |= match(entries, {"d_model": ("outputsize",)})
     if not is_sized(facts) and is_transformer(facts):
         least = as_number(facts["d_model"].value) or 0
         loose = match(entries, {"ratio": vocabulary.LOOSE_NAMES["ratio"]})

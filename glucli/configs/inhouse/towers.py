@@ -1,5 +1,6 @@
 """Find where a config of unknown make states its FFNs: a set of keys for each tower."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -24,10 +25,11 @@ from glucli.configs.vocabulary import NAMES, TOWER_PREFIXES
 from glucli.ffn.model import KeyPath
 from glucli.wording import bare
 
-# Past these, a mapping is a vocabulary, and a list or a file is a table of records.
+MOST_TOWERS = 1000
+# Past these, a mapping or a list holds models only if its first or last member is one.
 _MOST_KEYS = 2000
 _MOST_ITEMS = 16
-_MOST_TOWERS = 64
+_MEASURED = re.compile("loss$|accuracy|perplexity|ppl$|latency|throughput|time|flops|score$")
 _DEEPEST = 32
 # What lies under these keys is tried out or recorded, and is nobody's choice of a model.
 _NOT_MODELS = {"matrix", "sweep", "sweeper", "searchspace", "results", "trials", "history"}
@@ -52,12 +54,20 @@ def find_towers(data: Mapping[str, Any], key_names: Mapping[str, str]) -> list[T
         return []  # A sweep, or a CI workflow.
     top = Entry((), data)
     finder = _Finder(top, key_names)
-    towers = list(islice(finder.walk(top, {}), _MOST_TOWERS + 1))
+    towers = list(islice(finder.walk(top, {}), MOST_TOWERS + 1))
     if not towers and _is_tower(finder.pinned):
         towers = [TowerKeys((), finder.pinned)]
-    if len(towers) > _MOST_TOWERS:
-        return []
-    return [TowerKeys(tower.path, finder.deployment | tower.facts) for tower in towers]
+    return [TowerKeys(tower.path, finder.deployment | tower.facts) for tower in _distinct(towers)]
+
+
+def _distinct(towers: Iterable[TowerKeys]) -> Iterable[TowerKeys]:
+    """`model` and an equal `eval.model` are one model, but an equal `decoder` is another stack."""
+    first: dict[object, TowerKeys] = {}
+    for tower in towers:
+        values = frozenset((fact, str(entry.value)) for fact, entry in tower.facts.items())
+        is_whole = bool(tower.path) and bare(tower.path[-1]) == "model"
+        first.setdefault(values if is_whole else tower.path, tower)
+    return first.values()
 
 
 class _Finder:
@@ -72,11 +82,21 @@ class _Finder:
         value = section.value
         if len(section.path) > _DEEPEST:
             return
-        if isinstance(value, list) and len(value) <= _MOST_ITEMS:
+        if isinstance(value, list) and (len(value) <= _MOST_ITEMS or self._has_models(value)):
             for index, item in enumerate(value):
                 yield from self.walk(Entry((*section.path, index), item), outer)
-        elif isinstance(value, Mapping) and len(value) <= _MOST_KEYS:
+        elif isinstance(value, Mapping) and (
+            len(value) <= _MOST_KEYS or self._has_models([*value.values()])
+        ):
             yield from self._walk_mapping(section.path, entries_of(section), outer)
+
+    def _has_models(self, members: list[Any]) -> bool:
+        """Tell a ladder of sizes from a data blend, a vocabulary or a table of measurements."""
+        ends = (each for each in (members[0], members[-1]) if isinstance(each, Mapping))
+        chosen = [each for each in ends if not any(_MEASURED.search(bare(key)) for key in each)]
+        inner = [part for each in chosen for part in each.values() if isinstance(part, Mapping)]
+        facts = (section_facts(entries_of(Entry((), each)), self.own) for each in chosen + inner)
+        return any("d_model" in each or is_sized(each) for each in facts)
 
     def _walk_mapping(
         self, path: KeyPath, entries: dict[str, Entry], outer: Facts

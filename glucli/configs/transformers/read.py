@@ -15,18 +15,20 @@ from glucli.configs.transformers.heads import with_heads
 from glucli.configs.transformers.registry import family_named
 from glucli.configs.transformers.stacks import BuiltConfig, towers_of
 from glucli.configs.transformers.totals import total_params
-from glucli.ffn.model import Model, Stack
+from glucli.ffn.model import KeyPath, Model, Stack
 from glucli.formats.text.document import Document
 from glucli.reading.problems import Problem
 from glucli.reading.reading import Reading
 
 
-def read_transformers(document: Document, aliases: Mapping[str, str] = {}) -> Reading | None:
+def read_transformers(
+    document: Document, aliases: Mapping[str, str] = {}, path: KeyPath = ()
+) -> Reading | None:
     """Return None without a known `model_type`, or for a file that only mentions one.
 
-    `aliases` map a user's own types to known ones.
+    `aliases` map a user's own types to known ones. `path` leads to a config inside another.
     """
-    keys = Keys(document, strict=True)
+    keys = Keys(document, path, strict=True)
     written = keys.raw("model_type")
     if not isinstance(written, str):
         return None

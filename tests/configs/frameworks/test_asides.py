@@ -52,7 +52,7 @@ def test_routing(text, routing):
 
 
 def test_a_routing_fact_knows_its_key():
-    block = routed(MOE + "--moe-router-num-groups 4")
+    block = routed(MOE + "--moe-router-num-groups 4 --moe-router-group-topk 2")
     assert block.key_of("groups") == ("--moe-router-num-groups",)
     assert block.evidence["scoring"].defaulted
 

@@ -85,7 +85,7 @@ def test_the_quick_test_stops_other_files():
         "hidden_dim: 300\nffn_hidden_size: 300\ndepth: 3\nactivation: ReLU",
         "d_model: 768\nd_inner: 1536\nd_state: 16\nn_layer: 24",
         "results: [{d_model: 512, d_ff: 2048, loss: 2.5}]",
-        "rows: " + json.dumps([{"d_model": 512, "d_ff": 2048}] * 100),
+        "rows: " + json.dumps([{"d_model": 512, "d_ff": 2048, "val_loss": 2.5}] * 100),
         json.dumps({f"word{n}": n for n in range(3000)} | {"dim": 7, "layers": 50_000, "heads": 9}),
         "base_config: configs/other.yaml\nlr: 0.1",
     ],
@@ -115,8 +115,9 @@ def test_gating_is_only_what_the_file_says(keys, gated, activation):
 
 @pytest.mark.parametrize("named", ["model_type: llama", "_target_: transformers.LlamaConfig"])
 def test_a_transformers_config_within_a_run_has_its_familys_gate(named):
-    reading = read(f"net: {{{named}, hidden_size: 512, intermediate_size: 2048, hidden_act: silu}}")
-    assert (reading.family, units(reading)) == ("llama", [("swiglu", 512, 2048, None)])
+    sizes = "hidden_size: 512, intermediate_size: 2048, num_hidden_layers: 2"
+    reading = read(f"net: {{{named}, {sizes}, hidden_act: silu}}")
+    assert (reading.family, units(reading)) == ("llama", [("swiglu", 512, 2048, 2)])
 
 
 def test_a_guessed_trainer_yields_to_an_activation_that_it_lacks():

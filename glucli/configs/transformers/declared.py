@@ -1,0 +1,3 @@
+"""What transformers itself declares for each model type."""
+
+VERSION = "5.27.1"
