@@ -3,22 +3,14 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from msgspec import structs
-
-from glucli.ffn.deployment import WidthRules
+from glucli.api.grid import deployments as deployments
 from glucli.ffn.dtypes import bytes_of
 from glucli.ffn.model import Block, SizeFact, Stack, known_sum
-from glucli.ffn.schemes import Effect
-from glucli.ffn.sizing import drift, round_up
-from glucli.ffn.targets import Target
+from glucli.ffn.sizing import drift
 from glucli.reading.reading import Reading
-from glucli.results.audit import BlockReport, Deployment, FfnFigures, LayerReport, TotalFigures
-from glucli.rules.subject import Subject
-from glucli.rules.widths import widths
+from glucli.results.audit import BlockReport, FfnFigures, LayerReport, TotalFigures
 
 _SHOWN = get_args(SizeFact)
-_USUAL_RANKS = (1, 2, 4, 8, 16)
-_USUAL_SCHEMES = (None, "gptq", "awq", "fp8-block", "mxfp4", "q4_k")
 
 
 def ffn_figures(reading: Reading) -> FfnFigures:
@@ -109,30 +101,3 @@ def layer_reports(reading: Reading) -> list[LayerReport]:
             stored = sizes[position] if sizes else None, _storage(reading, block)
             rows.append(LayerReport(stack.name, layer, block.role, *figures, *stored))
     return sorted(rows, key=lambda row: (order[row.stack], row.layer))
-
-
-def deployments(subject: Subject) -> list[Deployment]:
-    """Try the main stack's widths under the usual targets, and under the subject's own."""
-    own = subject.targets
-    groups = {target.quant: target.group_size for target in own}
-    every = list(widths(subject, Target(1)))
-    main = [width for width in every if width.stack.kind == every[0].stack.kind]
-    grid = []
-    for quant in dict.fromkeys((*_USUAL_SCHEMES, *groups)) if main else ():
-        for tp in sorted({*_USUAL_RANKS, *(target.tp or 1 for target in own)}):
-            target = Target(tp, own[0].ep, quant, groups.get(quant))
-            fits = [(w.d_ff, structs.replace(w.fit, target=target)) for w in main]
-            grid.append(_deployment(quant, tp, fits))
-    return grid
-
-
-def _deployment(quant: str | None, tp: int, fits: list[tuple[int, WidthRules]]) -> Deployment:
-    failed = [(d_ff, fit, need.effect) for d_ff, fit in fits if (need := fit.obstacle(d_ff))]
-    if not failed:
-        return Deployment(quant, tp, "ok", {})
-    gravest: Effect = min((effect for *_, effect in failed), key=get_args(Effect).index)
-    blocked = [(d_ff, fit) for d_ff, fit, effect in failed if effect != "padded"]
-    if any(fit.blocked_by_d_model() for _, fit in blocked):
-        return Deployment(quant, tp, gravest, {})
-    pad_to = {str(d_ff): round_up(d_ff, fit.working_step()) for d_ff, fit in blocked}
-    return Deployment(quant, tp, gravest, pad_to)

@@ -13,13 +13,15 @@ FailOnSetting = Annotated[
 SettingsPath = Annotated[str | None, Option(help="Use this settings file, not the nearest one.")]
 Isolated = Annotated[bool, Option("--isolated", help="Use no settings file.")]
 DeviceName = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Tp = Annotated[list[str] | None, Option(metavar="N,…", help="Tensor-parallel ranks.")]
-Ep = Annotated[list[str] | None, Option(metavar="N,…", help="Expert-parallel ranks.")]
+_TARGETS = "Deployment targets"
+Tp = Annotated[list[str] | None, Option(rich_help_panel=_TARGETS, metavar="N,…", help="Tensor-parallel ranks.")]
+Ep = Annotated[list[str] | None, Option(rich_help_panel=_TARGETS, metavar="N,…", help="Expert-parallel ranks.")]
 Quant = Annotated[
     list[str] | None,
-    Option(metavar="NAME,…", help="gptq, awq, fp8-block, q4_k, mxfp4, nvfp4, nf4 and others."),
+    Option(rich_help_panel=_TARGETS, metavar="NAME,…", help="gptq, awq, fp8-block, q4_k, mxfp4, nvfp4, nf4 and others."),
 ]
 EngineName = Annotated[
-    str | None, Option(metavar="NAME", help="Whose rules apply: vllm, sglang or megatron.")
+    str | None,
+    Option(rich_help_panel=_TARGETS, metavar="NAME", help="Whose rules apply: vllm, sglang, megatron, gpt-neox, …"),
 ]
-GroupSize = Annotated[int | None, Option(help="Weights per scale, if not the scheme's default.")]
+GroupSize = Annotated[int | None, Option(rich_help_panel=_TARGETS, help="Weights per scale, if not the scheme's default.")]

@@ -6,7 +6,7 @@ from math import lcm
 from msgspec import Struct, structs
 
 from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, WidthRules
-from glucli.ffn.engines import DEFAULT_ENGINE, ENGINES, engine_of
+from glucli.ffn.engines import DEFAULT_ENGINE, ENGINES, Deployer, engine_of
 from glucli.ffn.targets import Target, Targets
 
 
@@ -24,9 +24,15 @@ class Constraints(Struct, frozen=True):
             targets = [target.over(own) for target in targets]
         return cls(tuple(targets), asked.engine or engine_of(origin))
 
-    def rules(self, d_model: int, *, routed: bool) -> list[WidthRules]:
+    @property
+    def deployer(self) -> Deployer:
+        return ENGINES[self.engine]
+
+    def rules(self, d_model: int, *, routed: bool, gated: bool = True) -> list[WidthRules]:
         """Return one for each target. The widths that any of them proposes hold under all."""
-        each = [WidthRules(d_model, routed, target, self.engine) for target in self.targets]
+        each = [
+            WidthRules(d_model, routed, target, self.engine, gated=gated) for target in self.targets
+        ]
         common = lcm(*(fit.working_step() for fit in each))
         return [structs.replace(fit, common_step=common) for fit in each]
 
@@ -39,14 +45,14 @@ class Constraints(Struct, frozen=True):
         return lcm(ESSENTIAL_MULTIPLE, *(need.d_model for need in needs))
 
     def experts_step(self) -> int:
-        return lcm(*map(self.expert_holders, self.targets))
+        return lcm(*(lcm(self.expert_holders(each), each.ep or 1) for each in self.targets))
 
     def heads_step(self) -> int:
         return lcm(*(target.tp or 1 for target in self.targets))
 
     def expert_holders(self, target: Target) -> int:
         """Return how many ranks the routed experts are dealt to."""
-        return (target.tp if ENGINES[self.engine].experts_over_tp else target.ep) or 1
+        return (target.tp if "experts" in self.deployer.splits else target.ep) or 1
 
     def objections(
         self,
@@ -58,14 +64,15 @@ class Constraints(Struct, frozen=True):
         kv_heads: int | None = None,
     ) -> Iterator[str]:
         """Yield why the given sizes don't hold. With `experts`, d_ff is a routed expert's."""
-        engine = ENGINES[self.engine]
         for fit in self.rules(d_model, routed=experts is not None):
             tp, holders = fit.target.tp or 1, self.expert_holders(fit.target)
             if d_ff and (need := fit.blocker(d_ff)):
                 yield f"{fit.describe(need, str(d_ff))}: {need.consequence}"
             if experts and experts % holders:
                 yield f"{experts} experts do not divide over {holders} ranks"
+            if experts and not self.deployer.can_group(fit.target.tp, fit.target.ep):
+                yield f"ep {fit.target.ep} does not divide tp {tp}, as {self.deployer.title} needs"
             if heads and heads % tp:
                 yield f"{heads} attention heads do not divide over {tp} ranks"
-            elif kv_heads and not engine.splits_kv_heads(kv_heads, tp):
+            elif kv_heads and not self.deployer.can_split("kv_heads", kv_heads, tp):
                 yield f"{kv_heads} key-value heads do not divide over {tp} ranks"

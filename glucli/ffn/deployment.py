@@ -1,6 +1,7 @@
 """Whether a width survives a deployment target, and which widths would."""
 
 from math import lcm
+from typing import Literal
 
 from msgspec import Struct
 
@@ -13,18 +14,21 @@ ESSENTIAL_MULTIPLE = 8  # 16 bytes of 16-bit values: below this, tensor cores sl
 PREFERRED_MULTIPLE = 64  # 128 bytes, the A100's best case.
 NEAR = 0.045  # How far rounding may move a width before it is worth saying so.
 
-UNEVEN_SPLIT = Requirement("refused", 1, 1, "vLLM and Megatron refuse to split it")
+Side = Literal["d_ff", "d_model", "groups"]
+"""What is to blame for a missed need."""
 
 
 class WidthRules(Struct, frozen=True):
     """The FFNs of one d_model and role under one target."""
 
     d_model: int
+    """0 where it is unknown, which meets every need."""
     routed: bool
     target: Target
     engine: str = DEFAULT_ENGINE
     common_step: int = 1
     """What the user's other targets ask of d_ff, so that advice holds under them too."""
+    gated: bool = True
 
     @property
     def ranks(self) -> int:
@@ -32,13 +36,17 @@ class WidthRules(Struct, frozen=True):
         ranks = self.target.ranks
         return ENGINES[self.engine].expert_pieces(ranks) if self.routed else ranks.tp
 
+    @property
+    def even_split(self) -> Requirement:
+        return Requirement("refused", 1, 1, f"{ENGINES[self.engine].title} refuses to split it")
+
     def needs(self) -> list[Requirement]:
         scheme = SCHEMES.get(self.target.quant or "")
         if scheme is None:
-            return [UNEVEN_SPLIT]
-        chosen = self.target.group_size if scheme.group_sizes else None
-        placement = Placement(chosen or scheme.group, self.routed, self.target.tp or 1)
-        return [UNEVEN_SPLIT, *scheme.needs(placement)]
+            return [self.even_split]
+        group = (self.target.group_size if scheme.group_sizes else None) or scheme.group
+        placement = Placement(group, self.d_model, self.gated, self.routed, self.ranks, self.engine)
+        return [self.even_split, *scheme.needs(placement)]
 
     def binding_needs(self) -> list[Requirement]:
         """Return those that advice must meet: all but mere padding."""
@@ -48,24 +56,30 @@ class WidthRules(Struct, frozen=True):
         """Return the multiple that the whole d_ff must be to meet a need."""
         return need.d_ff * (self.ranks if need.per_rank else 1)
 
-    def obstacle(self, d_ff: int) -> Requirement | None:
-        """Return the gravest need that these sizes don't meet."""
+    def misses(self, d_ff: int) -> dict[Side, Requirement]:
+        """Return the gravest need that each side fails to meet, the gravest of them first."""
+        found: dict[Side, Requirement] = {}
         for need in self.needs():
-            if self.d_model % need.d_model or d_ff % self.step(need):
-                return need
-        return None
+            if need.bad_groups:
+                found.setdefault("groups", need)
+            if self.d_model % need.d_model:
+                found.setdefault("d_model", need)
+            if d_ff % self.step(need):
+                found.setdefault("d_ff", need)
+        return found
 
     def blocker(self, d_ff: int) -> Requirement | None:
-        """Return the obstacle, unless it is mere padding."""
-        need = self.obstacle(d_ff)
-        return need if need and need.effect != "padded" else None
+        """Return the gravest need that these sizes don't meet, unless it is mere padding."""
+        return next((need for need in self.misses(d_ff).values() if need.effect != "padded"), None)
 
-    def describe(self, need: Requirement, name: str) -> str:
+    def describe(self, need: Requirement, name: str, side: Side | None = None) -> str:
         """Say how the sizes miss a need. `name` is what to call the width."""
         quant = self.target.quant
-        if need is UNEVEN_SPLIT:
+        if need == self.even_split:
             return f"{name} does not divide over {self.ranks} tensor-parallel ranks"
-        if self.d_model % need.d_model:
+        if need.bad_groups:
+            return f"for {quant}, {need.bad_groups}"
+        if side != "d_ff" and self.d_model % need.d_model:
             return f"d_model {self.d_model} is not a multiple of {need.d_model} for {quant}"
         if need.per_rank and self.ranks > 1:
             return f"{name} over {self.ranks} ranks splits {quant} groups of {need.d_ff}"

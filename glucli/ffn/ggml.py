@@ -1,4 +1,8 @@
-"""The tensor types of ggml, as GGUF files number them."""
+"""The tensor types of ggml, as GGUF files number them, and how llama.cpp chooses among them."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
 
 GGML_TYPES = {
     # id: name, values in a block, bytes in a block
@@ -37,4 +41,44 @@ GGML_TYPES = {
     40: ("NVFP4", 64, 36),
     41: ("Q1_0", 128, 18),
     42: ("Q2_0", 64, 18),
+    43: ("F8_E4M3", 1, 1),
+}
+BLOCKS = {name: block for name, block, _ in GGML_TYPES.values()}
+BITS = {name: 8 * size / block for name, block, size in GGML_TYPES.values()}
+
+_LARGER = {"Q2_K": "Q4_0", "Q3_K": "Q4_0", "Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"}
+_LARGER |= dict.fromkeys(("Q2_0", "TQ1_0", "TQ2_0"), "Q4_0")
+
+
+def fallback_type(dtype: str, row: int) -> str | None:
+    """Return what llama.cpp stores in place of a type whose blocks don't fill a row, if known."""
+    if row % 32:
+        return "F16"
+    return _LARGER.get(dtype, "IQ4_NL" if dtype.startswith("IQ") else None)
+
+
+class Preset(Struct, frozen=True):
+    """A mix of types that llama-quantize names, made without an importance matrix."""
+
+    base: str
+    """The type of gate and up."""
+    down: Callable[[int, int], str]
+    """From a layer and the number of layers, to the type of its down matrix."""
+
+
+def _favoured(layer: int, depth: int) -> bool:
+    return layer < depth // 8 or layer >= 7 * depth // 8 or (layer - depth // 8) % 3 == 2
+
+
+PRESETS = {
+    "Q2_K": Preset("Q2_K", lambda i, n: "Q3_K"),
+    "Q2_K_S": Preset("Q2_K", lambda i, n: "Q4_K" if i < n // 8 else "Q2_K"),
+    "Q3_K_S": Preset("Q3_K", lambda i, n: "Q3_K"),
+    "Q3_K_M": Preset("Q3_K", lambda i, n: "Q5_K" if i < n // 16 else "Q4_K"),
+    "Q3_K_L": Preset("Q3_K", lambda i, n: "Q5_K"),
+    "Q4_K_S": Preset("Q4_K", lambda i, n: "Q5_K" if i < n // 8 else "Q4_K"),
+    "Q4_K_M": Preset("Q4_K", lambda i, n: "Q6_K" if _favoured(i, n) else "Q4_K"),
+    "Q5_K_S": Preset("Q5_K", lambda i, n: "Q5_K"),
+    "Q5_K_M": Preset("Q5_K", lambda i, n: "Q6_K" if _favoured(i, n) else "Q5_K"),
+    "IQ4_XS": Preset("IQ4_XS", lambda i, n: "Q5_K" if i < n // 8 else "IQ4_XS"),
 }

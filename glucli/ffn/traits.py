@@ -18,6 +18,8 @@ class Traits(Struct, frozen=True):
     """Its plain FFN goes from gate_proj to down_proj."""
     wide_router: bool = False
     """The router also scores targets that are no routed experts."""
+    groups_scored_by_best: bool = False
+    """Its router scores a group of experts by the best one, and not by the best two."""
     learnt_selection_bias: bool = False
     """The bias that balances the experts' load is a parameter, and not a buffer."""
     buffers: tuple[str, ...] = ()
@@ -46,6 +48,9 @@ TRAITS = {
     ),
     **dict.fromkeys(
         ("clvp", "decision_transformer", "ergo", "imagegpt", "openai-gpt"), Traits(input_first=True)
+    ),
+    **dict.fromkeys(
+        ("deepseek_ocr2", "deepseek_v2", "unlimited_ocr"), Traits(groups_scored_by_best=True)
     ),
     **dict.fromkeys(("edgetam", "sam2", "sam3"), _SAM2),
     **dict.fromkeys(("inkling2", "inkling_mm_model", "inkling_text"), _INKLING),

@@ -59,9 +59,9 @@ def _summary(model: ModelReport) -> Iterator[RenderableType]:
         yield heading("Evidence")
         yield indented(facts(*evidence.items()))
     if model.deployment:
-        yield heading("Deployment", "FFN widths only; heads and vocabulary must divide too")
+        yield heading("Deployment", tables.deployment_rules(model.deployment))
         yield indented(_table(tables.deployment_grid(model.deployment)))
-        if key := tables.deployment_key(model.deployment):
+        for key in tables.deployment_key(model.deployment):
             yield indented(line((key, QUIET)))
     if model.unknowns:
         yield heading("Assumed or unknown")

@@ -30,8 +30,10 @@ def _model(model: ModelReport) -> Iterator[str]:
             yield f"{title}, {remark}:"
         yield _table(grid)
     if model.deployment:
+        yield f"Deployment, {tables.deployment_rules(model.deployment)}:"
         yield _table(tables.deployment_grid(model.deployment))
-        yield escape(f"FFN widths only. {tables.deployment_key(model.deployment)}".rstrip())
+        if key := tables.deployment_key(model.deployment):
+            yield escape("; ".join(key))
     if model.scan:
         yield from scan_markdown(model.scan)
     if model.layers:

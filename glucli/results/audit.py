@@ -66,13 +66,18 @@ class LayerReport(Struct):
 
 
 class Deployment(Struct):
-    """How the FFN widths fare under one target. Attention and the vocabulary are not checked."""
+    """How the model fares under one target."""
 
     quant: str | None
     tp: int
-    status: Literal["ok", "padded", "fallback", "doubtful", "refused"]
+    status: Literal["ok", "padded", "fallback", "doubtful", "refused", "unknown"]
     pad_to: dict[str, int]
-    """From each d_ff that stands in the way to the width that would not; empty if d_model does."""
+    """From each d_ff that stands in the way to the width that would not; empty if more is wrong."""
+    causes: list[str] = []
+    """What is to blame, or is unknown: d_ff, d_model, heads, experts, vocabulary, groups or
+    quantization."""
+    engine: str | None = None
+    """Whose rules were applied. None for a format that has a runtime of its own, such as GGUF."""
 
 
 class ModelReport(Struct, kw_only=True):

@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from glucli.ffn.engines import DEFAULT_ENGINE
+from glucli.ffn.constraints import Constraints
 from glucli.ffn.model import Block, Fact, Stack
-from glucli.ffn.targets import Target, Targets
+from glucli.ffn.targets import Targets
 from glucli.formats.text.document import Document
 from glucli.reading.reading import Reading
 
@@ -49,16 +49,11 @@ class Subject(Struct, frozen=True):
         return reading.document if reading else None
 
     @property
-    def targets(self) -> list[Target]:
+    def constraints(self) -> Constraints:
         """Each combination that is asked for, filled in from what the input itself declares."""
-        targets = self.asked.combinations()
-        for reading in filter(None, (self.declared, self.stored)):
-            targets = [target.over(reading.target) for target in targets]
-        return targets
-
-    @property
-    def engine(self) -> str:
-        return self.asked.engine or DEFAULT_ENGINE
+        own = (reading.target for reading in (self.declared, self.stored) if reading)
+        origin = self.declared.origin if self.declared else None
+        return Constraints.of(self.asked, *own, origin=origin)
 
     def asks_for(self, need: Need) -> bool:
         """Whether the user gave it, and so must hear if it can't be checked."""
@@ -72,8 +67,13 @@ class Subject(Struct, frozen=True):
         return bool(given.get(need))
 
     def has(self, need: Need) -> bool:
-        own = self.targets[0]
-        given = {"--tp": own.tp, "--ep": own.ep, "--quant": own.quant, "a checkpoint": self.stored}
+        own = self.constraints.targets[0]
+        given = {
+            "--tp": own.tp or own.expert_tp,
+            "--ep": own.ep,
+            "--quant": own.quant,
+            "a checkpoint": self.stored,
+        }
         return self.asks_for(need) or bool(given.get(need))
 
     def blocks(self) -> Iterator[tuple[Stack, Block]]:

@@ -1,17 +1,19 @@
 """The widths that a model really builds, as the rules about sizes see them."""
 
-from collections.abc import Iterator, Mapping
-from itertools import product
+from collections.abc import Mapping
+from functools import cache
 from math import lcm
 
 from msgspec import Struct, structs
 
+from glucli.ffn.constraints import Constraints
 from glucli.ffn.deployment import WidthRules
 from glucli.ffn.dtypes import dtype_spelt
 from glucli.ffn.model import Block, KeyPath, Stack
 from glucli.ffn.released import released_with
+from glucli.ffn.schemes import SCHEMES
 from glucli.ffn.sizing import round_up
-from glucli.ffn.targets import Target
+from glucli.ffn.targets import Target, Targets
 from glucli.reading.quantizer import is_skipped
 from glucli.rules.subject import Subject
 from glucli.wording import change, listed
@@ -26,6 +28,8 @@ class Width(Struct, frozen=True):
     fit: WidthRules
     stack: Stack
     blocks: list[Block]
+    released: bool
+    """The config has a release's sizes, and so most likely stands for its weights."""
 
     @property
     def block(self) -> Block:
@@ -34,6 +38,10 @@ class Width(Struct, frozen=True):
     @property
     def gated(self) -> bool:
         return bool(self.block.unit.gated)
+
+    @property
+    def guessed(self) -> bool:
+        return self.block.guesses("d_ff") or self.block.guesses("d_model")
 
     @property
     def key(self) -> KeyPath | None:
@@ -52,6 +60,10 @@ class Width(Struct, frozen=True):
             return f"{evidence.key[-1]} {self.d_ff}"
         return f"{_WIDTH_NOUNS[self.block.role]} {self.d_ff}"
 
+    def with_step(self, step: int) -> "Width":
+        fit = structs.replace(self.fit, common_step=lcm(self.fit.common_step, step))
+        return structs.replace(self, fit=fit)
+
     def remedy(self, subject: Subject, multiple_of: int = 1) -> tuple[str, Mapping[str, object]]:
         """Return advice on reaching a working width, and the lines to write if it is a choice."""
         padded = round_up(self.d_ff, lcm(self.fit.working_step(), multiple_of))
@@ -60,7 +72,7 @@ class Width(Struct, frozen=True):
             return padding, {}
         nearest = self.fit.nearest(self.d_ff, gated=self.gated, multiple_of=multiple_of)
         advice = f"use {listed(map(self._against, nearest), 'or')}"
-        if _is_released(subject):
+        if self.released:
             return f"before training, {advice}; after it, {padding}", {}
         return advice, subject.rewrite(self.block, "d_ff", nearest[0])
 
@@ -68,43 +80,61 @@ class Width(Struct, frozen=True):
         return f"{other} ({change(other / self.d_ff - 1)})"
 
 
-def widths(subject: Subject, target: Target | None = None) -> Iterator[Width]:
-    """Yield each distinct width under a target, by default under each of the subject's own."""
+def widths(subject: Subject, constraints: Constraints | None = None) -> list[Width]:
+    """Return each distinct width under each target, by default the subject's own."""
+    constraints = constraints or subject.constraints
+    mistaken, released = _built_by_mistake(subject), _is_released(subject)
+    own = {target for target in constraints.targets if is_quantized_as(subject, target)}
+    fits = cache(constraints.rules)
     found: dict[tuple[object, ...], Width] = {}
-    for each, (stack, block) in product([target] if target else subject.targets, subject.blocks()):
-        d_model, d_ff = block.unit.d_model, block.unit.d_ff
-        if d_model and d_ff and not _is_built_by_mistake(subject, block):
-            skipped = is_quantized_as(subject, each) and _left_unquantized(subject, stack, block)
-            own = structs.replace(each, quant=None) if skipped else each
-            fit = WidthRules(d_model, block.role == "routed", own, subject.engine)
-            cause = d_ff, fit, block.unit.gated, stack.kind != "text", block.key_of("d_ff")
-            found.setdefault(cause, Width(d_ff, fit, stack, [])).blocks.append(block)
-    return iter(found.values())
+    steps: dict[KeyPath | None, int] = {}
+    for stack, block in subject.blocks():
+        unit, key = block.unit, block.key_of("d_ff")
+        if not unit.d_ff or key in mistaken:
+            continue
+        skipped = own and _left_unquantized(subject, stack, block)
+        routed, gated = block.role == "routed", unit.gated is not False
+        for each in fits(unit.d_model or 0, routed=routed, gated=gated):
+            fit = unquantized(each) if skipped and each.target in own else each
+            cause = unit.d_ff, fit, unit.gated, stack.kind != "text", key
+            found.setdefault(cause, Width(unit.d_ff, fit, stack, [], released)).blocks.append(block)
+            steps[key] = lcm(steps.get(key, 1), fit.common_step) if key else 1
+    # One key may size both routed and shared experts, which are split differently.
+    return [width.with_step(steps[width.key]) for width in found.values()]
+
+
+def unquantized(fit: WidthRules) -> WidthRules:
+    return structs.replace(fit, target=structs.replace(fit.target, quant=None))
+
+
+def whole_heads(stack: Stack, d_model: int) -> int:
+    """Return what another d_model must be a multiple of, to keep the heads dividing it."""
+    return stack.heads.count if stack.heads and d_model % stack.heads.count == 0 else 1
 
 
 def _is_released(subject: Subject) -> bool:
-    """A transformers config with a release's sizes most likely stands for its weights."""
     reading = subject.reading
     if not (reading and reading.family and reading.origin == "transformers"):
         return False
     return any(released_with(block.unit, reading.family) for _, block in subject.blocks())
 
 
-def _is_built_by_mistake(subject: Subject, block: Block) -> bool:
-    """A width that the author never meant has its own warning, and any other would mislead."""
+def _built_by_mistake(subject: Subject) -> set[object]:
+    """Return the keys of widths that the author never meant, which have their own warning.
+
+    Any other would mislead, unless the user asked whether this very model fits a target.
+    """
     problems = subject.declared.problems if subject.declared else ()
-    key = block.key_of("d_ff")
-    return any(
-        (remark.rule, remark.severity) == ("width-not-as-written", "warning")
-        and key in (None, remark.at)  # A default width is reported at the activation.
-        for remark in problems
-    )
+    keys = {p.at for p in problems if (p.rule, p.severity) == ("width-not-as-written", "warning")}
+    # A default width has no key, and is reported at the activation.
+    return {*keys, None} if keys and subject.asked == Targets() else set()
 
 
 def is_quantized_as(subject: Subject, target: Target) -> bool:
     """The input is already in the target's scheme."""
-    reading = subject.reading
-    return bool(reading and target.quant and reading.target.quant == target.quant)
+    reading, scheme = subject.reading, SCHEMES.get(target.quant or "")
+    stored = reading and reading.target.quant
+    return bool(stored and scheme and stored in (scheme.name, scheme.base))
 
 
 def _left_unquantized(subject: Subject, stack: Stack, block: Block) -> bool:

@@ -91,7 +91,7 @@ class SettingsFile(BaseModel):
     tp: _RankList | None = _optional("Tensor-parallel ranks, one number or a list.")
     ep: _RankList | None = _optional("Expert-parallel ranks, one number or a list.")
     quant: _TextList | None = _optional("The quantization to be deployed, or a list.")
-    engine: _Text | None = _optional("Whose rules apply: vllm, sglang or megatron.")
+    engine: _Text | None = _optional("Whose rules apply: vllm, sglang, megatron or another.")
     group_size: _Number | None = _optional("Weights per scale, if not the scheme's default.")
     budget: _Amount | None = _optional('The most FFN parameters, such as "2.5B".')
     fail_on: FailOn | None = _optional("The lowest severity that exits with 1.")

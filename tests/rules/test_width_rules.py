@@ -10,9 +10,11 @@ GPT_OSS = {"model_type": "gpt_oss"}
 QWEN_MOE = {"model_type": "qwen2_moe", "num_experts": 60}
 QWEN3_MOE = {"model_type": "qwen3_moe", "hidden_size": 2048, "moe_intermediate_size": 768}
 INTERNLM_1_8B = {"model_type": "internlm2", "hidden_size": 2048, "intermediate_size": 8192}
+INTERNLM_1_8B |= {"num_hidden_layers": 24}
 INTERNLM_1_8B |= {"auto_map": {"AutoModel": "modeling_internlm2.InternLM2ForCausalLM"}}
 OPENELM = {"model_type": "openelm", "model_dim": 1280, "num_transformer_layers": 2}
 OPENELM |= {"ffn_multipliers": [0.5, 4.0], "ffn_dim_divisor": 256, "ffn_with_glu": True}
+THIRDS = {"num_attention_heads": 96, "num_key_value_heads": 96, "vocab_size": 192}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
 
 
@@ -35,12 +37,21 @@ def findings(tmp_path):
     ("config", "target", "expected"),
     [
         (llama(4096, 16384), {}, "gated-width-not-reduced warning"),
-        (llama(2048, 8192), {}, "gated-width-not-reduced note"),
+        (llama(2048, 8192), {}, "gated-width-not-reduced warning"),
+        (llama(2048, 8192, num_hidden_layers=16), {}, "gated-width-not-reduced note"),
+        (llama(2560, 10240, num_hidden_layers=34), {}, "gated-width-not-reduced note"),
+        (llama(256, 1024, auto_map={"AutoModel": "m.M"}), {}, "gated-width-not-reduced warning"),
+        (llama(128, 512), {}, "gated-width-not-reduced note"),
+        (llama(32, 37), {}, ""),
+        (llama(8196, 28672), {}, "width-unaligned warning"),
+        (llama(8196, 28672), {"trained": True}, "width-unaligned note"),
+        (llama(8196, 28672), {"quant": "awq"}, "quant-indivisible error"),
+        (llama(1440, 3840), {}, ""),
         (llama(4096, 16384), {"trained": True}, "gated-width-not-reduced note"),
         (llama(4096, 14336), {}, ""),
         (INTERNLM_1_8B, {}, "gated-width-not-reduced note"),
         (OPENELM, {}, "gated-width-not-reduced note"),
-        (DEEPSEEK | {"first_k_dense_replace": 0}, {"tp": 3}, "tp-indivisible error"),
+        (DEEPSEEK | THIRDS | {"first_k_dense_replace": 0}, {"tp": 3}, "tp-indivisible error"),
         ({"model_type": "mixtral", "hidden_size": 1024, "intermediate_size": 4096}, {}, ""),
         ({"model_type": "gpt2"}, {}, ""),
         (llama(4096, 10922), {}, "width-unaligned warning"),
@@ -49,7 +60,7 @@ def findings(tmp_path):
         (llama(3200, 8640), {}, ""),
         (llama(3200, 8640), {"tp": 16}, "width-unaligned warning"),
         (QWEN_72B, {"tp": 8}, "width-unaligned note"),
-        (llama(3584, 18944), {"tp": 7, "quant": "awq"}, "tp-indivisible error"),
+        (llama(3584, 18944, **THIRDS), {"tp": 3, "quant": "awq"}, "tp-indivisible error"),
         (llama(3584, 18944), {"tp": 4}, ""),
         (QWEN_MOE, {"ep": 8}, "ep-indivisible error"),
         (QWEN_MOE, {"ep": 4}, ""),
@@ -107,17 +118,17 @@ def test_spare_experts_keep_the_routing_groups_whole(findings):
 
 
 def test_a_small_width_is_not_tripled_to_align_it(findings):
-    (finding,) = findings(llama(16, 20))
+    (finding,) = findings(llama(256, 20))
     assert finding.fix == ('"intermediate_size": 24',)
 
 
 def test_a_width_built_by_mistake_gets_one_line_in_the_files_style(tmp_path):
     (tmp_path / "a.yml").write_text(
-        '# Code Llama\n{"num_layers": 2, "hidden_size": 4096, "activation": "swiglu",\n'
-        '"num_attention_heads": 32, "model_parallel_size": 7, "mlp_multiple_of": 256}'
+        '# Code Llama\n{"num_layers": 2, "hidden_size": 3584, "activation": "swiglu",\n'
+        '"num_attention_heads": 28, "model_parallel_size": 7, "mlp_multiple_of": 256}'
     )
     (finding,) = glucli.lint(tmp_path).findings
-    assert (finding.rule, finding.fix) == ("width-not-as-written", ('"intermediate_size": 33024,',))
+    assert (finding.rule, finding.fix) == ("width-not-as-written", ('"intermediate_size": 29184,',))
 
 
 def test_a_fallback_says_how_many_bytes_it_adds(findings):

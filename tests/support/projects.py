@@ -4,7 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
-NAIVE = "d_model: 4096\nd_ff: 16384\nactivation: swiglu\nn_layers: 32\n"
+# The tests split this over 7 ranks and over 8, and only its width should stand in the way.
+NAIVE = "d_model: 4096\nd_ff: 16384\nactivation: swiglu\nn_layers: 32\nn_heads: 56\n"
 SOUND = NAIVE.replace("16384", "11008")
 PLAIN = NAIVE.replace("swiglu", "gelu")
 GATED_RULE = "gated-width-not-reduced"

@@ -35,30 +35,82 @@ def top_k_exceeds_experts(subject: Subject) -> Iterator[Problem]:
 
 @rule("expert-groups-invalid", severity="error")
 def expert_groups_invalid(subject: Subject) -> Iterator[Problem]:
-    """The experts can't be split into the routing groups, or too many groups are chosen.
+    """The routing groups don't suit the experts, or the experts that each token needs.
 
     ## Why it matters
     Grouped routing, as in DeepSeek-V3, views the E scores as [groups, E / groups], keeps the
     best groups and picks experts within them. The view fails unless the groups divide E, and
-    the choice fails if it asks for more groups than exist.
+    the choice fails if it asks for more groups than exist. Most families score a group by its
+    two best experts, and fail on a group of one. If the chosen groups hold fewer experts than
+    top-k, nothing fails: the router makes up the number from groups that it ruled out.
 
     ## How to fix it
-    Use a number of groups that divides the routed experts, and choose at most that many.
+    Use a number of groups that divides the routed experts and leaves at least two in each.
+    Choose at most that many groups, and enough to hold top-k experts.
     """
     for block, experts in _routed(subject):
-        groups, chosen = block.routing.groups or 1, block.routing.groups_chosen or 1
-        if experts % groups:
-            fitting = (count for count in range(1, min(experts, 256) + 1) if experts % count == 0)
+        if block.routing.groups:
+            yield from _group_sizes(subject, block, experts, block.routing.groups)
+            yield from _chosen_groups(subject, block, experts, block.routing.groups)
+
+
+def _group_sizes(subject: Subject, block: Block, experts: int, groups: int) -> Iterator[Problem]:
+    declared, least = subject.declared, 1
+    if declared and declared.origin == "transformers" and declared.family:
+        least = 1 if traits_of(declared.family).groups_scored_by_best else 2
+    if experts % groups:
+        message = f"{plural(experts, 'routed expert')} can't be split into {groups} equal groups"
+    elif groups > 1 and experts // groups < least:
+        message = f"each of the {groups} groups has one expert, but is scored by its best two"
+    else:
+        return
+    fitting = [count for count in range(1, min(experts // least, 256) + 1) if experts % count == 0]
+    advice = f"use {listed(fitting or [1], 'or')} groups"
+    yield Problem(message, advice, block.key_of("groups", "experts"))
+
+
+def _chosen_groups(subject: Subject, block: Block, experts: int, groups: int) -> Iterator[Problem]:
+    chosen, top_k = block.routing.groups_chosen, block.top_k or 0
+    # In-house code may skip the grouping when there is one group.
+    if not chosen or (groups == 1 and subject.declared and subject.declared.origin == "in-house"):
+        return
+    at, size = block.key_of("groups_chosen", "groups", "top_k"), experts // groups
+    if chosen > groups:
+        exist = "is one" if groups == 1 else f"are {groups}"
+        message = f"the router chooses {chosen} groups of experts, but there {exist}"
+        yield Problem(message, f"choose at most {groups}", at)
+    elif experts % groups == 0 and chosen * size < top_k <= experts:
+        yield Problem(
+            f"each token is routed to {top_k} experts, but only {chosen * size} are in the "
+            f"{plural(chosen, 'group')} that the router chooses",
+            f"choose at least {-(-top_k // size)} groups, or route to at most {chosen * size}",
+            at,
+        )
+
+
+@rule("router-untrainable", severity="warning")
+def router_untrainable(subject: Subject) -> Iterator[Problem]:
+    """Each token goes to one expert, whose weight is renormalised to 1.
+
+    ## Why it matters
+    A router learns through the weights that it puts on its experts' outputs. One score divided
+    by itself is always 1, so the model's loss gives the router no gradient, and only a
+    balancing loss moves it. Training runs without complaint, though Megatron refuses to start.
+    Beside trained weights this is a note.
+
+    ## How to fix it
+    Turn the renormalising off (`norm_topk_prob: false`, or `--moe-router-pre-softmax` in
+    Megatron), or route each token to two experts.
+    """
+    for block, experts in _routed(subject):
+        if block.top_k == 1 and experts > 1 and block.routing.renormalised:
+            key = block.key_of("renormalised")
+            switch = f", or change {key[-1]}" if key else ", or weigh it by its raw score"
             yield Problem(
-                f"{plural(experts, 'routed expert')} can't be split into {groups} equal groups",
-                f"use {listed(fitting, 'or')} groups",
-                at=block.key_of("groups", "experts"),
-            )
-        if 1 < groups < chosen:
-            yield Problem(
-                f"the router chooses {chosen} groups of experts, but there are {groups}",
-                f"choose at most {groups}",
-                at=block.key_of("groups_chosen", "groups"),
+                "each token's one expert always gets a weight of 1, so the router can't learn",
+                f"route each token to 2 experts{switch}",
+                block.key_of("renormalised", "top_k", "experts"),
+                severity="note" if subject.trained else None,
             )
 
 

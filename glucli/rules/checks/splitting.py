@@ -1,0 +1,144 @@
+"""Rules about splitting a model over ranks. Each needs a target, given or declared."""
+
+import re
+from collections.abc import Iterator
+from itertools import product
+from math import lcm
+
+from glucli.ffn.model import Stack
+from glucli.formats.text.unresolved import Unresolved
+from glucli.reading.problems import Problem
+from glucli.rules.deployability import (
+    Adviser,
+    Count,
+    keys_beside,
+    misses,
+    split_stacks,
+    uneven_counts,
+)
+from glucli.rules.rule import rule
+from glucli.rules.subject import Subject
+from glucli.rules.unchecked import Unchecked
+from glucli.wording import listed
+
+_COUNTED = {
+    "heads": "{} attention heads",
+    "kv_heads": "{} key-value heads",
+    "experts": "{} experts",
+    "d_model": "the {} channels of d_model",
+    "vocabulary": "the {} tokens of the vocabulary, once padded,",
+}
+_HEADS_KEY = re.compile(r"(heads?|query.groups)$", re.IGNORECASE)
+# A file of any other origin is a trainer's, which can't run without a number of heads.
+_MAY_LACK_HEADS = ("in-house", "tensors", "transformers")
+
+
+@rule("tp-indivisible", severity="error", needs="--tp", reads=("d_ff",))
+def tp_indivisible(subject: Subject) -> Iterator[Problem | Unchecked]:
+    """The tensor-parallel size does not divide a width, or the attention heads.
+
+    ## Why it matters
+    Each rank takes an equal share of gate's and up's rows, of down's columns and of the
+    attention heads, and every engine refuses a model that does not divide. Key-value heads must
+    divide too, unless there are fewer of them than ranks and the engine copies each to an equal
+    number of ranks. Routed experts are cut by each engine's own rule. GPT-NeoX deals them out
+    whole, so there the ranks must divide their number. vLLM also splits the vocabulary.
+
+    ## How to fix it
+    Use ranks from the message: the whole model loads on each of them. Or, before training, make
+    the size a multiple of the ranks. After it, a width can be padded with zero channels.
+    """
+    adviser = Adviser(subject)
+    for miss in misses(subject):
+        if miss.is_split:
+            yield adviser.problem(miss, miss.need.consequence)
+    for tp, uneven in uneven_counts(subject, subject.constraints):
+        # The heads set the other sizes of attention, so together they are one cause.
+        attention = [count for count in uneven if count.what in ("heads", "kv_heads", "d_model")]
+        for cause in filter(None, [attention, *([c] for c in uneven if c not in attention)]):
+            yield _uneven(subject, adviser, cause, tp)
+    if any(tp > 1 for tp in subject.asked.tp):
+        for stack in split_stacks(subject):
+            yield from _unknown_counts(subject, stack)
+        if subject.reading and subject.reading.quantized and not subject.has("--quant"):
+            why = "what this quantization asks of each rank is unknown"
+            yield Problem(why, "name a scheme like it with --quant", severity="note")
+
+
+def _uneven(subject: Subject, adviser: Adviser, counts: list[Count], tp: int) -> Problem:
+    constraints, first = subject.constraints, counts[0]
+    named = listed(_COUNTED[count.what].format(count.number) for count in counts[:2])
+    ways = [f"use tp {listed(adviser.ranks, 'or')}"] if adviser.ranks else []
+    if not subject.trained:
+        step = constraints.heads_step()
+        if first.what == "vocabulary":
+            step = lcm(step, constraints.deployer.vocabulary_multiple)
+        copied = first.what == "kv_heads" and constraints.deployer.copies_kv_heads
+        ways.append(f"before training, make it a multiple {'or a divisor ' * copied}of {step}")
+    return Problem(
+        f"{named} do not divide over {tp} tensor-parallel ranks: "
+        f"{constraints.deployer.title} refuses to split them",
+        "; or ".join(ways) or "use ranks that divide them",
+        first.key,
+        f"{first.number / tp:.6g} per rank",
+    )
+
+
+def _unknown_counts(subject: Subject, stack: Stack) -> Iterator[Problem | Unchecked]:
+    unresolved = [
+        key
+        for key, value in keys_beside(subject, stack)
+        if isinstance(value, Unresolved) and _HEADS_KEY.search(str(key[-1]))
+    ]
+    if unresolved and not (stack.heads and stack.kv_heads):
+        why = f"{unresolved[0][-1]} is unknown"
+        yield Unchecked("--tp", why, "write the number in the file", unresolved[0])
+    elif not stack.heads:
+        why, at = "the number of attention heads is unknown", stack.blocks[0].key_of("d_model")
+        how = "the ranks must divide it too: state it in the model's config"
+        if subject.declared is None or subject.declared.origin in _MAY_LACK_HEADS:
+            yield Problem(f"only the FFN was checked: {why}", how, at, severity="note")
+        else:
+            yield Unchecked("--tp", why, how, at)
+    dealt = "experts" in subject.constraints.deployer.splits
+    if dealt and not all(block.knows("experts") for block in stack.blocks):
+        yield Unchecked("--tp", "the number of experts is unknown", "write it in the file")
+
+
+@rule("ep-indivisible", severity="error", needs="--ep", reads=("experts",))
+def ep_indivisible(subject: Subject) -> Iterator[Problem]:
+    """The expert-parallel size does not divide the number of routed experts.
+
+    ## Why it matters
+    Megatron and SGLang refuse it. vLLM often accepts it and gives the first ranks one more
+    expert, so the load is uneven; with load balancing on, it refuses too. Shared experts don't
+    count. SGLang makes its expert-parallel groups out of the tensor-parallel ranks, so there ep
+    must divide tp as well.
+
+    ## How to fix it
+    Choose a number of ranks that divides the experts, or add spare experts up to a multiple.
+    """
+    constraints, engine = subject.constraints, subject.constraints.deployer
+    routed = {block.per_layer: block for _, block in subject.blocks() if block.role == "routed"}
+    pairs = dict.fromkeys((target.tp, target.ep or 1) for target in constraints.targets)
+    tps = {tp for tp, _ in pairs}
+    for (experts, block), (tp, ep) in product(routed.items(), pairs):
+        fitting = [
+            n
+            for n in range(1, min(experts or ep, 2 * ep) + 1)
+            if (experts or n) % n == 0 and all(engine.can_group(each, n) for each in tps)
+        ]
+        other = f"use ep {listed(fitting[-4:], 'or')}"
+        if experts and experts % ep:
+            spare = -experts % lcm(constraints.experts_step(), block.routing.groups or 1)
+            yield Problem(
+                f"{experts} experts do not divide over {ep} expert-parallel ranks",
+                "Megatron and SGLang refuse this, and vLLM often runs it with uneven load; "
+                f"{other}, or add {spare} spare experts",
+                block.key_of("experts"),
+                f"{experts / ep:.4g} per rank",
+                subject.rewrite(block, "experts", experts + spare),
+            )
+        if not engine.can_group(tp, ep):
+            message = f"ep {ep} does not divide tp {tp}: {engine.title} refuses to start"
+            yield Problem(message, other)
