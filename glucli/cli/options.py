@@ -14,14 +14,29 @@ SettingsPath = Annotated[str | None, Option(help="Use this settings file, not th
 Isolated = Annotated[bool, Option("--isolated", help="Use no settings file.")]
 DeviceName = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 _TARGETS = "Deployment targets"
-Tp = Annotated[list[str] | None, Option(rich_help_panel=_TARGETS, metavar="N,…", help="Tensor-parallel ranks.")]
-Ep = Annotated[list[str] | None, Option(rich_help_panel=_TARGETS, metavar="N,…", help="Expert-parallel ranks.")]
+Tp = Annotated[
+    list[str] | None, Option(rich_help_panel=_TARGETS, metavar="N,…", help="Tensor-parallel ranks.")
+]
+Ep = Annotated[
+    list[str] | None, Option(rich_help_panel=_TARGETS, metavar="N,…", help="Expert-parallel ranks.")
+]
 Quant = Annotated[
     list[str] | None,
-    Option(rich_help_panel=_TARGETS, metavar="NAME,…", help="gptq, awq, fp8-block, q4_k, mxfp4, nvfp4, nf4 and others."),
+    Option(
+        rich_help_panel=_TARGETS,
+        metavar="NAME,…",
+        help="gptq, awq, fp8-block, q4_k, mxfp4, nvfp4, nf4 and others.",
+    ),
 ]
 EngineName = Annotated[
     str | None,
-    Option(rich_help_panel=_TARGETS, metavar="NAME", help="Whose rules apply: vllm, sglang, megatron, gpt-neox, …"),
+    Option(
+        rich_help_panel=_TARGETS,
+        metavar="NAME",
+        help="Whose rules apply: vllm, sglang, megatron, gpt-neox, …",
+    ),
 ]
-GroupSize = Annotated[int | None, Option(rich_help_panel=_TARGETS, help="Weights per scale, if not the scheme's default.")]
+GroupSize = Annotated[
+    int | None,
+    Option(rich_help_panel=_TARGETS, help="Weights per scale, if not the scheme's default."),
+]
