@@ -37,6 +37,7 @@ def forward(
     init_scale: float | None = None,
     tokens: int | None = None,
     input: str | PathLike[str] | None = None,  # noqa: A002
+    expect: str | PathLike[str] | None = None,
     output: str | PathLike[str] | None = None,
     backward: bool = False,
     device: str = "auto",
@@ -68,11 +69,14 @@ def forward(
     fresh |= {"gate_bias": gate_bias, "init_scale": init_scale}
     if origin.stored:
         _refuse("trained weights; give the config file for fresh ones", **fresh)
+    if expect is not None and not (input and origin.stored):
+        raise UsageError("--expect needs a checkpoint, and the --input that gave that output")
 
     with needs_extra("torch"):
         from glucli.runtime import forward as runtime
         from glucli.runtime.devices import dtype_name, pick_device, pick_dtype
         from glucli.runtime.networks import Start, Trained
+        from glucli.runtime.token_files import read_tokens
 
     origin = overridden(origin, variant, activation and choose("activation", activation, SPELLINGS))
     start = Start(**{name: value for name, value in fresh.items() if value is not None})
@@ -80,24 +84,32 @@ def forward(
     if unit.gated is None or not (unit.activation and unit.d_model and unit.d_ff):
         raise InputError(source, _what_is_unknown(unit))
 
-    x_file, tokens = runtime.open_input(Path(input), unit.d_model) if input else (None, tokens)
+    x = read_tokens(Path(input), "x", unit.d_model) if input else None
     on, gelu_new = pick_device(device), origin.gelu_new or activation == "gelu_new"
     job = runtime.Job(
         unit=unit,
         weights=Trained(*origin.stored, gelu_new) if origin.stored else start,
-        tokens=tokens or DEFAULT_TOKENS,
-        x_file=x_file,
+        tokens=(tokens or DEFAULT_TOKENS) if x is None else len(x),
+        x=x,
         backward=backward,
         device=on,
         dtype=pick_dtype(dtype, on),
         seed=seed,
     )
     y, measured, steps = runtime.run(job, progress)
-    if output is not None:
-        write_whole(Path(output), runtime.serialized(y), [*origin.files, *filter(None, [input])])
+    expected = None
+    if input and expect is not None:
+        from glucli.api.forward_expect import compare_with
 
-    expected = structs.replace(origin.declared or unit, activation=unit.activation)
-    predicted = runtime.predict(expected, job)
+        expected = compare_with(Path(expect), Path(input), origin, job, progress)
+    if output is not None:
+        write_whole(
+            Path(output), runtime.serialized(y), [*origin.files, *filter(None, [input, expect])]
+        )
+
+    declared = structs.replace(origin.declared or unit, activation=unit.activation)
+    predicted = runtime.predict(declared, job)
+    agrees, ruined = runtime.agrees(predicted, measured), origin.stored and not y.isfinite().all()
     return Forward(
         source=None if source is None else str(source),
         place=origin.place,
@@ -114,11 +126,13 @@ def forward(
         steps=steps,
         predicted=predicted,
         measured=measured,
-        agrees=runtime.agrees(predicted, measured),
+        agrees=agrees,
         certain=not origin.caveats,
         caveats=list(origin.caveats),
         notes=[*origin.notes, *_overflow(steps, dtype_name(job.dtype))],
         output=None if output is None else str(output),
+        expected=expected,
+        failed=bool(not agrees or ruined or (expected and not expected.matches)),
     )
 
 

@@ -12,7 +12,7 @@ from glucli.ffn.variants import variant_named
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.progress import Progress
 from glucli.reading.reading import Reading
-from glucli.reading.stored import StoredUnit
+from glucli.reading.stored import StoredUnit, StoredWeights
 from glucli.results.places import Place
 from glucli.rules.subject import Subject
 
@@ -25,6 +25,7 @@ class Origin(Struct, frozen=True):
     declared: Unit | None = None
     """What a checkpoint's config says that unit is."""
     stored: tuple[TensorIndex, StoredUnit] | None = None
+    weights: StoredWeights | None = None
     gelu_new: bool = False
     files: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
@@ -85,6 +86,7 @@ def _with_weights(origin: Origin, place: Place, subject: Subject, reading: Readi
         unit=stored.unit,
         declared=declared if differs else None,
         stored=(index, stored),
+        weights=reading.weights,
         caveats=origin.caveats + ((stored.caveat,) if stored.caveat else ()),
         notes=origin.notes + ((mismatch,) if differs else ()),
     )

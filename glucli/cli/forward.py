@@ -30,7 +30,10 @@ def command(
     backward: Annotated[bool, Option("--backward", help="Run the backward pass too.")] = False,
     tokens: Annotated[int | None, Option(help="Rows of a random x; 16 by default.")] = None,
     input: Annotated[  # noqa: A002
-        Path | None, Option(help="A safetensors file with x, as tokens × d_model.")
+        Path | None, Option(help="A safetensors or .npy file with x, as tokens × d_model.")
+    ] = None,
+    expect: Annotated[
+        Path | None, Option(help="Such a file with the y that your own port gave for x.")
     ] = None,
     output: Annotated[Path | None, Option(help="A safetensors file to write y to.")] = None,
     device: DeviceName = "auto",
@@ -42,4 +45,4 @@ def command(
 
     Example: glu forward --d 1024 --backward, or glu forward ./model --layer 3
     """
-    raise Exit(0 if run_job("forward", locals()).agrees else 1)
+    raise Exit(int(run_job("forward", locals()).failed))

@@ -6,10 +6,11 @@ from rich.console import RenderableType
 
 from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET
 from glucli.report.terminal import add_row, facts, line, table
-from glucli.results.forward import Forward
+from glucli.results.forward import Expected, Forward
 from glucli.results.places import Place
-from glucli.wording import byte_size, flops, plural, rounded
+from glucli.wording import byte_size, flops, listed, plural, rounded
 
+_IMPLAUSIBLE_GAIN = 1e5  # T5's layers, the loudest released ones, stay far below it.
 _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "params": ("Parameters", rounded),
     "flops": ("Forward FLOPs", flops),
@@ -19,12 +20,13 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def forward_screen(result: Forward) -> Iterator[RenderableType]:
-    verdict = "measured as predicted" if result.agrees else "measurement and prediction disagree"
-    yield line(
-        (f"{result.title}, d_model {result.d_model}, d_ff {result.d_ff}", ACCENT),
-        ": ",
-        (verdict, f"bold {GOOD if result.agrees else BAD}"),
-    )
+    verdict, style = _verdict(result)
+    title = f"{result.title}, d_model {result.d_model}, d_ff {result.d_ff}"
+    yield line((title, ACCENT), ": ", (verdict, f"bold {style}"))
+    if result.expected:
+        yield from map(line, _port(result.expected))
+    elif result.weights == "stored":
+        yield from map(line, _unverified(result))
     for caveat in result.caveats:
         yield line(("May differ from the model: ", CAUTION), caveat)
     yield facts(*_circumstances(result))
@@ -32,6 +34,38 @@ def forward_screen(result: Forward) -> Iterator[RenderableType]:
     if notes := [*_sensitivity(result), *result.notes]:
         yield ""
         yield from map(line, notes)
+
+
+def _verdict(result: Forward) -> tuple[str, str]:
+    if result.expected and not result.expected.matches:
+        return f"your output differs ({result.expected.cause})", BAD
+    if not result.agrees:
+        return "measurement and prediction disagree", BAD
+    if result.failed:
+        return "the output is not finite", BAD
+    if result.expected:
+        return "your output matches", GOOD
+    if result.weights == "fresh":
+        return "measured as predicted", GOOD
+    return "shapes and costs hold; values not verified", CAUTION
+
+
+def _port(expected: Expected) -> Iterator[str]:
+    if expected.explanation:
+        yield f"{expected.explanation[0].upper()}{expected.explanation[1:]}."
+    if expected.error is not None:
+        allowed = f"{expected.precision} explains up to {expected.allowed:.2g}"
+        yield f"The relative error is {expected.error:.2g}, and {allowed}."
+    if expected.unseen:
+        more = "Larger values of x, or float32, tell more"
+        yield f"Some mistakes would not show here ({listed(expected.unseen)}). {more}."
+
+
+def _unverified(result: Forward) -> Iterator[str]:
+    x, y = result.steps[0].variance, result.steps[-1].variance
+    if x and y and (gain := (y / x) ** 0.5) > _IMPLAUSIBLE_GAIN:
+        yield f"y is {gain:.0e} times as large as x, so the weights are likely damaged."
+    yield "`glu audit --deep` and `glu diff` check the weights, and --expect checks a port."
 
 
 def _circumstances(result: Forward) -> Iterator[tuple[str, str]]:

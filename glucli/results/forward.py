@@ -30,6 +30,37 @@ class Step(Struct, frozen=True):
     """On fresh weights: had gate and up started half or twice as large."""
 
 
+PortCause = Literal[
+    "gate-up-swapped",
+    "interleaved",
+    "activation",
+    "activation-on-product",
+    "ungated",
+    "bias-dropped",
+    "clamp-dropped",
+    "transposed",
+    "scaled",
+    "other-layer",
+    "unknown",
+]
+
+
+class Expected(Struct, frozen=True):
+    """How another implementation's output compares with the model's."""
+
+    matches: bool
+    error: float | None
+    """Relative to the model's output; null if either holds NaN or infinity."""
+    cause: PortCause | None
+    explanation: str | None
+    precision: str
+    """What the other implementation is taken to have computed in."""
+    allowed: float
+    """The error that this precision explains."""
+    unseen: list[str]
+    """Kinds of mistake of which some would not show, with this input and precision."""
+
+
 class Forward(Result, kw_only=True):
     source: str | None
     place: Place | None
@@ -54,3 +85,6 @@ class Forward(Result, kw_only=True):
     """Why this may not be what the model itself computes."""
     notes: list[str]
     output: str | None
+    expected: Expected | None = None
+    failed: bool = False
+    """A figure or the expected output disagrees, or stored weights give NaN or infinity."""

@@ -1,50 +1,30 @@
 """Building one FFN, running it, and setting what was measured against what was predicted."""
 
-from pathlib import Path
-
 import safetensors.torch
 import torch
 from msgspec import Struct, structs
 from torch import Tensor
 
-from glucli.errors import InputError
 from glucli.ffn.costs import forward_flops, saved_values
 from glucli.ffn.model import Unit, known_product
-from glucli.formats.binary.safetensors_header import read_safetensors
-from glucli.formats.binary.tensors import TensorIndex
 from glucli.progress import Progress
 from glucli.results.forward import Figures, Step
 from glucli.runtime.devices import memory_for
 from glucli.runtime.measure import measure, trace
 from glucli.runtime.networks import Start, Trained, network_of
-from glucli.sources.local import LocalFile
 from glucli.sources.output import OUTPUT_TENSOR
-from glucli.wording import listed, plural
-
-_FLOATS = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+from glucli.wording import plural
 
 
 class Job(Struct, frozen=True, kw_only=True):
     unit: Unit
     weights: Start | Trained
     tokens: int
-    x_file: TensorIndex | None
+    x: Tensor | None
     backward: bool
     device: torch.device
     dtype: torch.dtype
     seed: int
-
-
-def open_input(path: Path, d_model: int) -> tuple[TensorIndex, int]:
-    """Check the header of a file that should hold x, and count its tokens."""
-    shard = read_safetensors(LocalFile(path)).shard
-    if (x := shard.tensors.get("x")) is None:
-        raise InputError(path, f"has no tensor x; it holds {listed(shard.tensors) or 'nothing'}")
-    if len(x.shape) != 2 or x.shape[1] != d_model or not x.shape[0]:
-        raise InputError(path, f"x has shape {list(x.shape)}, not [tokens, {d_model}]")
-    if x.dtype not in _FLOATS:
-        raise InputError(path, f"x is {x.dtype}, not {listed(_FLOATS, 'or')}")
-    return TensorIndex(str(path), "safetensors", (shard,)), x.shape[0]
 
 
 def run(job: Job, progress: Progress) -> tuple[Tensor, Figures, list[Step]]:
@@ -60,7 +40,8 @@ def run(job: Job, progress: Progress) -> tuple[Tensor, Figures, list[Step]]:
         torch.default_generator.manual_seed(job.seed)
         progress("Building the FFN", 0, 3)
         network = network_of(job.unit, job.weights).to(job.device, job.dtype)
-        x = _x(job).to(job.device, job.dtype)
+        drawn = torch.randn(job.tokens, job.unit.d_model or 0) if job.x is None else job.x
+        x = drawn.to(job.device, job.dtype)
         progress("Tracing its steps", 1, 3)
         steps = trace(network, x, rescaled=isinstance(job.weights, Start))
         progress("Measuring", 2, 3)
@@ -84,13 +65,6 @@ def agrees(predicted: Figures, measured: Figures) -> bool:
 
 def serialized(y: Tensor) -> bytes:
     return safetensors.torch.save({OUTPUT_TENSOR: y.cpu().contiguous()})
-
-
-def _x(job: Job) -> Tensor:
-    if job.x_file is None:
-        return torch.randn(job.tokens, job.unit.d_model or 0)
-    dtype = _FLOATS[job.x_file.find("x")[0][1].dtype]
-    return torch.frombuffer(bytearray(job.x_file.read("x")), dtype=dtype).view(job.tokens, -1)
 
 
 def _bytes_needed(job: Job) -> tuple[int, int]:

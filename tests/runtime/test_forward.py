@@ -109,7 +109,7 @@ def test_an_overflow_is_named_and_the_json_stays_valid(glu):
 @pytest.mark.parametrize(
     ("tensors", "message"),
     [
-        ({"input": torch.ones(2, 8)}, "has no tensor x; it holds input"),
+        ({"y": torch.ones(2, 8)}, "has no tensor x; it holds y"),
         ({"x": torch.ones(2, 9)}, "[2, 9], not [tokens, 8]"),
         ({"x": torch.ones(0, 8)}, "[0, 8], not [tokens, 8]"),
         ({"x": torch.ones(8)}, "[8], not [tokens, 8]"),
