@@ -108,7 +108,7 @@ def read(document: Document, open_relative: OpenRelative) -> Reading | None:
 
 def _is_idle(keys: Options, key: str) -> bool:
     """base.yml sizes the towers that use_multimodal adds, and names each tensor's remat policy."""
-    of_a_tower = key.endswith(("_for_vit", "_for_audio")) or key.endswith("_encoder_block")
+    of_a_tower = key.endswith(("_for_vit", "_for_audio", "_encoder_block"))
     return of_a_tower or keys.values[key] in _REMAT_POLICIES
 
 
