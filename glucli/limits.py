@@ -14,6 +14,8 @@ MAX_GGUF_KEYS = 10_000
 MAX_PICKLE_BYTES = 32 * 2**20
 MAX_PICKLE_STEPS = 2_000_000  # Opcodes; a tensor takes about 30.
 MAX_PICKLED_TENSORS = 100_000
+MAX_DISTRIBUTED_BYTES = 64 * 2**20  # Of the table of a distributed checkpoint.
+MAX_DISTRIBUTED_STEPS = 20_000_000  # Each rank's chunk of each tensor takes about 60.
 
 MAX_WIDTH = 2**31 - 1
 MAX_LAYERS = 10_000

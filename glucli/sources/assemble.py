@@ -15,6 +15,7 @@ from glucli.sources.folder import Folder, document_in
 from glucli.sources.headers import read_index
 from glucli.sources.shards import RANK_FOLDER, WeightSet, require_inside, set_of
 from glucli.sources.source import Source
+from glucli.sources.unread import is_unread, unread_because
 from glucli.wording import listed
 
 # Deep enough for snapshots/COMMIT in the Hub's cache, and for a trainer's output/checkpoint-N.
@@ -25,8 +26,11 @@ _MOST_SEARCHED = 500
 def file_source(name: str, folder: Folder, file: str, progress: Progress) -> Source:
     if names.is_config(file):
         return Source(name, document_in(folder, file))
-    if names.suffix_of(file) in names.UNREAD_FORMATS:
-        raise InputError(name, names.unread_because(file))
+    if file.endswith(".distcp") or file == names.DISTRIBUTED_TABLE:  # Each stands for its folder.
+        readable = names.DISTRIBUTED_TABLE in candidates(folder)
+        file = names.DISTRIBUTED_TABLE if readable else (*names.unread_among(folder.files), file)[0]
+    if is_unread(file):
+        raise InputError(name, unread_because(file))
     if file == names.ADAPTER_CONFIG:  # It gives no shapes, so it stands for its weights.
         if not (adapters := [file for file in candidates(folder) if names.is_adapter(file)]):
             raise InputError(name, "has no adapter weights beside it, and alone it gives no shapes")
@@ -48,13 +52,24 @@ def folder_source(name: str, folder: Folder, progress: Progress) -> Source:
             return _checkpoint_source(name, folder, files[0], progress)
         weights = choose_weights(folder, _as_config_prefers(folder, files))
         return _with_weights(name, folder, weights, progress)
-    unread = names.unread_among(folder.files)
+    unread = _unread_in(folder)
     if config := _first(folder, names.CONFIGS):
-        notes = tuple(f"did not read {file}, {names.unread_because(file)}" for file in unread[:1])
-        return Source(name, config, has_weights=bool(unread), notes=notes)
+        if unread is None:
+            return Source(name, config)
+        why = f"{unread} is {unread_because(unread)}"
+        return Source(name, config, has_weights=True, unread=why, notes=(why,))
     if unread:
-        raise InputError(folder.path(unread[0]), names.unread_because(unread[0]))
+        raise InputError(folder.path(unread), unread_because(unread))
     return _only_model_in(name, folder, progress)
+
+
+def _unread_in(folder: Folder) -> str | None:
+    """Find weights that glu doesn't read, here or in DeepSpeed's folder for the last step."""
+    files = names.unread_among(folder.files)
+    steps = [child for child in folder.folders if child.startswith("global_step")]
+    if step := max(steps, key=lambda child: (len(child), child), default=None):
+        files += [f"{step}/{file}" for file in names.unread_among(folder.child(step).files)]
+    return files[0] if files else None
 
 
 def _checkpoint_source(name: str, folder: Folder, file: str, progress: Progress) -> Source:

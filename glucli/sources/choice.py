@@ -13,6 +13,7 @@ from glucli.wording import listed
 _USUAL_NAMES = re.compile(r"(model|pytorch_model|diffusion_pytorch_model)\.\w+(\.index\.json)?")
 _FORMAT_ORDER = ("safetensors", "pytorch", "gguf")
 _OTHER_COPIES = ("original", "metal")
+_FSDP_FOLDER = "pytorch_model_fsdp_0"  # Where accelerate and Trainer put a sharded model.
 _DIGITS = re.compile(r"\d+")
 
 
@@ -21,6 +22,11 @@ def candidates(folder: Folder) -> list[str]:
     files = names.weights_among(folder.files)
     if rank := min(filter(RANK_FOLDER.fullmatch, folder.folders), default=None):
         files += [f"{rank}/{file}" for file in names.weights_among(folder.child(rank).files)]
+    if _FSDP_FOLDER in folder.folders:
+        files += [
+            f"{_FSDP_FOLDER}/{file}"
+            for file in names.weights_among(folder.child(_FSDP_FOLDER).files)
+        ]
     firsts = {series_of(file): file for file in reversed(files)}
     return sorted(firsts.values(), key=_preference)
 

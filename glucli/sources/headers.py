@@ -1,16 +1,18 @@
 """The headers of a set of files, checked against each other and joined into one index."""
 
+import posixpath
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from glucli.errors import InputError
 from glucli.formats.binary.checkpoint import read_header
-from glucli.formats.binary.tensors import Header, Shard, TensorIndex
+from glucli.formats.binary.tensors import ByteSource, Header, Shard, TensorIndex
 from glucli.limits import MAX_TENSORS
 from glucli.progress import Progress, silent
+from glucli.sources import names
 from glucli.sources.folder import Folder
-from glucli.sources.shards import WeightSet
+from glucli.sources.shards import WeightSet, require_inside
 from glucli.wording import listed, plural
 
 
@@ -41,7 +43,7 @@ def _read_all(folder: Folder, weights: WeightSet, progress: Progress) -> list[He
     if len(weights.files) == 1:  # A bar would take longer to draw than the header to read.
         progress = silent
     progress("Reading headers", 0, len(weights.files))
-    for header in folder.map(lambda file: read_header(folder.open(file)), weights.files):
+    for header in folder.map(lambda file: _header(folder, file), weights.files):
         headers.append(header)
         tensors += len(header.shard.tensors)
         if tensors > MAX_TENSORS:
@@ -49,6 +51,21 @@ def _read_all(folder: Folder, weights: WeightSet, progress: Progress) -> list[He
             raise InputError(folder.path(weights.name), cause)
         progress("Reading headers", len(headers), len(weights.files))
     return headers
+
+
+def _header(folder: Folder, file: str) -> Header:
+    if posixpath.basename(file) != names.DISTRIBUTED_TABLE:
+        return read_header(folder.open(file))
+    from glucli.formats.binary.distributed import read_distributed
+
+    def beside(other: str) -> ByteSource:
+        require_inside(folder.path(file), other)
+        path = posixpath.join(posixpath.dirname(file), other)
+        if not folder.has(path):
+            raise InputError(folder.path(file), f"{other} is missing; copy every rank's files")
+        return folder.open(path)
+
+    return read_distributed(folder.open(file), beside)
 
 
 def _require_same_names(slices: Sequence[Shard]) -> None:

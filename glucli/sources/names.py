@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from glucli.formats.binary.tensors import CheckpointFormat
 from glucli.formats.text.parsing import syntax_of
+from glucli.sources.unread import is_unread
 
 FORMATS: dict[str, CheckpointFormat] = {
     ".safetensors": "safetensors",
@@ -15,15 +16,7 @@ FORMATS: dict[str, CheckpointFormat] = {
     ".pth": "pytorch",
     ".ckpt": "pytorch",
 }
-UNREAD_FORMATS = {
-    ".distcp": "a PyTorch distributed checkpoint",
-    ".h5": "a Keras checkpoint",
-    ".keras": "a Keras checkpoint",
-    ".msgpack": "a Flax checkpoint",
-    ".nemo": "a NeMo archive",
-    ".npz": "a NumPy archive",
-    ".onnx": "an ONNX graph",
-}
+DISTRIBUTED_TABLE = ".metadata"
 
 CONFIGS = (
     "config.json",
@@ -46,6 +39,7 @@ QUANTIZER_CONFIGS = (
 )
 PIPELINE_CONFIG = "model_index.json"
 
+_MEGATRON_MARK = "metadata.json"  # Its distributed checkpoints hold all layers in one tensor.
 _INDEX = re.compile(r".*\.index(\.\w+)?\.json", re.IGNORECASE)
 # What trainers and exporters leave beside the weights, under the same suffixes.
 _NOT_WEIGHTS = re.compile(
@@ -57,7 +51,7 @@ _NOT_WEIGHTS = re.compile(
 # What else is saved with a model: its tokenizer, other settings, its code and its card.
 _COMPANIONS = re.compile(
     r"(.*(token|vocab|merges|chat_template|_config).*\.(json|txt|jinja)|modules\.json|README\.md"
-    r"|.*\.(model|tiktoken|py)|\.metadata)",
+    r"|.*\.(model|tiktoken|py))",
     re.IGNORECASE,
 )
 
@@ -72,6 +66,8 @@ def is_index(file: str) -> bool:
 
 def format_of(file: str) -> CheckpointFormat | None:
     """Return the format of a checkpoint file, or of the shards that an index lists."""
+    if os.path.basename(file) == DISTRIBUTED_TABLE:
+        return "pytorch"
     if not _INDEX.fullmatch(file):
         return FORMATS.get(suffix_of(file))
     return next((kind for suffix, kind in FORMATS.items() if f"{suffix}." in file.lower()), None)
@@ -88,22 +84,21 @@ def is_adapter(file: str) -> bool:
 
 def weights_among(files: Collection[str]) -> list[str]:
     """Return the checkpoint files and indexes."""
-    return sorted(file for file in files if format_of(file) and not _NOT_WEIGHTS.fullmatch(file))
+    if any(file.endswith(".distcp") for file in files) and _MEGATRON_MARK in files:
+        files = [file for file in files if format_of(file) != "pytorch"]
+    found = [file for file in files if format_of(file) and not _NOT_WEIGHTS.fullmatch(file)]
+    return sorted(file for file in found if not is_unread(file))
 
 
 def unread_among(files: Collection[str]) -> list[str]:
     """Return the weights in formats that glu does not read."""
-    return sorted(file for file in files if suffix_of(file) in UNREAD_FORMATS)
+    return sorted(filter(is_unread, files))
 
 
 def model_files_among(files: Collection[str]) -> list[str]:
     """Return all that is saved as part of a model, whether or not glu reads it."""
-    own = [f for f in files if format_of(f) or suffix_of(f) in UNREAD_FORMATS or f in CONFIGS]
+    own = [f for f in files if format_of(f) or is_unread(f) or f in CONFIGS]
     return own + [file for file in files if own and _COMPANIONS.fullmatch(file)]
-
-
-def unread_because(file: str) -> str:
-    return f"{UNREAD_FORMATS[suffix_of(file)]}; glu reads safetensors, GGUF and PyTorch files"
 
 
 def config_for(weights: str, files: Collection[str]) -> str | None:

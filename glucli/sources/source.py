@@ -18,6 +18,8 @@ class Source(Struct, frozen=True):
     """A quantizer's own settings file, such as quantize_config.json."""
     has_weights: bool = False
     """Trained weights are here or beside the config, whether or not they were read."""
+    unread: str | None = None
+    """Which weights are here in a format that glu doesn't read, and how to convert them."""
     notes: tuple[str, ...] = ()
     """Choices made on the user's behalf, such as which of two copies of the weights was read."""
     open_relative: Callable[[Document, str], Document | None] | None = None
@@ -30,4 +32,6 @@ class Source(Struct, frozen=True):
         files = [document.file for document in documents if document]
         if self.tensors:
             files += [self.tensors.name, *(shard.source.name for shard in self.tensors.shards)]
+            chunked = (chunks for shard in self.tensors.shards for chunks in shard.chunks.values())
+            files += {chunk.source.name for chunks in chunked for chunk in chunks}
         return files

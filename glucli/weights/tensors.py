@@ -5,6 +5,7 @@ Files are read and not mapped: touching a mapped file that was cut short kills t
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -12,7 +13,7 @@ from msgspec import Struct
 
 from glucli.errors import InputError, reading
 from glucli.ffn.ggml import GGML_TYPES
-from glucli.formats.binary.tensors import ByteSource, Shard
+from glucli.formats.binary.tensors import ByteSource, Chunk, Shard, Tensor
 from glucli.sources.local import LocalFile
 from glucli.weights.arrays import HELD_AS, Floats, Raw, widened
 from glucli.weights.grids import as_slice
@@ -86,6 +87,8 @@ def open_tensor(shard: Shard, name: str) -> StoredTensor:
     shape, width = tensor.shape, None
     if not prod(shape):
         return held(tensor.dtype, np.empty(shape, HELD_AS.get(tensor.dtype, "u1")))
+    if name in shard.chunks:
+        return _from_chunks(tensor, shard.chunks[name])
     if tensor.dtype not in HELD_AS:
         block = GGML_BLOCKS.get(tensor.dtype, (1, 0))[0]
         if shape[-1] % block:  # ComfyUI quantizes such a matrix under another shape.
@@ -94,6 +97,31 @@ def open_tensor(shard: Shard, name: str) -> StoredTensor:
     start = shard.data_start + tensor.data_offsets[0]
     extent = _Extent(shard.source, start, tensor.dtype, shape, shard.strides.get(name))
     return StoredTensor(tensor.dtype, shape, extent.read, width)
+
+
+def _from_chunks(tensor: Tensor, chunks: Sequence[Chunk]) -> StoredTensor:
+    from glucli.formats.binary.distributed import locate
+
+    @cache
+    def extent(chunk: Chunk) -> _Extent:
+        start, strides = locate(chunk, tensor.dtype)
+        return _Extent(chunk.source, start, tensor.dtype, chunk.shape, strides)
+
+    def read(box: Box) -> Raw:
+        values = np.zeros([len(span) for span in box], HELD_AS[tensor.dtype])
+        for chunk in chunks:
+            axes = zip(box, chunk.corner, chunk.shape, strict=True)
+            common = [range(max(s.start, at), min(s.stop, at + size)) for s, at, size in axes]
+            if all(common):
+                place = map(as_slice, _counted_from([span.start for span in box], common))
+                _part(values, place)[...] = extent(chunk).read(_counted_from(chunk.corner, common))
+        return values
+
+    return StoredTensor(tensor.dtype, tensor.shape, read)
+
+
+def _counted_from(corner: Sequence[int], box: Sequence[range]) -> Box:
+    return tuple(range(s.start - at, s.stop - at) for s, at in zip(box, corner, strict=True))
 
 
 class _Band(Struct, frozen=True):

@@ -321,7 +321,7 @@ def test_metas_checklist_shows_that_the_last_slice_is_missing(tmp_path):
             ["model_index.json", "all.safetensors", "unet/config.json", "vae/config.json"],
             "a diffusers pipeline; name one of its parts: unet/ or vae/",
         ),
-        (["__0_0.distcp"], "a PyTorch distributed checkpoint; glu reads"),
+        (["__0_0.distcp"], "one with no .metadata, which glu"),
         (["mp_rank_00_000/model_optim_rng.pt"], "split by pipeline stage"),
         (["layer_02-model_00-model_states.pt"], "split by pipeline stage"),
         (["adapter_config.json"], "holds no config.json and no weights"),
@@ -340,7 +340,7 @@ def test_the_only_model_below_a_folder_is_read(tmp_path):
 def test_weights_in_another_format_leave_the_config(tmp_path):
     source = open_source(lay_out(tmp_path, "config.json", "tf_model.h5"))
     assert (source.tensors, source.has_weights) == (None, True)
-    assert "did not read tf_model.h5" in source.notes[0]
+    assert "tf_model.h5 is a Keras checkpoint" in source.notes[0]
 
 
 @pytest.mark.parametrize("file", ["config.json", "model.safetensors", INDEX])

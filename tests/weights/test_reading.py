@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from glucli.api.subjects import open_subject
 from glucli.errors import InputError
 from glucli.ffn.quantization import FORMATS, Packing, ggml_format
 from glucli.reading.stored import Projection
@@ -17,9 +16,10 @@ from glucli.runtime.networks import load_bias, load_matrix
 from glucli.sources.resolve import open_source
 from glucli.weights.arrays import widened
 from glucli.weights.grids import Grid, as_slice, stacked
-from glucli.weights.values import UndecodedError, open_matrix
+from glucli.weights.values import UndecodedError
 from tests.support import weights
-from tests.support.weights import MATRICES, name
+from tests.support.decoding import assert_holds, assert_reads
+from tests.support.weights import name
 
 WEIGHT = 0.05 * torch.randn(96, 192, generator=torch.Generator().manual_seed(0))
 
@@ -34,26 +34,6 @@ def packed(folder, parts, packing, shape=WEIGHT.shape, **layout):
     companions = {suffix: suffix for suffix in others}
     projection = Projection(values, tuple(shape), packing=packing, companions=companions, **layout)
     return index_of(folder, parts), projection
-
-
-def assert_reads(index, projection, expected):
-    torch.testing.assert_close(
-        load_matrix(index, projection), expected, rtol=0, atol=0, equal_nan=True
-    )
-    window = open_matrix(index, projection).read(range(5, 42, 2), range(33, 71))
-    np.testing.assert_array_equal(window, expected[5:42:2, 33:71])
-
-
-def assert_holds(path, tensors):
-    stored = open_subject(path).reading.weights
-    units = list(stored.units())
-    assert [unit.layer for unit in units] == [0, 1]
-    for unit in units:
-        for matrix in MATRICES:
-            projection = getattr(unit, matrix)
-            assert_reads(stored.index, projection, tensors[name(unit.layer, matrix)].float())
-            if (bias := tensors.get(name(unit.layer, matrix, "bias"))) is not None:
-                assert torch.equal(load_bias(stored.index, projection), bias.float())
 
 
 @pytest.mark.parametrize(

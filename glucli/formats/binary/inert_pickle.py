@@ -41,23 +41,25 @@ class Reference(Struct, frozen=True, eq=False):
 class Pickle(Struct, frozen=True):
     value: object
     references: list[Reference]
+    keyed_by_objects: list[tuple[Call, object]]
+    """The items of any dictionary whose keys are objects. Those dictionaries stay empty."""
 
 
-def read_pickle(stream: BytesIO) -> Pickle:
+def read_pickle(stream: BytesIO, most_steps: int | None = None) -> Pickle:
     """Read one pickle and stop after it. Raise ValueError if it is malformed."""
-    machine = _Machine()
+    machine, most_steps = _Machine(), most_steps or MAX_PICKLE_STEPS
     try:
         # pickletools warns of a bad escape in a text string, whose opcode is then refused anyway.
         with catch_warnings(action="ignore", category=DeprecationWarning):
-            for opcode, argument, _ in islice(genops(stream), MAX_PICKLE_STEPS):
+            for opcode, argument, _ in islice(genops(stream), most_steps):
                 if opcode.name == "STOP":
-                    return Pickle(machine.stack.pop(), machine.references)
+                    return Pickle(machine.stack.pop(), machine.references, machine.keyed_by_objects)
                 if opcode.name not in _STEPS:
                     raise ValueError(f"torch.save never writes the opcode {opcode.name}")
                 _STEPS[opcode.name](machine, argument)
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError("its opcodes make no sense together") from error
-    raise ValueError(f"it takes more than the limit of {MAX_PICKLE_STEPS:,} steps")
+    raise ValueError(f"it takes more than the limit of {most_steps:,} steps")
 
 
 class _Machine:
@@ -66,6 +68,7 @@ class _Machine:
         self.marks: list[int] = []
         self.memo: dict[int, object] = {}
         self.references: list[Reference] = []
+        self.keyed_by_objects: list[tuple[Call, object]] = []
 
     def push(self, value: object) -> None:
         self.stack.append(value)
@@ -102,6 +105,8 @@ class _Machine:
         for key, value in zip(pairs[::2], pairs[1::2], strict=True):
             if isinstance(key, str) or (isinstance(key, int) and key.bit_length() < 64):
                 items[str(key)] = value
+            elif isinstance(key, Call):
+                self.keyed_by_objects.append((key, value))
 
     def build(self, _: None) -> None:
         state = self.stack.pop()

@@ -37,6 +37,16 @@ class Tensor(Struct, frozen=True, gc=False):
         return self.data_offsets[1] - self.data_offsets[0]
 
 
+class Chunk(Struct, frozen=True):
+    """One rank's box of a tensor, saved as an archive within a file."""
+
+    source: ByteSource
+    start: int
+    length: int
+    corner: tuple[int, ...]
+    shape: tuple[int, ...]
+
+
 class Shard(Struct, frozen=True):
     source: ByteSource
     data_start: int
@@ -45,6 +55,8 @@ class Shard(Struct, frozen=True):
     """Names tied to a tensor in `tensors`, and not themselves listed there."""
     strides: Mapping[str, tuple[int, ...]] = {}
     """In elements, for the few tensors that are not contiguous."""
+    chunks: Mapping[str, tuple[Chunk, ...]] = {}
+    """Where a distributed checkpoint keeps the values. Its offsets then give only their size."""
 
 
 class Header(Struct, frozen=True):
@@ -72,10 +84,12 @@ class TensorIndex(Struct, frozen=True):
         return [(shard, shard.tensors[name]) for shard in self.shards if name in shard.tensors]
 
     def read(self, name: str) -> bytes:
-        """Return the bytes of a small tensor, such as one that records a shape."""
+        """Return the bytes of a small tensor, such as a shape, or none if it lies in chunks."""
         if not (found := self.find(name)):
             raise InputError(self.name, f"has no tensor {name}")
         shard, tensor = found[0]
+        if name in shard.chunks:
+            return b""
         return shard.source.read(shard.data_start + tensor.data_offsets[0], tensor.stored_bytes)
 
 

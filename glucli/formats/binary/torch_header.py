@@ -9,17 +9,19 @@ from glucli.formats.binary.tensors import ByteSource, Header, Shard, Tensor, is_
 from glucli.formats.binary.torch_archive import Archive, read_archive, storage_of
 from glucli.formats.binary.torch_weights import model_tensors
 
-# These have no storage class: the call that rebuilds the tensor names them.
-_NEWER_DTYPES = {
+TORCH_DTYPES = {
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+    "bfloat16": "BF16",
+    "bool": "BOOL",
+    "complex64": "C64",
     "float8_e4m3fn": "F8_E4M3",
     "float8_e4m3fnuz": "F8_E4M3FNUZ",
     "float8_e5m2": "F8_E5M2",
     "float8_e5m2fnuz": "F8_E5M2FNUZ",
     "float8_e8m0fnu": "F8_E8M0",
     "float4_e2m1fn_x2": "U8",  # Two values a byte, as packed FP4 is stored elsewhere.
-    "uint16": "U16",
-    "uint32": "U32",
-    "uint64": "U64",
 }
 _MOST_WRAPPERS = 4
 
@@ -80,8 +82,8 @@ def _view(name: str, call: Call, archive: Archive) -> _View:
         case Call(
             Name(_, "_rebuild_tensor_v3"),
             (reference, offset, shape, strides, _, _, Name(_, kind), *_),
-        ) if kind in _NEWER_DTYPES:
-            dtype = _NEWER_DTYPES[kind]
+        ) if kind in TORCH_DTYPES:
+            dtype = TORCH_DTYPES[kind]
         case _:
             raise ValueError(f"{name} is not a plain tensor (but sparse, quantized or the like)")
     if not (is_shape(shape) and is_shape(strides) and isinstance(offset, int) and offset >= 0):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import TypeVar
 
 from glucli.formats.binary.inert_pickle import Call, Name
 from glucli.limits import MAX_NESTING, MAX_PICKLED_TENSORS
@@ -11,7 +12,7 @@ from glucli.wording import listed
 # Where trainers keep the weights, with averaged copies last.
 _WRAPPERS = (
     *("model", "state_dict", "model_state_dict", "model_state", "module", "net", "network"),
-    *("weights", "params", "state", "teacher", "student"),
+    *("app", "weights", "params", "state", "teacher", "student"),
     *("ema", "model_ema", "state_dict_ema", "ema_state_dict"),
 )
 _TRAINING_STATE = re.compile(r"(\w*_)?(optim|optimizers?|rng|scheduler|scaler)(_\w*)?")
@@ -19,6 +20,7 @@ _TRAINING_STATE = re.compile(r"(\w*_)?(optim|optimizers?|rng|scheduler|scaler)(_
 _MODULE_LEVELS = ("_modules", "_parameters", "_buffers")
 _LONGEST_NAME = 1000
 
+T = TypeVar("T")
 _Path = tuple[str, ...]
 
 
@@ -27,6 +29,15 @@ def model_tensors(saved: object) -> tuple[dict[str, Call], tuple[str, ...]]:
     found = list(islice(_tensors_in(saved, (), set()), MAX_PICKLED_TENSORS + 1))
     if len(found) > MAX_PICKLED_TENSORS:
         raise ValueError(f"it names more than the limit of {MAX_PICKLED_TENSORS:,} tensors")
+    return model_part(found)
+
+
+def is_training_state(keys: Iterable[str]) -> bool:
+    return any(_TRAINING_STATE.fullmatch(key[:64]) for key in keys)
+
+
+def model_part(found: list[tuple[_Path, T]]) -> tuple[dict[str, T], tuple[str, ...]]:
+    """Name the tensors under the key where the trainer keeps its model, and note any others."""
     depth, left_out = 0, set()
     while True:
         keys = {path[depth] for path, _ in found if len(path) > depth + 1}
@@ -70,7 +81,7 @@ def _children(node: object, seen: set[int]) -> Iterable[tuple[str, object]]:
         case {"param_groups": _}:  # An optimizer, whatever it is called.
             return ()
         case dict():
-            return [pair for pair in node.items() if not _TRAINING_STATE.fullmatch(pair[0][:64])]
+            return [pair for pair in node.items() if not is_training_state(pair[:1])]
         case list() | tuple():
             return ((str(index), child) for index, child in enumerate(node))
         case Call(_, _, items) if items:
