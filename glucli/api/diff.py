@@ -1,16 +1,27 @@
 """Say whether a conversion, merge, reshard or quantization kept the FFN."""
 
+from collections.abc import Iterator
 from os import PathLike, fspath
+from os.path import isdir
+
+from msgspec import structs
 
 from glucli.api.subjects import open_subject, required_reading
 from glucli.errors import InputError, needs_extra
-from glucli.ffn.change import compare_models
+from glucli.ffn.change import Change, compare_models
+from glucli.ffn.targets import Targets
 from glucli.progress import Progress, silent
-from glucli.results.common import FailOn, fails
-from glucli.results.diff import Diff, Verdict
-from glucli.rules.catalogue import run_rules
+from glucli.results.common import FailOn, Finding, fails
+from glucli.results.diff import Comparison, Diff, Verdict
+from glucli.rules.catalogue import all_rules, run_rules
+from glucli.rules.checks.comparison import unchecked_in
+from glucli.rules.subject import Subject
+from glucli.rules.unchecked import Unchecked, merged
 from glucli.settings.discovery import settings_for
 from glucli.settings.ignores import without_ignored
+from glucli.wording import listed
+
+_SIDES = ("reference", "candidate")
 
 
 def diff(
@@ -21,7 +32,7 @@ def diff(
     fail_on: FailOn | None = None,
     progress: Progress = silent,
 ) -> Diff:
-    """Compare two checkpoints' FFN weights; or structure and cost, if either is a config.
+    """Compare all that decides two checkpoints' FFN outputs, or two configs' structure and cost.
 
     The candidate's settings say which findings are ignored.
     """
@@ -30,21 +41,76 @@ def diff(
     before, after = map(required_reading, subjects)
     notes = [f"{subject.name}: {note}" for subject in subjects for note in subject.notes]
     structure = compare_models(before.model, after.model) if before.model and after.model else None
+    settings = settings_for(candidate)
+    weights, findings = None, []
+    verdict: Verdict
     if before.weights and after.weights:
         with needs_extra("torch"):
             from glucli.api.engines import engine_for
             from glucli.weights.compare.checkpoints import compare_weights
 
-            weights = compare_weights(before.weights, after.weights, engine_for(device), progress)
-        settings = settings_for(candidate)
-        findings = without_ignored(run_rules(weights, names[1]), settings, subjects[1])
-        failed = fails(findings, fail_on or settings.fail_on)
-        return Diff(*names, weights.likeness, structure, weights, notes, findings, failed)
-    if structure is None:
+            weights = compare_weights(before, after, engine_for(device), progress)
+        faulty, errors = map(_own_errors, subjects)
+        errors = without_ignored(errors, settings, subjects[1])
+        unchecked = [*unchecked_in(weights), *_unsound_reference(faulty, subjects[1])]
+        findings = run_rules(weights, names[1]) + errors
+        verdict = _verdict(weights, broken=bool(errors), complete=not unchecked)
+    elif structure is None:
         raise InputError(names[bool(before.model)], "has no FFN to compare; `glu audit` says why")
-    for name, reading in zip(names, (before, after), strict=True):
-        if not reading.weights and (before.weights or after.weights):
-            notes.append(f"{name} has no weights, so only the structure was compared")
-        notes += [f"{name}: {doubt.what}" for doubt in reading.doubts if doubt.assumed]
-    verdict: Verdict = "different-structure" if structure.differences else "same-structure"
-    return Diff(*names, verdict, structure, None, notes, [], failed=False)
+    else:
+        unchecked = list(_lacking_weights(subjects)) or list(_gaps(structure, subjects))
+        verdict = "different-structure" if structure.differences else "same-structure"
+        verdict = "unknown" if unchecked else verdict
+    findings += [finding for each in merged(unchecked) for finding in run_rules(each, names[1])]
+    findings = without_ignored(findings, settings, subjects[1])
+    failed = fails(findings, fail_on or settings.fail_on)
+    return Diff(*names, verdict, structure, weights, notes, findings, failed)
+
+
+def _verdict(weights: Comparison, *, broken: bool, complete: bool) -> Verdict:
+    if broken and weights.likeness != "unrelated":
+        return "broken"
+    return (
+        weights.likeness
+        if complete or weights.likeness not in ("identical", "equal")
+        else "unknown"
+    )
+
+
+def _own_errors(subject: Subject) -> list[Finding]:
+    """Return the audit's errors about the model itself, and none about where it is to run."""
+    alone = structs.replace(subject, asked=Targets(), budget=None)
+    return [
+        finding
+        for finding in run_rules(alone, subject.name)
+        if finding.severity == "error" and all_rules()[finding.rule].needs in (None, "a checkpoint")
+    ]
+
+
+def _unsound_reference(errors: list[Finding], candidate: Subject) -> Iterator[Unchecked]:
+    """A reference whose config and tensors disagree does not compute what its tensors say."""
+    shared = {finding.rule for finding in _own_errors(candidate)} if errors else set()
+    if rules := [finding.rule for finding in errors if finding.rule not in shared]:
+        why = f"the reference itself has {listed(dict.fromkeys(rules))}"
+        yield Unchecked(
+            "what the reference computes", why, "`glu audit` the reference, and mend it"
+        )
+
+
+def _lacking_weights(subjects: list[Subject]) -> Iterator[Unchecked]:
+    """Weights are asked for as soon as either side has some, even in a format that is not read."""
+    has = [required_reading(subject).weights is not None for subject in subjects]
+    if any(has) or any(subject.trained and isdir(subject.name) for subject in subjects):
+        advice = "name two checkpoints; or two config files, to compare only the structure"
+        for side, own in zip(_SIDES, has, strict=True):
+            if not own:
+                yield Unchecked("the weights", f"the {side} has none that glu reads", advice)
+
+
+def _gaps(structure: Change, subjects: list[Subject]) -> Iterator[Unchecked]:
+    if facts := dict.fromkeys(
+        gap.fact.replace("_", "-", "top" in gap.fact) for gap in structure.gaps
+    ):
+        doubts = [doubt for subject in subjects for doubt in required_reading(subject).doubts]
+        advice = doubts[0].how_to_know if doubts else "`glu audit` shows what each leaves unsaid"
+        yield Unchecked(listed(facts), "one config or both leave that unknown", advice)

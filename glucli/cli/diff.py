@@ -15,8 +15,9 @@ def command(
 ) -> None:
     """Say whether a conversion, merge or quantization kept the FFN.
 
-    Two checkpoints are compared value by value, across names, layouts and formats. Two configs
-    are compared in structure and cost.
+    Two checkpoints are compared value by value, across names, layouts and formats. The status
+    is 0 only if they are shown to compute the same. Two configs are compared in structure and
+    cost.
 
     Example: glu diff SmolLM2-135M/ smollm2-q4_k_m.gguf
     """

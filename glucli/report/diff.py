@@ -15,9 +15,11 @@ from glucli.results.diff import Comparison, Diff, LayerComparison
 from glucli.results.places import grouped
 from glucli.wording import listed, numbered, rounded
 
+_NO_REARRANGEMENT = ("weights-damaged", "structure-changed")
 _STYLES = {
     "identical": GOOD,
     "equal": GOOD,
+    "changed": CAUTION,
     "unrelated": CAUTION,
     "unknown": CAUTION,
     "broken": BAD,
@@ -46,20 +48,39 @@ def diff_screen(diff: Diff) -> Iterator[RenderableType]:
 def _verdict(diff: Diff) -> str:
     if (weights := diff.weights) is None:
         summary = diff.structure.summary if diff.structure else ""
+        if diff.verdict == "unknown":
+            return "Unknown: the two could not be compared in full"
         return summary[:1].upper() + summary[1:] if diff.verdict == "same-structure" else summary
     error = _percent(weights.error or 0)
     storage = "quantization" if weights.quantized else "rounding"
-    return {
-        "identical": "Identical: no FFN weight differs",
-        "equal": f"Equal within {storage}: the error is {error}"
-        if weights.error
-        else "Equal: the same FFN weights, arranged otherwise",
-        "fine-tuned": f"Fine-tuned: the FFN weights moved by {error}, more than {storage} explains",
-        "unrelated": "Unrelated: the two share no FFN weights",
-        "broken": f"Broken: {listed(dict.fromkeys(fault.kind for fault in weights.faults))}",
-        "unknown": "Unknown: glu can't dequantize "
-        f"{listed(each.storage for each in weights.unread)}, so those weights were not compared",
-    }[weights.likeness]
+    if diff.verdict == "broken":
+        kinds = [fault.kind for fault in weights.faults if not fault.deliberate]
+        errors = [finding.rule for finding in diff.findings if finding.severity == "error"]
+        return f"Broken: {listed(dict.fromkeys([*kinds, *errors]))}"
+    if diff.verdict == "unknown" and weights.unread:
+        formats = listed(each.storage for each in weights.unread)
+        return f"Unknown: glu can't dequantize {formats}, so those weights were not compared"
+    if diff.verdict == "unknown":
+        what = listed((each.what for each in weights.omissions), most=2) or "the rest"
+        return f"Unknown: the weights agree, but {what} went unchecked"
+    if diff.verdict == "unrelated":
+        return "Unrelated: the two share no FFN weights"
+    if diff.verdict == "identical":
+        return "Identical: no FFN weight or setting differs"
+    if diff.verdict == "equal":
+        if not weights.error:
+            return "Equal: the same FFN weights, stored or arranged otherwise"
+        return f"Equal within {storage}: the error is {error}"
+    return _change(weights, f"{error}, more than {storage} explains")
+
+
+def _change(weights: Comparison, amount: str) -> str:
+    if weights.faults:
+        return "Changed: " + "; ".join(list(dict.fromkeys(f.what for f in weights.faults))[:2])
+    parts = dict.fromkeys(movement.part for movement in weights.movements)
+    if parts.keys() & {"gate", "up", "down"}:
+        return f"Changed: the FFN weights moved by {amount}"
+    return f"Changed: {listed(parts, most=2)} moved"
 
 
 def _costs_differ(change: Change) -> bool:
@@ -84,7 +105,8 @@ def _sides(diff: Diff) -> Iterator[tuple[str, Styled | Text]]:
 
 
 def _layers(weights: Comparison) -> Iterator[RenderableType]:
-    mended = ", once rearranged" if any(fault.mend for fault in weights.faults) else ""
+    rearranged = any(fault.mend and fault.kind not in _NO_REARRANGEMENT for fault in weights.faults)
+    mended = ", once rearranged" if rearranged else ""
     for stack, layers in grouped(weights.layers, lambda layer: layer.stack).items():
         yield heading("Layers", stack)
         yield indented(facts(*_likenesses(layers), *_errors(layers, mended)))

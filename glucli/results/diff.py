@@ -9,8 +9,9 @@ from glucli.results.common import Finding, Result
 from glucli.results.places import Place
 from glucli.results.scan import Unread
 
-Likeness = Literal["identical", "equal", "fine-tuned", "unrelated", "broken", "unknown"]
-"""It is unknown when nothing is found broken, but some weights could not be read."""
+Likeness = Literal["identical", "equal", "changed", "unrelated", "broken", "unknown", "fine-tuned"]
+"""It is unknown when no difference is found, but something could not be compared. `fine-tuned`
+is found only in stored reports, where it means `changed`."""
 Verdict = Likeness | Literal["same-structure", "different-structure"]
 """The last two are for configs, which have no weights to compare."""
 
@@ -33,6 +34,26 @@ class Fault(Struct, frozen=True):
     """The rearrangement of the candidate that would undo it."""
     certain: bool = True
     """False when something outside the FFN could make up for it."""
+    deliberate: bool = False
+    """People do this on purpose, as in pruning, so the model is changed and not broken."""
+    whole_stack: bool = False
+    """It befell the stack of `place`, and no one layer."""
+
+
+class Movement(Struct, frozen=True):
+    """Related weights that moved further than storage explains."""
+
+    place: Place
+    part: str
+    """A matrix, a norm, the router or one of their biases."""
+
+
+class Omission(Struct, frozen=True):
+    """Something that decides the FFN's output, and could not be compared."""
+
+    what: str
+    why: str
+    help: str
 
 
 class LayerComparison(Struct, frozen=True):
@@ -47,6 +68,7 @@ class Comparison(Struct, frozen=True):
     """Errors are ‖candidate − reference‖ / ‖reference‖, once each rearrangement is undone."""
 
     likeness: Likeness
+    """Of what was compared. The verdict also weighs the omissions and the candidate's audit."""
     device: str
     weights_compared: int
     reference_storage: tuple[str, ...]
@@ -59,7 +81,9 @@ class Comparison(Struct, frozen=True):
     unread: tuple[Unread, ...]
     """On both sides together. A unit that holds any such matrix is not compared."""
     notes: tuple[str, ...]
-    """Harmless differences, and what was left out."""
+    """Harmless differences."""
+    movements: tuple[Movement, ...] = ()
+    omissions: tuple[Omission, ...] = ()
 
 
 class Diff(Result):

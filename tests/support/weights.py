@@ -181,6 +181,13 @@ def trained(tensors, amount):
     }
 
 
+def assert_changed(result, rule, *words):
+    verdict, finding = result
+    assert (verdict, finding.partition(":")[0]) == ("changed", rule)
+    for word in words:
+        assert word in finding
+
+
 def assert_broken(result, *words):
     """Check what the `diff` fixture returns for one finding that has all these words."""
     verdict, finding = result

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 import glucli
 from tests.support import weights
 from tests.support.runnable import tiny_model
-from tests.support.weights import MATRICES, assert_broken, name, trained
+from tests.support.weights import MATRICES, assert_broken, assert_changed, name, trained
 
 
 def alternate(gate, up, run):
@@ -137,7 +137,7 @@ def test_the_error_is_the_relative_norm_of_the_difference(base, tmp_path):
     copy = weights.cast(base, torch.bfloat16)
     before, after = (torch.cat([t.double().flatten() for t in s.values()]) for s in (base, copy))
     result = glucli.diff(weights.save(tmp_path / "a", base), weights.save(tmp_path / "b", copy))
-    assert result.verdict == "equal"
+    assert result.weights.likeness == "equal"
     assert result.weights.error == pytest.approx(
         float((after - before).norm() / before.norm()), rel=1e-4
     )
@@ -146,7 +146,8 @@ def test_the_error_is_the_relative_norm_of_the_difference(base, tmp_path):
 @pytest.mark.parametrize("amount", [0.001, 0.05, 0.5, 1.5])
 def test_fine_tuned(diff, amount):
     tensors = weights.cast(weights.dense(biases=True), torch.bfloat16)
-    assert diff(tensors, weights.cast(trained(tensors, amount), torch.bfloat16)) == ("fine-tuned",)
+    candidate = weights.cast(trained(tensors, amount), torch.bfloat16)
+    assert_changed(diff(tensors, candidate), "weights-changed")
 
 
 def test_long_training_may_replace_a_bias_and_move_a_channel_onto_its_twin(diff):
@@ -155,7 +156,7 @@ def test_long_training_may_replace_a_bias_and_move_a_channel_onto_its_twin(diff)
     candidate[name(3, "down", "bias")] = torch.randn(128)
     candidate[name(3, "up")] = trained(tensors, 1.5)[name(3, "up")]
     candidate[name(3, "up")][[4, 5]] = tensors[name(3, "up")][[5, 4]]
-    assert diff(tensors, candidate) == ("fine-tuned",)
+    assert_changed(diff(tensors, candidate), "weights-changed")
 
 
 def test_a_nan_that_the_reference_has_too_is_a_note(glu, base, tmp_path):
@@ -163,12 +164,13 @@ def test_a_nan_that_the_reference_has_too_is_a_note(glu, base, tmp_path):
         tmp_path, base | {name(0, "up"): rows_set(base[name(0, "up")], [3], torch.nan)}
     )
     outcome = glu("diff", path, path)
-    assert outcome.out.startswith("Identical")
+    assert outcome.out.startswith("Unknown: the weights agree")
     assert "layer 0: the reference holds NaN or infinity" in outcome.out
 
 
 def test_one_fine_tuned_layer(diff, base):
-    assert diff(base, base | trained({name(2, "up"): base[name(2, "up")]}, 0.1)) == ("fine-tuned",)
+    candidate = base | trained({name(2, "up"): base[name(2, "up")]}, 0.1)
+    assert_changed(diff(base, candidate), "weights-changed", "up in layer 2")
 
 
 @pytest.mark.parametrize(
@@ -281,7 +283,7 @@ def rows_set(weight, rows, value):
         (lambda w: -w, "up is negated"),
         (lambda w: 2 * w, "up is multiplied by 2"),
         (lambda w: rows_set(w, [3], 0), "some channels of up are zero"),
-        (lambda w: rows_set(w.T, range(64), 0).T, "up changed far more"),
+        (lambda w: rows_set(w.T, range(64), 0).T, "some columns of up are zero"),
         (lambda w: w * (1 + 3 * torch.rand(512, 1)), "up changed far more"),
     ],
 )
@@ -305,7 +307,7 @@ def test_lost_biases_are_damage_but_placeholders_are_not(diff):
     assert diff(bare, {k: t * ("bias" not in k) for k, t in biased.items()}) == ("identical",)
 
 
-@pytest.mark.parametrize("lost", ["layers.3.", "layers.1.", "layers.2.mlp.gate"])
+@pytest.mark.parametrize("lost", ["layers.1.", "layers.2.mlp.gate"])
 def test_a_missing_layer_or_matrix(diff, base, lost):
     candidate = {key: tensor for key, tensor in base.items() if lost not in key}
     assert_broken(diff(base, candidate), f"structure-changed: in layer {lost[7]}")
@@ -313,7 +315,7 @@ def test_a_missing_layer_or_matrix(diff, base, lost):
 
 def test_one_slice_of_a_model(diff, base):
     half = {key: tensor.chunk(2, int("down" in key))[1] for key, tensor in base.items()}
-    assert_broken(diff(base, half), "in layers 0-3, gated 128 → 512 became gated 128 → 256")
+    assert_changed(diff(base, half), "structure-changed", "layers 0-3, 256 of 512 channels kept")
 
 
 @pytest.mark.parametrize("at", [512, 100])
@@ -332,6 +334,8 @@ def test_awq_rescaling_is_harmless_and_hides_no_swap(diff):
     scaled = {}
     for layer in range(2):
         inputs, channels = (torch.randn(n, generator=generator).mul(0.6).exp() for n in (128, 256))
+        norm = f"model.layers.{layer}.post_attention_layernorm.weight"
+        tensors[norm], scaled[norm] = torch.ones(128), 1 / inputs
         scaled[name(layer, "gate")] = tensors[name(layer, "gate")] * inputs
         scaled[name(layer, "up")] = tensors[name(layer, "up")] * inputs / channels[:, None]
         scaled[name(layer, "down")] = tensors[name(layer, "down")] * channels
@@ -344,14 +348,16 @@ def test_awq_rescaling_is_harmless_and_hides_no_swap(diff):
     )
 
 
-def test_a_stack_that_one_side_lacks_is_a_note(glu, tmp_path):
+def test_a_stack_that_one_side_lacks_is_not_checked(glu, tmp_path):
     tensors = tiny_model("t5").state_dict()
     encoder = {key: tensor for key, tensor in tensors.items() if key.startswith("encoder")}
     outcome = glu(
         "diff", weights.save(tmp_path / "a", tensors), weights.save(tmp_path / "b", encoder)
     )
-    assert outcome.status == 0
-    assert "only the reference has the decoder stack" in outcome.out
+    assert outcome.status == 1
+    assert "could not check the decoder stack: only the reference has it" in " ".join(
+        outcome.out.split()
+    )
 
 
 def test_a_changed_activation(diff, tmp_path):
@@ -361,7 +367,7 @@ def test_a_changed_activation(diff, tmp_path):
         weights.save(tmp_path / act, tensors, config | {"hidden_act": act})
         for act in ("silu", "gelu")
     )
-    assert_broken(diff(*paths), "structure-changed", "the activation silu became gelu")
+    assert_broken(diff(*paths), "structure-changed", "the activation was silu and is gelu")
 
 
 @settings(max_examples=25)
@@ -371,9 +377,8 @@ def test_at_any_small_size_only_a_swap_is_a_swap(tmp_path_factory, d_model, d_ff
     reference, copy = weights.save(folder / "reference", tensors), trained(tensors, amount)
 
     def rules(candidate):
-        return [
-            f.rule for f in glucli.diff(reference, weights.save(folder / "b", candidate)).findings
-        ]
+        findings = glucli.diff(reference, weights.save(folder / "b", candidate)).findings
+        return [f.rule for f in findings if f.rule not in ("not-checked", "weights-changed")]
 
     assert rules(copy) == []
     assert rules(mixed(copy, name(0, "gate"), name(0, "up"), MIX_UPS["are exchanged"])) == [
@@ -399,7 +404,7 @@ def test_the_screen_leads_with_the_verdict_and_marks_the_layer(glu, base, tmp_pa
         "diff", weights.save(tmp_path / "a", base), weights.save(tmp_path / "b", candidate)
     ).out
     assert out.startswith("Broken: gate-up-swapped\n")
-    assert "fine-tuned layers 0-1, 3 broken layer 2" in " ".join(out.split())
+    assert "changed layers 0-1, 3 broken layer 2" in " ".join(out.split())
     assert "help: exchange gate and up" in out
 
 

@@ -73,7 +73,9 @@ def test_one_transposed_expert(diff):
 def test_an_expert_overwritten_by_another(diff):
     tensors = weights.sparse()
     candidate = experts_moved(tensors, [0, 1, 2, 5], router=False)
-    assert_broken(diff(tensors, candidate), "weights-damaged: in expert 3 of layer 1")
+    assert_broken(
+        diff(tensors, candidate), "weights-damaged: in layer 1, expert 3 is a copy of expert 5"
+    )
 
 
 @pytest.mark.parametrize("family", ["mixtral", "qwen2_moe", "gpt_oss", "llama4_text"])

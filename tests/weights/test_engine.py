@@ -101,20 +101,18 @@ def test_a_format_that_is_not_decoded_is_said_to_be_unread(glu, tmp_path, make):
     packed = weights.save(tmp_path / "packed", weights.quantized(make(), int8))
     for sides in ((plain, packed), (packed, plain), (packed, packed)):
         outcome = glu("diff", *sides, "--format", "json")
-        assert (outcome.status, outcome.json["verdict"]) == (0, "unknown")
-        assert [each["rule"] for each in outcome.json["findings"]] == ["weights-not-compared"]
-    outcome = glu("diff", plain, packed, "--fail-on", "note")
-    assert outcome.status == 1
+        assert (outcome.status, outcome.json["verdict"]) == (1, "unknown")
+        assert {each["rule"] for each in outcome.json["findings"]} == {"not-checked"}
+    outcome = glu("diff", plain, packed)
     assert outcome.out.startswith("Unknown: glu can't dequantize bnb-8bit")
 
 
 def test_the_scales_and_shapes_of_an_unread_format_are_checked(diff):
     packed = weights.quantized(weights.dense(), int8)
     packed[name(2, "up", "SCB")][7] = float("inf")
-    verdict, damage, unread = diff(weights.dense(), packed)
+    verdict, damage = diff(weights.dense(), packed)
     assert verdict == "broken"
     assert "in layer 2, the scales of up hold NaN or infinity" in damage
-    assert "786K weights in 12 matrices" in unread
     assert "128 → 256 became gated 128 → 512" in diff(weights.dense(d_ff=256), packed)[1]
 
 
@@ -123,7 +121,7 @@ def test_diff_follows_the_candidates_settings(glu, pair, tmp_path):
     tensors[name(0, "down")] = tensors[name(0, "down")].flip(1)
     candidate = weights.save(tmp_path, tensors)
     assert glu("diff", pair[0], candidate).status == 1
-    (candidate / "glu.toml").write_text('ignore = ["channels-misaligned"]')
+    (candidate / "glu.toml").write_text('ignore = ["channels-misaligned", "not-checked"]')
     outcome = glu("diff", pair[0], candidate)
     assert outcome.status == 0
     assert outcome.out.startswith("Broken: channels-misaligned")

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from glucli.reading.problems import Problem
 from glucli.results.diff import Comparison, FaultKind
 from glucli.results.places import describe_places, grouped
+from glucli.results.scan import CONVERT
 from glucli.rules.rule import rule
+from glucli.rules.unchecked import Unchecked
+from glucli.wording import listed
+
+_MOST_NAMED = 4
+_ON_PURPOSE = "if that is deliberate, ignore structure-changed"
 
 
 @rule("gate-up-swapped", severity="error", on=Comparison)
@@ -44,7 +50,7 @@ def experts_reordered(comparison: Comparison) -> Iterator[Problem]:
 
     ## Why it matters
     Tokens go to experts that were trained on others. Experts that moved together with the
-    router's rows are harmless, and get no finding. It is a warning if the router can't be read.
+    router's rows are harmless, and get no finding. It is a warning if no router is found.
 
     ## How to fix it
     Restore the order. The usual cause is names sorted as text, which puts 10 before 2.
@@ -69,12 +75,14 @@ def channels_misaligned(comparison: Comparison) -> Iterator[Problem]:
 
 @rule("weights-damaged", severity="error", on=Comparison)
 def weights_damaged(comparison: Comparison) -> Iterator[Problem]:
-    """Part of a related model is zero, NaN or unlike the reference, and no reordering mends it.
+    """Part of a related model differs in a way that no rounding or training explains.
 
     ## Why it matters
-    Neither rounding nor fine-tuning replaces one matrix, bias or channel and spares the rest.
-    A matrix that is only multiplied by a constant, or that changed far more than the others, is
-    a warning, since that can be deliberate.
+    These are the marks of a faulty converter or quantizer: a matrix, row, bias, norm or router
+    that is zero, NaN or unrelated; experts that copy one another; scales or zero points that
+    don't belong to their values; inputs that were rescaled without their norm. A matrix that is
+    only multiplied by a constant, or that changed far more than the others, is a warning, since
+    that can be deliberate.
 
     ## How to fix it
     Convert again, and check the log for weights that were skipped or newly initialised.
@@ -85,18 +93,41 @@ def weights_damaged(comparison: Comparison) -> Iterator[Problem]:
 
 @rule("structure-changed", severity="error", on=Comparison)
 def structure_changed(comparison: Comparison) -> Iterator[Problem]:
-    """The weights are related, but an FFN was added, lost, or given another shape or activation.
+    """The weights are related, but the layers, widths, experts, activation or routing differ.
 
     ## Why it matters
-    The candidate no longer computes what the reference does. Channels of zeros that only pad
-    the width, and a whole tower that one side leaves out, get no finding.
+    The candidate no longer computes what the reference does. Each side's settings are taken as
+    its own runtime will read them, so a GGUF can lose an activation or a routing setting that
+    llama.cpp fixes for the architecture. Channels of zeros that only pad the width get no finding.
 
     ## How to fix it
-    Unless the model was pruned or grown on purpose, `glu audit` the candidate: it may lack a
-    tensor, or be one tensor-parallel slice.
+    If the model was pruned or restacked on purpose, ignore this rule: what it kept is still
+    compared. Otherwise correct the setting, or `glu audit` the candidate for a lost tensor.
     """
     advice = "unless that is deliberate, `glu audit` the candidate for lost or misshapen tensors"
     return _problems(comparison, "structure-changed", advice)
+
+
+@rule("weights-changed", severity="warning", on=Comparison)
+def weights_changed(comparison: Comparison) -> Iterator[Problem]:
+    """Related weights moved further than their storage explains.
+
+    ## Why it matters
+    A conversion or a quantization should leave each matrix, norm and router within its format's
+    error. Training, a merged adapter and the wrong revision of a model all move them further.
+
+    ## How to fix it
+    Compare against the checkpoint that the candidate was made from. If it was meant to change,
+    ignore this rule: damage and swaps are still reported.
+    """
+    parts = grouped(comparison.movements, lambda movement: movement.part)
+    alike = grouped(parts, lambda part: describe_places(each.place for each in parts[part]))
+    if moved := [f"{listed(own)} in {where}" for where, own in alike.items()]:
+        yield Problem(
+            "weights moved further than storage explains: "
+            + "; ".join(moved[:_MOST_NAMED] + ["and more"] * (len(moved) > _MOST_NAMED)),
+            "if the candidate was trained or merged on purpose, ignore weights-changed",
+        )
 
 
 @rule("weights-unrelated", severity="warning", on=Comparison)
@@ -118,28 +149,24 @@ def weights_unrelated(comparison: Comparison) -> Iterator[Problem]:
         )
 
 
-@rule("weights-not-compared", severity="note", on=Comparison)
-def weights_not_compared(comparison: Comparison) -> Iterator[Problem]:
-    """Some weights are in a format that glu can't dequantize.
-
-    ## Why it matters
-    Their shapes and scales were checked, but a swap or a reordering among them would go unseen.
-    With `--fail-on note`, a comparison that is incomplete fails.
-
-    ## How to fix it
-    Dequantize them with the tool that packed them, and compare that copy.
-    """
+def unchecked_in(comparison: Comparison) -> Iterator[Unchecked]:
     for unread in comparison.unread:
-        yield Problem(
-            f"did not read {unread}",
-            "dequantize them with the tool that packed them, and compare that copy",
-        )
+        yield Unchecked("the weights", str(unread), CONVERT)
+    for omission in comparison.omissions:
+        yield Unchecked(omission.what, omission.why, omission.help)
 
 
 def _problems(comparison: Comparison, kind: FaultKind, advice: str = "") -> Iterator[Problem]:
     """Yield one problem for each set of places that met with the same thing."""
-    faults = (fault for fault in comparison.faults if fault.kind == kind)
-    causes = grouped(faults, lambda fault: (fault.what, fault.mend, fault.certain))
+    faults = [fault for fault in comparison.faults if fault.kind == kind]
+    for fault in faults:
+        if fault.whole_stack:
+            stack = "" if fault.place.stack == "text" else f"in the {fault.place.stack} stack, "
+            yield Problem(stack + fault.what, _ON_PURPOSE)
+    causes = grouped(
+        (fault for fault in faults if not fault.whole_stack),
+        lambda fault: (fault.what, _ON_PURPOSE if fault.deliberate else fault.mend, fault.certain),
+    )
     alike = grouped(
         causes, lambda cause: (describe_places(f.place for f in causes[cause]), *cause[1:])
     )

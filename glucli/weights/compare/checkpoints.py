@@ -3,87 +3,149 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from glucli.errors import InputError
 from glucli.progress import Progress, silent
+from glucli.reading.reading import Reading
 from glucli.reading.stored import StoredUnit, StoredWeights, projections_of
-from glucli.results.diff import Comparison, Fault, LayerComparison, Likeness
+from glucli.results.diff import Comparison, Fault, LayerComparison, Likeness, Movement, Omission
 from glucli.results.places import describe_places, grouped
 from glucli.results.scan import Unread
-from glucli.weights.compare.damage import MatrixChange, TypicalChange, damage
-from glucli.weights.compare.experts import Indexes, line_up_experts
+from glucli.weights.compare.damage import MatrixChange, TypicalChange, damage, misfits
+from glucli.weights.compare.experts import line_up_experts
 from glucli.weights.compare.measure import relative_error
+from glucli.weights.compare.neighbours import Layers
+from glucli.weights.compare.norms import Surroundings
 from glucli.weights.compare.pairing import LayerPair, pair_banks
-from glucli.weights.compare.unit import UnitComparison, compare_unit, share_channels
+from glucli.weights.compare.record import Indexes, UnitComparison
+from glucli.weights.compare.routers import compare_routers
+from glucli.weights.compare.settings import Settings, compare_settings
+from glucli.weights.compare.unit import Inputs, compare_unit, share_channels
 from glucli.weights.engine import Engine
 from glucli.weights.values import storage_of
 
-_CLOSEST_FIRST: tuple[Likeness, ...] = ("identical", "equal", "fine-tuned")
+
+class _Context(Struct, frozen=True):
+    engine: Engine
+    indexes: Indexes
+    layers: tuple[Layers, Layers]
+    settings: tuple[Settings, Settings]
 
 
 def compare_weights(
-    reference: StoredWeights,
-    candidate: StoredWeights,
-    engine: Engine,
-    progress: Progress = silent,
+    reference: Reading, candidate: Reading, engine: Engine, progress: Progress = silent
 ) -> Comparison:
-    indexes = reference.index, candidate.index
-    banks, notes = pair_banks(reference, candidate)
-    if not banks:
-        raise InputError(reference.index.name, "has no complete FFN; `glu audit` says why")
-    compared = engine.map(partial(_compare_bank, engine, indexes), banks, "Comparing", progress)
+    """Both readings must have weights."""
+    old, new = reference.weights, candidate.weights
+    assert old
+    assert new
+    indexes = old.index, new.index
+    pairing = pair_banks(engine, old, new)
+    if not (banks := pairing.banks):
+        raise InputError(old.index.name, "has no complete FFN; `glu audit` says why")
+    before = [unit for bank in banks for unit in bank.reference.values()]
+    after = [other.unit for bank in banks for other in bank.candidate.values()]
+    around = Layers(old.index, before), Layers(new.index, after)
+    context = _Context(engine, indexes, around, (Settings(reference), Settings(candidate)))
+    compared = engine.map(partial(_compare_bank, context), banks, "Comparing", progress)
     units = [unit for bank in compared for unit in bank]
     outcomes = [outcome for unit in units for outcome in unit.outcomes]
     layers = grouped(units, lambda unit: (unit.place.stack, unit.place.layer))
-    before = [unit for bank in banks for unit in bank.reference.values()]
-    after = [other.unit for bank in banks for other in bank.candidate.values()]
     unread = Unread.totals(each for unit in units for each in unit.unread)
     if outcomes or unread:
         unrelated = _strangers(outcomes)
     else:
-        unrelated = bool(after) and not share_channels(engine, indexes, before[0], after[0])
-    _settle_faults(units, TypicalChange.of(outcomes), unrelated)
+        named = any(fault.kind == "weights-damaged" for unit in units for fault in unit.faults)
+        unrelated = bool(after) and not named
+        unrelated = unrelated and not share_channels(engine, indexes, before[0], after[0])
+    _settle(units, TypicalChange.of(outcomes), unrelated)
+    restacked = [] if unrelated else pairing.restacked
     error = relative_error(sum(o.change for o in outcomes), sum(o.before for o in outcomes))
+    notes, omissions = _lone_stacks(pairing.lone_stacks, reference, candidate)
     return Comparison(
-        likeness=_likeness(units, unrelated),
+        likeness=_likeness(units, unrelated, restacked),
         device=engine.name,
         weights_compared=sum(outcome.size for outcome in outcomes),
-        reference_storage=_storage(reference, before),
-        candidate_storage=_storage(candidate, after),
+        reference_storage=_storage(old, before),
+        candidate_storage=_storage(new, after),
         quantized=any(p.packing for unit in before + after for p in projections_of(unit).values()),
         error=error if outcomes else None,
         layers=tuple(
             LayerComparison(
                 *layer,
-                _likeness(own, unrelated),
+                _likeness(own, unrelated, []),
                 max((outcome.error for unit in own for outcome in unit.outcomes), default=None),
             )
             for layer, own in layers.items()
         ),
-        faults=tuple(fault for unit in units for fault in unit.faults),
+        faults=tuple(dict.fromkeys([*restacked, *(f for unit in units for f in unit.faults)])),
         unread=unread,
         notes=(*notes, *_notes(units)),
+        movements=tuple(dict.fromkeys(_movements(units))),
+        omissions=tuple(dict.fromkeys([*omissions, *(o for u in units for o in u.omissions)])),
     )
 
 
-def _compare_bank(engine: Engine, indexes: Indexes, bank: LayerPair) -> list[UnitComparison]:
-    whole = UnitComparison(bank.place)
+def _lone_stacks(
+    lone: dict[str, str], reference: Reading, candidate: Reading
+) -> tuple[list[str], list[Omission]]:
+    """Layers that predict further tokens take no part in the model's own output."""
+    models = filter(None, (reference.model, candidate.model))
+    drafts = {stack.name for model in models for stack in model.stacks if stack.kind == "mtp"}
+    notes = [f"only the {lone[s]} has the {s} stack" for s in lone if s in drafts]
+    advice = "if it was left out on purpose, or is in a file of its own, ignore not-checked"
+    return notes, [
+        Omission(f"the {stack} stack", f"only the {side} has it", advice)
+        for stack, side in lone.items()
+        if stack not in drafts
+    ]
+
+
+def _compare_bank(context: _Context, bank: LayerPair) -> list[UnitComparison]:
+    engine, indexes, whole = context.engine, context.indexes, UnitComparison(bank.place)
+    if not bank.reference or not bank.candidate:
+        return [whole, *_unpaired(bank, whole)]
+    firsts = [next(iter(bank.reference.values())), next(iter(bank.candidate.values())).unit]
+    # A norm or a setting is the layer's, and not that of the role that happens to meet it.
+    layer = UnitComparison(structs.replace(bank.place, role="dense"))
+    compare_settings(context.settings, firsts, layer)
+    sides = [each.around(unit) for each, unit in zip(context.layers, firsts, strict=True)]
+    around = Surroundings(layer, firsts, sides)
+    inputs = Inputs(around.folds(), around.has_norm, around.divisors())
+    experts = None
     if bank.place.role == "routed":
-        bank, remark = line_up_experts(engine, indexes, bank)
-        whole.faults = [remark] if isinstance(remark, Fault) else []
-        whole.notes = [remark] if isinstance(remark, str) else []
-    units = [whole]
-    for number in sorted(bank.reference | bank.candidate):
-        reference, candidate = bank.reference.get(number), bank.candidate.get(number)
-        if reference and candidate:
-            units.append(compare_unit(engine, indexes, reference, candidate))
-        else:
-            units.append(UnitComparison(structs.replace(bank.place, number=number)))
-            what = "the FFN is missing or incomplete" if reference else "an FFN was added"
-            units[-1].fault("structure-changed", what)
+        bank, experts = line_up_experts(engine, indexes, bank, whole)
+    compared = [
+        compare_unit(engine, indexes, unit, bank.candidate[number], inputs)
+        for number, unit in bank.reference.items()
+        if number in bank.candidate
+    ]
+    folds = [fold for unit, fold in compared if unit.outcomes]
+    fold = folds[0] if folds and all(folds) else None
+    if folds or not inputs.folds:  # Unread matrices may well make up for a changed norm.
+        around.settle(fold)
+    if experts:
+        routers = [unit.router for unit in firsts]
+        compare_routers(engine, indexes, routers, experts, fold.factors if fold else None, whole)
+    units = [unit for unit, _ in compared] + _unpaired(bank, whole)
     if len(bank.reference) > 1:
-        _fold_into(whole, units[1:])
+        _fold_into(whole, units)
+    return [layer, whole, *units]
+
+
+def _unpaired(bank: LayerPair, whole: UnitComparison) -> list[UnitComparison]:
+    units = []
+    for number in sorted(bank.reference.keys() ^ bank.candidate.keys()):
+        unit = UnitComparison(structs.replace(bank.place, number=number))
+        what = (
+            "the FFN is missing or incomplete" if number in bank.reference else "an FFN was added"
+        )
+        if bank.reference and bank.candidate:
+            unit.fault("structure-changed", what)
+            units.append(unit)
+        elif not whole.faults:
+            whole.fault("structure-changed", what)
     return units
 
 
@@ -102,24 +164,40 @@ def _strangers(outcomes: list[MatrixChange]) -> bool:
     return not any(o.related for o in outcomes) and any(o.change and not o.ruin for o in outcomes)
 
 
-def _settle_faults(units: list[UnitComparison], usual: TypicalChange, unrelated: bool) -> None:
-    """Add each unit's damage to its faults. Between strangers nothing is a fault."""
+def _settle(units: list[UnitComparison], usual: TypicalChange, unrelated: bool) -> None:
+    """Sort what is left in each matrix into damage and change. Between strangers it is neither."""
     for unit in units:
-        unit.faults += filter(None, (damage(unit.place, each, usual) for each in unit.outcomes))
+        unit.faults += misfits(unit.place, unit.outcomes)
+        for outcome in unit.outcomes:
+            if outcome.misfit:
+                continue
+            if fault := damage(unit.place, outcome, usual):
+                unit.faults.append(fault)
+            elif outcome.moved:
+                unit.moved.append(outcome.matrix)
+            elif outcome.bias_moved:
+                unit.moved.append(f"the bias of {outcome.matrix}")
         if unrelated:
-            unit.faults, unit.notes = [], []
+            unit.faults, unit.notes, unit.moved, unit.omissions = [], [], [], []
 
 
-def _likeness(units: list[UnitComparison], unrelated: bool) -> Likeness:
+def _movements(units: list[UnitComparison]) -> Iterator[Movement]:
+    for unit in units:
+        yield from (Movement(structs.replace(unit.place, number=None), p) for p in unit.moved)
+
+
+def _likeness(units: list[UnitComparison], unrelated: bool, restacked: list[Fault]) -> Likeness:
+    faults = [*restacked, *(fault for unit in units for fault in unit.faults)]
     if unrelated:
         return "unrelated"
-    if any(unit.faults for unit in units):
+    if not all(fault.deliberate for fault in faults):
         return "broken"
+    if faults or any(unit.moved for unit in units):
+        return "changed"
     if any(unit.unread for unit in units):
         return "unknown"
-    found = [outcome.likeness for unit in units for outcome in unit.outcomes]
-    found.append("equal" if any(unit.notes for unit in units) else "identical")
-    return max(found, key=_CLOSEST_FIRST.index)
+    differs = any(o.change or o.bias_error for unit in units for o in unit.outcomes)
+    return "equal" if differs or any(u.notes or u.rounded for u in units) else "identical"
 
 
 def _notes(units: list[UnitComparison]) -> Iterator[str]:

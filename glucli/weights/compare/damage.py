@@ -1,5 +1,6 @@
 """What is left between two matrices once rearrangements are undone, and whether it is damage."""
 
+from collections.abc import Iterator
 from math import sqrt
 from statistics import median
 
@@ -7,17 +8,23 @@ import numpy as np
 from msgspec import Struct
 
 from glucli.ffn.model import Matrix
-from glucli.results.diff import Fault, Likeness
-from glucli.results.places import Place
-from glucli.weights.arrays import Floats
-from glucli.weights.compare.measure import Measure, Pair, relative_error
+from glucli.results.diff import Fault
+from glucli.results.places import Place, grouped
+from glucli.weights.arrays import Floats, Raw
+from glucli.weights.compare import rounding
+from glucli.weights.compare.measure import Measure, Pair, measure, relative_error
 from glucli.weights.engine import count_non_finite, squarable
+from glucli.wording import listed
 
 _RELATED = 0.2  # A cosine that no two independent matrices reach.
 _FORGOTTEN = 0.05  # And one that even a layer trained for another task stays above.
 _BIAS_ROUNDING = 0.01
 _FAR_APART = 0.3
 _GAIN = 1.2
+_LINE_ASTRAY = 0.45  # A row's or a column's error that is looked into, whatever the format.
+_LEAST_PATTERN = 0.004  # Under this error, a pattern in it does no harm.
+_CALIBRATION = 1.8  # GPTQ moves weights further than rounding would, to spare the output.
+_SAMPLE = (32, 256)
 
 
 class MatrixChange(Struct, frozen=True):
@@ -36,16 +43,24 @@ class MatrixChange(Struct, frozen=True):
     lost: str | None
     """Damage to a part, which shows only against a relative."""
     reference_non_finite: bool
+    packed: bool = False
+    misfit: str | None = None
+    """Wrong scales or zero points, in words that fit any matrix."""
+    uneven: bool = False
+    """Some row or column moved further than storage explains, even if the whole did not."""
 
     @property
     def error(self) -> float:
         return relative_error(self.change, self.before)
 
     @property
-    def likeness(self) -> Likeness:
-        if self.error > self.tolerance or self.bias_error > _BIAS_ROUNDING:
-            return "fine-tuned"
-        return "equal" if self.change or self.bias_error else "identical"
+    def moved(self) -> bool:
+        scaled = self.packed and off_by_a_factor(self.gain, self.error)
+        return self.error > self.tolerance or self.uneven or scaled
+
+    @property
+    def bias_moved(self) -> bool:
+        return self.bias_error > _BIAS_ROUNDING
 
     @property
     def chance(self) -> float:
@@ -57,10 +72,41 @@ class MatrixChange(Struct, frozen=True):
         return self.before > 0 and self.cosine > max(_RELATED, self.chance)
 
 
+def off_by_a_factor(gain: float, error: float) -> bool:
+    """Rounding shrinks weights by about the square of its error, and no more."""
+    return abs(gain - 1) > max(0.02, 0.65 * error)
+
+
+class _Lines(Struct, frozen=True):
+    """A matrix along one axis."""
+
+    noun: str
+    found: Measure
+    noise: Raw | float = 0.0
+    """The squared error that its format's steps explain in each."""
+
+    def astray(self, error: float) -> Raw:
+        before = self.found.before
+        least = np.maximum(error**2 * np.maximum(before, before.mean()), 16 * self.noise)
+        astray: Raw = self.found.change > least
+        return astray
+
+
 def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
     found, tolerance = pair.measures[name], pair.tolerances[name]
     biases = pair.reference.biases[name], pair.candidate.biases[name]
     before, after = (squarable(bias).astype(float) for bias in biases)
+    packed = any(side.projections[name].packing for side in (pair.reference, pair.candidate))
+    far = max(_LINE_ASTRAY, 1.5 * tolerance)
+    far = min(far, 3 * tolerance) if packed else far
+    lines = _lines(pair, name, far, packed=packed) if found.change.any() else []
+    if lines:
+        expected = relative_error(float(np.sum(lines[0].noise)), float(found.before.sum()))
+        tolerance = min(rounding.MOST_QUANTIZATION, max(tolerance, _CALIBRATION * expected))
+    lost = next(filter(None, (_lost(name, each, tolerance) for each in lines)), None)
+    ruin = _ruin(name, found, biases)
+    patterned = packed and not ruin and found.error > _LEAST_PATTERN and found.cosine > _RELATED
+    misfit = _misfit(pair, name) if patterned else None
     return MatrixChange(
         name,
         found.size,
@@ -70,11 +116,51 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
         found.gain,
         tolerance,
         bias_error=relative_error(np.square(after - before).sum(), np.square(before).sum()),
-        ruin=_ruin(name, found, biases),
-        lost=_lost_channels(name, found, tolerance)
-        or _lost_bias(name, found, tolerance, before, after),
+        ruin=ruin,
+        lost=lost or _lost_bias(name, found, tolerance, before, after),
         reference_non_finite=found.non_finite[0] > 0,
+        packed=packed,
+        misfit=misfit,
+        uneven=any(each.astray(far).any() for each in lines),
     )
+
+
+def _lines(pair: Pair, name: Matrix, far: float, *, packed: bool) -> list[_Lines]:
+    """Return the channels, and the other axis if it is suspect. Only a suspect is read again."""
+    found, tolerance = pair.measures[name], pair.tolerances[name]
+    before, after = pair.reference.matrices[name], pair.candidate.matrices[name]
+    lines = [_Lines("channels", found)]
+    if found.worst_across > far**2 * found.before.sum() / before.shape[1]:
+        across = measure(pair.engine, before.transposed(), after.transposed())
+        lines.append(_Lines("rows" if name == "down" else "columns", across))
+    suspect = len(lines) > 1 or found.error > tolerance or lines[0].astray(far).any()
+    if not packed or not (suspect or found.lost(tolerance).any()):
+        return lines
+    exact = before.transposed() if name == "down" else before
+    first, second = (
+        rounding.rounding_noise(pair.engine, side.index, side.projections[name], exact)
+        for side in (pair.reference, pair.candidate)
+    )
+    noises = [a + b for a, b in zip(first, second, strict=True)][:: -1 if name == "down" else 1]
+    return [_Lines(each.noun, each.found, n) for each, n in zip(lines, noises, strict=False)]
+
+
+def _misfit(pair: Pair, name: Matrix) -> str | None:
+    """Name a pattern in the difference that comes of wrong scales or zero points."""
+    found, sides = pair.measures[name], (pair.reference, pair.candidate)
+    grids = (side.matrices[name] for side in sides)
+    turned = (grid.transposed() if name == "down" else grid for grid in grids)
+    before, after = (squarable(grid.corner(*_SAMPLE)) for grid in turned)
+    if rounding.off_one_way(before, after):
+        packings = (side.projections[name].packing for side in sides)
+        gptq = any(each and each.format.name.startswith("gptq") for each in packings)
+        cause = "of the other GPTQ version, or wrong" if gptq else "wrong"
+        return f"the zero points are {cause}: all weights are off one way"
+    if found.cosine > 0.99 and off_by_a_factor(found.gain, found.error):
+        return f"the scales are off by a factor of {found.gain:.2g}"
+    if rounding.rescaled_in_runs(before, after):
+        return "the scales don't belong to the values"
+    return None
 
 
 def _barely_moved(cosine: float, tolerance: float) -> bool:
@@ -89,15 +175,18 @@ def _ruin(name: Matrix, found: Measure, biases: tuple[Floats, Floats]) -> str | 
     return f"{name} is all zero" if found.before.any() and not found.after.any() else None
 
 
-def _lost_channels(name: Matrix, found: Measure, tolerance: float) -> str | None:
+def _lost(name: Matrix, lines: _Lines, tolerance: float) -> str | None:
     """Training can replace a few channels, but then it has moved the others too."""
-    if not (lost := found.lost(tolerance)).any():
+    found = lines.found
+    lost = found.lost(tolerance) & (found.change > 3 * lines.noise)
+    if (lost & (found.after == 0)).any():
+        return f"some {lines.noun} of {name} are zero"
+    if not lost.any():
         return None
     others = float(np.median(found.cosines[~lost])) if not lost.all() else 0
     if not _barely_moved(others, tolerance) and not (others > 0.9 and lost.mean() > 0.1):
         return None
-    state = "unrelated to the reference's" if found.after[lost].any() else "zero"
-    return f"some channels of {name} are {state}"
+    return f"some {lines.noun} of {name} are unrelated to the reference's"
 
 
 def _lost_bias(
@@ -125,6 +214,13 @@ class TypicalChange(Struct, frozen=True):
         return cls(median(cosines), median(errors)) if outcomes else cls(0, 1)
 
 
+def misfits(place: Place, outcomes: list[MatrixChange]) -> Iterator[Fault]:
+    named = (outcome for outcome in outcomes if outcome.misfit)
+    for what, own in grouped(named, lambda outcome: outcome.misfit).items():
+        mend = "quantize again, and check that the config names the format that was written"
+        yield Fault("weights-damaged", place, f"{what} ({listed(o.matrix for o in own)})", mend)
+
+
 def damage(place: Place, outcome: MatrixChange, usual: TypicalChange) -> Fault | None:
     """Name what no rounding or training would have done to a matrix of a related model."""
     name, certain = outcome.matrix, True
@@ -139,6 +235,8 @@ def damage(place: Place, outcome: MatrixChange, usual: TypicalChange) -> Fault |
         return None
     elif _barely_moved(outcome.cosine, outcome.tolerance) and not 1 / _GAIN < outcome.gain < _GAIN:
         what, certain = f"{name} is multiplied by {outcome.gain:.2g}", False
+    elif outcome.packed and outcome.error > 1:
+        what = f"{name} is further from the reference than zeros would be"
     elif outcome.error > max(_FAR_APART, 5 * usual.error):
         what, certain = f"{name} changed far more than the rest of the model", False
     else:

@@ -1,70 +1,125 @@
-"""Experts that have changed places, and whether the router followed them."""
-
-from collections.abc import Sequence
+"""Experts that have changed places, were left out, or copy one another."""
 
 import numpy as np
 from msgspec import structs
 
 from glucli.ffn.model import Matrix
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.reading.stored import Router, StoredUnit, projections_of
-from glucli.results.diff import Fault
+from glucli.reading.stored import StoredUnit, projections_of
+from glucli.results.places import grouped
 from glucli.weights.arrays import Floats, Raw
-from glucli.weights.compare.matching import ALIKE, likeness, match, moved, unit_rows
+from glucli.weights.compare.matching import ALIKE, found_among, likeness, match, moved, unit_rows
 from glucli.weights.compare.pairing import LayerPair
+from glucli.weights.compare.record import Indexes, UnitComparison
 from glucli.weights.engine import Engine, squarable
-from glucli.weights.values import UndecodedError, open_channels, read_router
-from glucli.wording import listed
+from glucli.weights.values import UndecodedError, open_channels
+from glucli.wording import listed, numbered
 
-Indexes = tuple[TensorIndex, TensorIndex]
+Fingerprints = dict[Matrix, tuple[Floats, Floats]]
+"""A row for each expert, on both sides."""
 
 _FINGERPRINT = (16, 64)
-_LEAST_ROUTER_LIKENESS = 0.2
-_NOTE = "experts are in another order, and the router with them"
+_TWINS = 0.9995  # Rounding could make one of two experts so alike.
 
 
 def line_up_experts(
-    engine: Engine, indexes: Indexes, bank: LayerPair
-) -> tuple[LayerPair, Fault | str | None]:
-    """Put the candidate's experts in the reference's order. Return a fault, or a note."""
-    numbers = list(range(len(bank.reference)))
-    if len(numbers) < 2 or not numbers == sorted(bank.reference) == sorted(bank.candidate):
-        return bank, None
-    sides = [bank.reference[n] for n in numbers], [bank.candidate[n].unit for n in numbers]
-    if len({(unit.gate is None, unit.up.shape[1]) for side in sides for unit in side}) > 1:
-        return bank, None
+    engine: Engine, indexes: Indexes, bank: LayerPair, result: UnitComparison
+) -> tuple[LayerPair, dict[int, int] | None]:
+    """Put the candidate's experts in the reference's order, without those that need no more words.
+
+    Also map the reference's numbers to the candidate's, unless no one order holds.
+    """
+    as_numbered = {number: number for number in bank.reference}
+    sides = list(bank.reference.values()), [other.unit for other in bank.candidate.values()]
+    counted = all([unit.number for unit in side] == list(range(len(side))) for side in sides)
+    kinds = {(unit.gate is None, unit.up.shape[1]) for side in sides for unit in side}
+    if len(sides[0]) < 2 or not counted or len(kinds) > 1:
+        return bank, as_numbered
     try:
-        orders = _orders(engine, indexes, sides)
+        prints = _both_fingerprints(indexes, sides)
     except UndecodedError:  # Each expert says so for itself.
-        return bank, None
+        return bank, as_numbered
+    if len(sides[0]) != len(sides[1]):
+        return _kept_experts(engine, bank, prints, result)
+    if copies := _copies(prints, result):
+        return _only(bank, {n: n for n in as_numbered if n not in copies}), as_numbered
+    orders = _orders(engine, prints, sides[0])
     candidate = {}
-    for number in numbers:
+    for number, old in bank.candidate.items():
         taken = {name: projections_of(sides[1][o[number]])[name] for name, o in orders.items()}
-        old = bank.candidate[number]
         candidate[number] = structs.replace(old, unit=old.unit.with_projections(taken))
     lined_up = structs.replace(bank, candidate=candidate)
     order = next((order for order in orders.values() if len(moved(order))), orders["down"])
     if any((other != order).any() for other in orders.values()):
         apart = listed(name for name, other in orders.items() if (other == order).all())
-        what = f"experts are reordered in {apart} only"
-        return lined_up, Fault("experts-reordered", bank.place, what, _mend(order))
-    return lined_up, _judge_router(engine, indexes, bank, order)
+        result.fault("experts-reordered", f"experts are reordered in {apart} only", moves(order))
+        return lined_up, None
+    return lined_up, dict(enumerate(order.tolist()))
 
 
-def _orders(
-    engine: Engine, indexes: Indexes, sides: tuple[list[StoredUnit], list[StoredUnit]]
-) -> dict[Matrix, Raw]:
+def _only(bank: LayerPair, pairs: dict[int, int]) -> LayerPair:
+    reference = {old: bank.reference[old] for old in pairs}
+    candidate = {old: bank.candidate[new] for old, new in pairs.items()}
+    return structs.replace(bank, reference=reference, candidate=candidate)
+
+
+def _kept_experts(
+    engine: Engine, bank: LayerPair, prints: Fingerprints, result: UnitComparison
+) -> tuple[LayerPair, dict[int, int] | None]:
+    if "down" not in prints:
+        return bank, None
+    before, after = prints["down"]
+    new, old = found_among(engine, after, before)
+    if 2 * len(old) < min(len(before), len(after)):
+        return bank, None
+    what = f"{len(old)} of {len(before)} experts kept"
+    result.remodelled(f"{what}, {added} added" if (added := len(after) - len(old)) else what)
+    pairs = dict(zip(old.tolist(), new.tolist(), strict=True))
+    return _only(bank, pairs), pairs
+
+
+def _copies(prints: Fingerprints, result: UnitComparison) -> set[int]:
+    """Name the experts that hold another's very values, where the reference's differ."""
+    sources: dict[Matrix, dict[int, int]] = {name: {} for name in prints}
+    for name, (before, after) in prints.items():
+        live = np.flatnonzero(after.any(axis=1)).tolist()
+        contents = [row.tobytes() for row in after]
+        for alike in grouped(live, contents.__getitem__).values():
+            if len(alike) > 1 and (before[alike] @ before[alike[0]]).min() < _TWINS:
+                original = alike[int(np.argmax(before[alike] @ after[alike[0]]))]
+                sources[name] |= {number: original for number in alike if number != original}
+    copied = (name for name in sources if sources[name])
+    for names in grouped(copied, lambda name: frozenset(sources[name].items())).values():
+        copies = sources[names[0]]
+        verb = "are copies" if len(copies) > 1 else "is a copy"
+        where = "" if len(names) == len(prints) else f" in {listed(names)}"
+        what = f"{numbered('expert', copies)} {verb} of {numbered('expert', copies.values())}"
+        mend = "look in the converter's loop over the experts"
+        result.fault("weights-damaged", what + where, mend)
+    return {number for copies in sources.values() for number in copies}
+
+
+def _orders(engine: Engine, prints: Fingerprints, units: list[StoredUnit]) -> dict[Matrix, Raw]:
     """Match each matrix by itself. One that tells nothing, as a swapped gate, follows the rest."""
-    kept = np.arange(len(sides[0]))
-    names = list(projections_of(sides[0][0]))
+    kept = np.arange(len(units))
     telling = {}
-    for name in names:
+    for name, (before, after) in prints.items():
+        order = kept if (found := match(engine, before, after)) is None else found
+        if np.median(likeness(before, after[order])) > ALIKE:
+            telling[name] = order
+    usual = next(iter(telling.values()), kept)
+    return {name: telling.get(name, usual) for name in projections_of(units[0])}
+
+
+def _both_fingerprints(
+    indexes: Indexes, sides: tuple[list[StoredUnit], list[StoredUnit]]
+) -> Fingerprints:
+    prints = {}
+    for name in projections_of(sides[0][0]):
         before, after = (_fingerprints(*side, name) for side in zip(indexes, sides, strict=True))
-        if before.shape == after.shape:
-            order = kept if (found := match(engine, before, after)) is None else found
-            if np.median(likeness(before, after[order])) > ALIKE:
-                telling[name] = order
-    return {name: telling.get(name, next(iter(telling.values()), kept)) for name in names}
+        if before.shape[1] == after.shape[1]:
+            prints[name] = before, after
+    return prints
 
 
 def _fingerprints(index: TensorIndex, units: list[StoredUnit], name: Matrix) -> Floats:
@@ -74,53 +129,7 @@ def _fingerprints(index: TensorIndex, units: list[StoredUnit], name: Matrix) -> 
     return unit_rows(squarable(np.stack([corner.ravel()[:size] for corner in corners])))
 
 
-def _judge_router(
-    engine: Engine, indexes: Indexes, bank: LayerPair, order: Raw
-) -> Fault | str | None:
-    stored = [each for each in (bank.reference[0].router, bank.candidate[0].unit.router) if each]
-    names = [router.logits.weight for router in stored]
-    reordered = len(moved(order)) > 0
-
-    def fault(what: str, mend: str, certain: bool = True) -> Fault:
-        return Fault("experts-reordered", bank.place, what, mend, certain)
-
-    if not (routers := _per_expert(indexes, names, len(order))):
-        what = "experts are reordered, and the router could not be read to see if it followed"
-        return fault(what, _mend(order), certain=False) if reordered else None
-    before, after = map(unit_rows, routers)
-    if (left_behind := match(engine, before, after[order])) is not None:
-        if reordered:
-            what = "experts are reordered, but the router is not in their order"
-            return fault(what, _mend(order))
-        what = "the router is reordered, but its experts are not"
-        return fault(what, _mend(left_behind, "router rows"))
-    if np.median(likeness(before, after[order])) < _LEAST_ROUTER_LIKENESS:
-        what = "the router is unrelated to the reference's"
-        return Fault("weights-damaged", bank.place, what, certain=False)
-    if reordered and (bias := _bias_left_behind(indexes, stored, order)):
-        what = f"experts and router are reordered, but the router's {bias} is not"
-        return fault(what, f"reorder {bias} with them")
-    return _NOTE if reordered else None
-
-
-def _per_expert(indexes: Indexes, names: Sequence[str | None], experts: int) -> list[Floats] | None:
-    """Return a tensor from each side with a row for each expert, if both have one."""
-    found = (read_router(index, name) for index, name in zip(indexes, names, strict=False))
-    rows = [squarable(t if len(t) == experts else t.T) for t in found if t is not None]
-    paired = len(rows) == 2 and rows[0].shape == rows[1].shape
-    return rows if paired and len(rows[0]) == experts else None
-
-
-def _bias_left_behind(indexes: Indexes, routers: list[Router], order: Raw) -> str | None:
-    for names in ([r.logits.bias for r in routers], [r.selection_bias for r in routers]):
-        if biases := _per_expert(indexes, names, len(order)):
-            before, after = biases
-            if np.abs(before - after).sum() < np.abs(before - after[order]).sum() / 2:
-                return str(names[1]).rpartition(".")[2]
-    return None
-
-
-def _mend(order: Raw, what: str = "experts") -> str:
+def moves(order: Raw, what: str = "experts") -> str:
     places = moved(order)
     if len(places) == 2:
         return f"exchange {what} {places[0]} and {places[1]}"

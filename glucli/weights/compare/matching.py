@@ -44,7 +44,7 @@ def spread_over(items: Raw, most: int) -> Raw:
 def rows_recur(engine: Engine, before: Floats, after: Floats) -> bool:
     """Say whether a fair share of a few of these rows can be found among those."""
     probes = spread_over(before[before.any(axis=1)], _PROBES)
-    scores = _nearest(engine, probes, after)[1] if len(probes) else np.zeros(1)
+    scores = nearest(engine, probes, after)[1] if len(probes) else np.zeros(1)
     return bool((scores > _beyond_chance(after)).mean() >= 0.25)
 
 
@@ -60,7 +60,7 @@ def match(engine: Engine, before: Floats, after: Floats) -> Raw | None:
     for _ in range(_ROUNDS):
         if not len(seeking):
             break
-        best, scores = _nearest(engine, before[seeking], after[free])
+        best, scores = nearest(engine, before[seeking], after[free])
         stays = (scores <= own[seeking] + _STAY) & np.isin(seeking, free)
         wanted = np.where(stays, seeking, free[best])
         ranked = np.argsort(-scores)[: np.count_nonzero(scores > _beyond_chance(after))]
@@ -74,11 +74,21 @@ def match(engine: Engine, before: Floats, after: Floats) -> Raw | None:
     return order if len(moved(order)) else None
 
 
+def found_among(engine: Engine, sought: Floats, among: Floats) -> tuple[Raw, Raw]:
+    """Return the rows that recur among others, and where. No row is found twice."""
+    if not rows_recur(engine, sought, among):
+        return np.arange(0), np.arange(0)
+    best, scores = nearest(engine, sought, among)
+    ranked = np.argsort(-scores)[: np.count_nonzero(scores > _beyond_chance(among))]
+    places, first = np.unique(best[ranked], return_index=True)
+    return ranked[first], places
+
+
 def moved(order: Raw) -> Raw:
     return np.flatnonzero(order != np.arange(len(order)))
 
 
-def _nearest(engine: Engine, before: Floats, after: Floats) -> tuple[Raw, Raw]:
+def nearest(engine: Engine, before: Floats, after: Floats) -> tuple[Raw, Raw]:
     """For each row of `before`, return the row of `after` that is most like it, and the cosine."""
     others, step = engine.put(after).T, max(1, _SCORES_AT_ONCE // len(after))
     found = []

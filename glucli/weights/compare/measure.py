@@ -7,15 +7,14 @@ import numpy as np
 from msgspec import Struct
 
 from glucli.ffn.model import Matrix
-from glucli.ffn.quantization import Packing
+from glucli.formats.binary.tensors import TensorIndex
+from glucli.reading.stored import Projection
 from glucli.weights.arrays import Floats, Raw
-from glucli.weights.engine import Engine, count_non_finite, squarable
+from glucli.weights.compare.rounding import tolerance
+from glucli.weights.engine import DeviceArray, Engine, count_non_finite, squarable
 from glucli.weights.grids import Grid, as_slice
 
-# Each is about twice the relative RMS error of rounding normally distributed weights.
-_FLOAT32, _FLOAT16, _BFLOAT16 = 2e-6, 5e-4, 3.5e-3
-_MOST_QUANTIZATION = 0.65
-_FLOAT16_STEP = 2.0**-24  # Between its smallest values.
+_NEGLIGIBLE = 0.05
 
 
 class Measure(Struct, frozen=True):
@@ -27,6 +26,8 @@ class Measure(Struct, frozen=True):
     size: int
     non_finite: tuple[int, int] = (0, 0)
     """On each side. They count as zero in the sums."""
+    worst_across: float = 0.0
+    """The largest sum of the difference's squares along the other axis."""
 
     @property
     def products(self) -> Raw:
@@ -71,11 +72,16 @@ class Side(Struct):
     """Each is [F, D]: a row for each channel."""
     biases: dict[Matrix, Floats]
     """Zeros where there is none."""
-    packings: dict[Matrix, Packing | None]
+    index: TensorIndex
+    projections: dict[Matrix, Projection]
 
     @property
     def width(self) -> int:
         return self.matrices["up"].shape[0]
+
+    def keep(self, channels: Raw) -> None:
+        self.matrices = {name: grid.gather_rows(channels) for name, grid in self.matrices.items()}
+        self.biases = {n: b if n == "down" else b[channels] for n, b in self.biases.items()}
 
 
 class Pair(Struct):
@@ -88,9 +94,11 @@ class Pair(Struct):
     measures: dict[Matrix, Measure] = {}
 
     def __post_init__(self) -> None:
+        sides = self.reference, self.candidate
         for name in self.reference.matrices:
-            self.tolerances[name] = _tolerance(name, self.reference, self.candidate)
-        self.measures = self.measured(self.candidate.matrices)
+            samples = [squarable(side.matrices[name].corner(32, 256)) for side in sides]
+            packings = [side.projections[name].packing for side in sides]
+            self.tolerances[name] = tolerance(samples, packings)
 
     def measured(self, matrices: Mapping[Matrix, Grid]) -> dict[Matrix, Measure]:
         """Measure views of the candidate against the reference."""
@@ -126,44 +134,27 @@ def relative_error(change: float, reference: float) -> float:
 
 
 def measure(engine: Engine, reference: Grid, candidate: Grid) -> Measure:
-    sums = np.zeros((3, reference.shape[0]))
+    sums, across = np.zeros((3, reference.shape[0])), np.zeros(reference.shape[1])
     bad_before = bad_after = 0
     for rows, columns in engine.windows(candidate):
         before, after = reference.read(rows, columns), candidate.read(rows, columns)
-        squares = _squares(engine, before, after)
+        squares, change = _squares(engine, before, after)
         if not np.isfinite(squares).all():
             bad_before += count_non_finite(before)
             bad_after += count_non_finite(after)
-            squares = _squares(engine, squarable(before), squarable(after))
+            squares, change = _squares(engine, squarable(before), squarable(after))
         sums[:, as_slice(rows)] += squares
+        # No column can hold more of the difference than all of them do.
+        if squares[2].sum() * len(across) > _NEGLIGIBLE * squares[0].sum():
+            across[as_slice(columns)] += engine.row_squares(change.T)
     size = reference.shape[0] * reference.shape[1]
-    return Measure(sums[0], sums[1], sums[2], size, (bad_before, bad_after))
+    return Measure(sums[0], sums[1], sums[2], size, (bad_before, bad_after), float(across.max()))
 
 
-def _squares(engine: Engine, before: Floats, after: Floats) -> Raw:
+def _squares(engine: Engine, before: Floats, after: Floats) -> tuple[Raw, DeviceArray]:
     # The difference is taken outright: from the two norms and a product it would drown in rounding.
     # It comes first, so that both files are fetched from memory at once.
     a, b = engine.put(before), engine.put(after)
-    change = engine.row_squares(a - b)
-    return np.array([engine.row_squares(a), engine.row_squares(b), change])
-
-
-def _tolerance(name: Matrix, *sides: Side) -> float:
-    """Return the relative error that storage alone can put between two matrices."""
-    samples = [squarable(side.matrices[name].corner(32, 256)) for side in sides]
-    packings = [side.packings[name] for side in sides]
-    before, after = (
-        packing.format.error(packing.bits or 4) if packing else _rounding_error(sample)
-        for sample, packing in zip(samples, packings, strict=True)
-    )
-    # Rounding to the precision that values already have changes nothing.
-    allowed = float(np.hypot(before, after)) if any(packings) or before != after else _FLOAT32
-    rms = float(np.sqrt(np.square(samples[0]).mean()))
-    underflow = min(_BFLOAT16, _FLOAT16_STEP / rms) if rms else _BFLOAT16
-    return min(_MOST_QUANTIZATION, allowed + underflow)
-
-
-def _rounding_error(sample: Floats) -> float:
-    """Judge by the digits in use: a float32 file often holds bfloat16 values."""
-    digits = int(np.bitwise_or.reduce(sample.view(np.uint32), axis=None))
-    return _FLOAT32 if digits & 0x1FFF else _FLOAT16 if digits & 0xFFFF else _BFLOAT16
+    change = a - b
+    squares = engine.row_squares(change)
+    return np.array([engine.row_squares(a), engine.row_squares(b), squares]), change

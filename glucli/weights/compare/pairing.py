@@ -7,7 +7,10 @@ from msgspec import Struct
 from glucli.checkpoints.counterparts import Counterpart, under_own_names, under_same_names
 from glucli.ffn.model import Role
 from glucli.reading.stored import StoredUnit, StoredWeights
+from glucli.results.diff import Fault
 from glucli.results.places import Place, grouped
+from glucli.weights.compare import restacking
+from glucli.weights.engine import Engine
 
 
 class LayerPair(Struct, frozen=True):
@@ -18,37 +21,72 @@ class LayerPair(Struct, frozen=True):
     candidate: dict[int, Counterpart]
 
 
-def pair_banks(
-    reference: StoredWeights, candidate: StoredWeights
-) -> tuple[list[LayerPair], list[str]]:
-    """Return the banks of the stacks that both sides have, and a note for each other stack."""
+class Pairing(Struct):
+    banks: list[LayerPair] = []
+    restacked: list[Fault] = []
+    lone_stacks: dict[str, str] = {}
+    """Those that only one side has, and which side."""
+
+
+def pair_banks(engine: Engine, reference: StoredWeights, candidate: StoredWeights) -> Pairing:
     before = grouped(reference.units(), lambda unit: unit.stack)
     after = grouped(candidate.units(), lambda unit: unit.stack)
     if before and after and not before.keys() & after.keys():
         # Without a config a stack's name is a guess, so the main ones stand for each other.
         after[next(iter(before))] = after.pop(next(iter(after)))
-    banks: list[LayerPair] = []
-    notes = [f"only the candidate has the {stack} stack" for stack in after if stack not in before]
+    pairing = Pairing(lone_stacks={stack: "candidate" for stack in after if stack not in before})
     for stack, units in before.items():
-        found = list(_banks(stack, units, after.get(stack, [])))
+        old, new = (grouped(own, lambda unit: unit.layer) for own in (units, after.get(stack, [])))
+        found = list(_banks(stack, old, new, {layer: layer for layer in sorted(old | new)}))
         for bank in found:
             _add_transposed(bank, reference, candidate)
-        if not after or any(bank.candidate for bank in found):
-            banks += found
-        else:
-            notes.append(f"only the reference has the {stack} stack")
-    return banks, [f"{note}, so it was not compared" for note in notes]
+        if after and not any(bank.candidate for bank in found):
+            pairing.lone_stacks[stack] = "reference"
+            continue
+        firsts = [{layer: _telling(own) for layer, own in side.items()} for side in (old, new)]
+        origin = restacking.origins(engine, (reference.index, candidate.index), *firsts)
+        if _is_restacked(found, origin):
+            what = restacking.describe(firsts[0], firsts[1], origin)
+            place = Place(stack, min(old), units[0].role)
+            fault = Fault("structure-changed", place, what, deliberate=True, whole_stack=True)
+            pairing.restacked.append(fault)
+            found = list(_banks(stack, old, new, origin))
+        pairing.banks += found
+    return pairing
 
 
-def _banks(stack: str, before: list[StoredUnit], after: list[StoredUnit]) -> Iterator[LayerPair]:
-    def key(unit: StoredUnit) -> tuple[int, Role]:
-        return unit.layer, unit.role
+def _telling(units: list[StoredUnit]) -> StoredUnit:
+    """Return the unit to know a layer by: experts may have changed places."""
+    return min(units, key=lambda unit: unit.role == "routed")
 
-    references, candidates = grouped(before, key), grouped(after, key)
-    for place in sorted(references | candidates):
-        units = {unit.number: unit for unit in references.get(place, [])}
-        others = {unit.number: Counterpart(unit) for unit in candidates.get(place, [])}
-        yield LayerPair(Place(stack, *place), units, others)
+
+def _is_restacked(by_number: list[LayerPair], origin: dict[int, int]) -> bool:
+    """A gap in the candidate's numbers is a loss, and no one's design."""
+    if any(new != old for new, old in origin.items()):
+        return True
+    old = {bank.place.layer for bank in by_number if bank.reference}
+    new = {bank.place.layer for bank in by_number if bank.candidate}
+    return bool(new) and old != new and min(old ^ new) > max(old & new, default=-1) >= 0
+
+
+def _banks(
+    stack: str,
+    before: dict[int, list[StoredUnit]],
+    after: dict[int, list[StoredUnit]],
+    origin: dict[int, int],
+) -> Iterator[LayerPair]:
+    """A pair takes the number of the reference's layer."""
+    for new, old in sorted(origin.items()):
+        sides = before.get(old, []), after.get(new, [])
+        references, candidates = (grouped(units, _role) for units in sides)
+        for role in sorted(references | candidates):
+            units = {unit.number: unit for unit in references.get(role, [])}
+            others = {unit.number: Counterpart(unit) for unit in candidates.get(role, [])}
+            yield LayerPair(Place(stack, old, role), units, others)
+
+
+def _role(unit: StoredUnit) -> Role:
+    return unit.role
 
 
 def _add_transposed(bank: LayerPair, reference: StoredWeights, candidate: StoredWeights) -> None:

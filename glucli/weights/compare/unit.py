@@ -8,71 +8,109 @@ from msgspec import Struct
 from glucli.checkpoints.counterparts import Counterpart
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.stored import StoredUnit, projections_of
-from glucli.results.diff import Fault, FaultKind
+from glucli.results.diff import Omission
 from glucli.results.places import Place
 from glucli.results.scan import Unread
 from glucli.weights import values
-from glucli.weights.arrays import Raw
-from glucli.weights.compare.damage import MatrixChange, outcome_of
-from glucli.weights.compare.experts import Indexes
+from glucli.weights.arrays import Floats
+from glucli.weights.compare import widths
+from glucli.weights.compare.damage import outcome_of
 from glucli.weights.compare.matching import rows_recur, sketch
 from glucli.weights.compare.measure import Pair, Side
+from glucli.weights.compare.record import Indexes, UnitComparison
 from glucli.weights.compare.repairs import Repair, rearrange, rearrange_biases
-from glucli.weights.compare.rescaling import undo_rescaling
+from glucli.weights.compare.rescaling import Fold, apply_divisors, fold_norm, undo_rescaling
 from glucli.weights.engine import Engine, count_non_finite
-from glucli.weights.survey import survey
 from glucli.wording import listed
 
 _SCALE_FREE = ("relu", "identity")
+_CLAMPS_UP = "clamped"
+_LEAST_RESCALING = 0.004
 
 
-class UnitComparison(Struct):
-    place: Place
-    outcomes: list[MatrixChange] = []
-    faults: list[Fault] = []
-    notes: list[str] = []
-    unread: list[Unread] = []
+class Inputs(Struct, frozen=True):
+    """What the rest of the layer may do to make up for rescaled matrices."""
 
-    def fault(self, kind: FaultKind, what: str, mend: str = "", *, certain: bool = True) -> None:
-        self.faults.append(Fault(kind, self.place, what, mend, certain))
+    folds: list[Fold]
+    has_norm: bool
+    divisors: Floats | None
 
 
 def compare_unit(
-    engine: Engine, indexes: Indexes, reference: StoredUnit, counterpart: Counterpart
-) -> UnitComparison:
+    engine: Engine,
+    indexes: Indexes,
+    reference: StoredUnit,
+    counterpart: Counterpart,
+    inputs: Inputs,
+) -> tuple[UnitComparison, Fold | None]:
+    """Also return the change of a norm that the candidate's matrices make up for."""
     candidate = counterpart.unit
     result = UnitComparison(Place.of(reference))
-    if _activations_differ(indexes, reference, candidate):
-        old, new = reference.unit.activation_label, candidate.unit.activation_label
-        what = f"the activation {old} became {new}"
-        result.fault("structure-changed", what, certain=False)
     if turned := listed(counterpart.turned):
         what = f"the shape of {turned} is transposed"
         result.fault("matrix-transposed", what, "transpose it back")
     try:
         before, after = _open(indexes[0], reference), _open(indexes[1], candidate)
     except values.UndecodedError:
-        return _without_values(result, indexes, reference, candidate)
-    if not _same_shapes(before, after):
-        if not _drop_padding(engine, before, after):
-            result.fault("structure-changed", f"{_outline(reference)} became {_outline(candidate)}")
-            return result
-        result.notes.append("the widths differ only by channels of zeros")
+        return _without_values(result, indexes, reference, candidate), None
+    if inputs.divisors is not None:
+        apply_divisors(before, inputs.divisors)
+    if not widths.same_shapes(before, after) and not _fit_widths(engine, before, after, result):
+        result.fault("structure-changed", f"{_outline(reference)} became {_outline(candidate)}")
+        return result, None
 
     pair = Pair(engine, before, after)
+    fold = fold_norm(pair, inputs.folds)
+    pair.measures = pair.measured(after.matrices)
+    _drop_masked_channels(pair, result)
     repairs = list(rearrange(pair))
-    if any(found.error > pair.tolerances[name] / 2 for name, found in pair.measures.items()):
-        packing = candidate.down.packing
-        result.notes += undo_rescaling(
-            pair,
-            through_activation=bool(reference.gate) or reference.unit.activation in _SCALE_FREE,
-            inside_activation=bool(packing and packing.format.rescales_channels),
-        )
+    if repairs and not fold and (fold := fold_norm(pair, inputs.folds)):
+        pair.measures = pair.measured(after.matrices)
+    if any(found.error > _LEAST_RESCALING for found in pair.measures.values()):
+        _undo_rescaling(pair, reference, inputs, result)
     guess = next((unit.caveat for unit in (reference, candidate) if unit.gate_guessed), None)
     for repair in [*repairs, *rearrange_biases(pair)]:
         _record(result, repair, guess)
     result.outcomes = [outcome_of(pair, name) for name in pair.measures]
-    return result
+    return result, fold
+
+
+def _fit_widths(engine: Engine, before: Side, after: Side, result: UnitComparison) -> bool:
+    if not widths.same_shapes(before, after, slice(1, None)):
+        return False
+    if widths.drop_padding(engine, before, after):
+        result.notes.append("the widths differ only by channels of zeros")
+    elif what := widths.keep_shared_channels(engine, before, after):
+        result.remodelled(what)
+    return before.width == after.width
+
+
+def _drop_masked_channels(pair: Pair, result: UnitComparison) -> None:
+    """Channels that are zero in every matrix alike were pruned in place."""
+    measures = list(pair.measures.values())
+    masked = np.logical_and.reduce([(each.after == 0) & (each.before > 0) for each in measures])
+    was_idle = np.logical_and.reduce([each.before == 0 for each in measures])
+    if masked.any() and not masked.all() and not was_idle.any():
+        kept = np.flatnonzero(~masked)
+        result.remodelled(f"{len(kept):,} of {len(masked):,} channels kept, and the others zeroed")
+        pair.reference.keep(kept)
+        pair.candidate.keep(kept)
+        pair.measures = pair.measured(pair.candidate.matrices)
+
+
+def _undo_rescaling(pair: Pair, unit: StoredUnit, inputs: Inputs, result: UnitComparison) -> None:
+    activation = unit.unit.activation or ""
+    linear_in_up = _CLAMPS_UP not in activation if unit.gate else activation in _SCALE_FREE
+    whole_ffn = not unit.caveat or unit.gate_guessed
+    found = undo_rescaling(pair, through_activation=linear_in_up and whole_ffn)
+    if found.channels:
+        result.notes.append("channels are rescaled between up and down, as by AWQ")
+    if found.inputs and inputs.has_norm:
+        mend = "save the norm that the quantizer rescaled together with the matrices"
+        result.fault("weights-damaged", "inputs are rescaled, and the norm does not undo it", mend)
+    elif found.inputs:
+        why = "inputs are rescaled, and no norm was found that could undo it"
+        result.omissions.append(Omission("the norm", why, "compare files that hold the norms"))
 
 
 def _without_values(
@@ -96,10 +134,9 @@ def _without_values(
 
 
 def _open(index: TensorIndex, unit: StoredUnit) -> Side:
-    side = Side({}, {}, {})
+    side = Side({}, {}, index, projections_of(unit))
     for name, projection in projections_of(unit).items():
         side.matrices[name] = values.open_channels(index, name, projection)
-        side.packings[name] = projection.packing
         bias = values.read_bias(index, projection)
         side.biases[name] = np.zeros(projection.shape[0], np.float32) if bias is None else bias
     return side
@@ -115,49 +152,9 @@ def _record(result: UnitComparison, repair: Repair, guess: str | None) -> None:
         result.notes.append(repair.what)
 
 
-def _same_shapes(before: Side, after: Side, axes: slice = slice(None)) -> bool:
-    old, new = ({n: g.shape[axes] for n, g in side.matrices.items()} for side in (before, after))
-    return old == new
-
-
-def _activations_differ(indexes: Indexes, *units: StoredUnit) -> bool:
-    """Only configs can disagree: llama.cpp fixes the activation for each architecture."""
-    named = {unit.unit.activation_label for unit in units} - {None}
-    return len(named) > 1 and all(index.format != "gguf" for index in indexes)
-
-
 def _outline(unit: StoredUnit) -> str:
     d_ff, d_model = unit.up.shape
     return f"{'gated' if unit.gate else 'plain'} {d_model} → {d_ff}"
-
-
-def _drop_padding(engine: Engine, before: Side, after: Side) -> bool:
-    """Leave out channels that do nothing, if that makes the two widths the same."""
-    if not _same_shapes(before, after, slice(1, None)):
-        return False
-    narrow, wide = sorted((before, after), key=lambda side: side.width)
-    kept = _working_channels(engine, wide)
-    if not len(kept) or kept[-1] < narrow.width:
-        _keep(wide, np.arange(narrow.width))
-        return True
-    if len(kept) != narrow.width:
-        if len(kept) != len(own := _working_channels(engine, narrow)):
-            return False
-        _keep(narrow, own)
-    _keep(wide, kept)
-    return True
-
-
-def _working_channels(engine: Engine, side: Side) -> Raw:
-    down, up = (survey(engine, side.matrices[name]) for name in ("down", "up"))
-    if down.non_finite.count or up.non_finite.count:
-        return np.arange(side.width)
-    return np.flatnonzero(down.live & (up.live | (side.biases["up"] != 0)))
-
-
-def _keep(side: Side, channels: Raw) -> None:
-    side.matrices = {name: grid.gather_rows(channels) for name, grid in side.matrices.items()}
-    side.biases = {n: bias if n == "down" else bias[channels] for n, bias in side.biases.items()}
 
 
 def share_channels(engine: Engine, indexes: Indexes, *units: StoredUnit) -> bool:

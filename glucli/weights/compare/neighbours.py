@@ -1,0 +1,118 @@
+"""A layer's other tensors that bear on its FFN, and which of them stand for each other."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from msgspec import Struct
+
+from glucli.ffn import words
+from glucli.formats.binary.tensors import TensorIndex
+from glucli.reading.stored import StoredUnit, projections_of
+
+_LAYER = re.compile(r".*?(?:^|\.)\d+\.")
+_NUMBER = re.compile(r"(?<![^.])\d+\.")
+_NORM = re.compile(r"norm|(?:^|[._])ln(?:[._\d]|$)", re.IGNORECASE)
+_OF_THE_FFN = (*words.FFN, "ffw", "ffn")
+_COUNTERS = ("_extra_state", "tokens_per_expert", "num_batches_tracked")
+_OLD_NAMES = {"gamma": "weight", "beta": "bias"}
+
+
+class Neighbours(Struct, frozen=True):
+    """One side's tensors in one layer, by their names within it."""
+
+    index: TensorIndex
+    head: str
+    norms: dict[str, str]
+    """Vectors as wide as the model, of which one may be the norm before the FFN."""
+    others: dict[str, str]
+    """What is named for the FFN but is no projection, router or such norm."""
+
+
+class Layers:
+    """Finds each layer's tensors with one pass over a checkpoint's names."""
+
+    def __init__(self, index: TensorIndex, units: Iterable[StoredUnit]) -> None:
+        self._index = index
+        taken = {name for unit in units for name in _names_of(unit)}
+        modules = {name.rpartition(".")[0] for name in taken if name.endswith("weight")}
+        self._names: dict[str, list[str]] = {}
+        for name in dict.fromkeys(name for shard in index.shards for name in shard.tensors):
+            if name not in taken and name.rpartition(".")[0] not in modules:
+                self._names.setdefault(_outer_head(name), []).append(name)
+
+    def around(self, unit: StoredUnit) -> Neighbours:
+        head = _head(unit)
+        found = Neighbours(self._index, head, {}, {})
+        for name in self._names.get(_outer_head(unit.up.weight), ()):
+            within = name.removeprefix(head)
+            stem, dot, end = within.rpartition(".")
+            key = stem + dot + _OLD_NAMES.get(end, end)
+            if not name.startswith(head) or name.endswith(_COUNTERS):
+                continue
+            wide = self._index.find(name)[0][1].shape == unit.up.shape[1:]
+            inner = words.mentions(stem.rpartition(".")[2], ("sub_norm",))
+            if wide and is_norm(key) and not inner:
+                found.norms[key] = name
+            elif of_the_ffn(key):
+                found.others[key] = name
+        return found
+
+
+def is_norm(name: str) -> bool:
+    return bool(_NORM.search(name))
+
+
+def of_the_ffn(name: str) -> bool:
+    return words.mentions(name, _OF_THE_FFN)
+
+
+def counterpart(key: str, own: Neighbours, other: Neighbours) -> str | None:
+    """Return the other side's name within the layer for one of this side's tensors."""
+    theirs = other.norms | other.others
+    if key in theirs:
+        return key
+    sides = (side.index.metadata.get("general.architecture") for side in (own, other))
+    architecture = str(next(filter(None, sides), "llama"))
+    wanted = _in_gguf(architecture, own.head, key)
+    found = (each for each in theirs if _in_gguf(architecture, other.head, each) == wanted)
+    return next(found, None) if wanted else None
+
+
+def _in_gguf(architecture: str, head: str, key: str) -> str | None:
+    """llama.cpp's converter knows most namings, so its name for a tensor is common ground."""
+    stem, _, end = key.rpartition(".")
+    parts = (_NUMBER.sub("0.", head) + stem).split(".")
+    table = _gguf_names(architecture)
+    tails = (".".join(parts[start:]) for start in range(len(parts) - stem.count(".") - 1))
+    names = (prefix + tail for tail in tails for prefix in ("", "model.", "transformer."))
+    return next((f"{table[name]}.{end}" for name in names if name in table), None)
+
+
+@cache
+def _gguf_names(architecture: str) -> dict[str, str]:
+    import gguf
+
+    known = {name: each for each, name in gguf.MODEL_ARCH_NAMES.items()}
+    names = gguf.get_tensor_name_map(known.get(architecture, gguf.MODEL_ARCH.LLAMA), 1)
+    return {name: theirs for name, (_, theirs) in names.mapping.items()}
+
+
+def _names_of(unit: StoredUnit) -> Iterable[str]:
+    router = [unit.router.logits] if unit.router else []
+    for projection in (*projections_of(unit).values(), *router):
+        yield from filter(None, (projection.weight, projection.bias))
+        yield from projection.companions.values()
+    if unit.router and unit.router.selection_bias:
+        yield unit.router.selection_bias
+
+
+def _outer_head(name: str) -> str:
+    return found[0] if (found := _LAYER.match(name)) else ""
+
+
+def _head(unit: StoredUnit) -> str:
+    """Return what the names of a layer's tensors begin with. Swin's has two numbers."""
+    name = unit.up.weight
+    staged = re.match(r".*\.\d+\.blocks\.\d+\.", name)
+    return staged[0] if staged else _outer_head(name)
