@@ -15,12 +15,12 @@ from glucli.results.scan import Unread
 from glucli.weights.compare.damage import MatrixChange, TypicalChange, damage, misfits
 from glucli.weights.compare.experts import line_up_experts
 from glucli.weights.compare.measure import relative_error
-from glucli.weights.compare.neighbours import Layers
+from glucli.weights.compare.neighbours import LayerNames
 from glucli.weights.compare.norms import Surroundings
 from glucli.weights.compare.pairing import LayerPair, pair_banks
 from glucli.weights.compare.record import Indexes, UnitComparison
 from glucli.weights.compare.routers import compare_routers
-from glucli.weights.compare.settings import Settings, compare_settings
+from glucli.weights.compare.settings import RunSettings, compare_settings
 from glucli.weights.compare.unit import Inputs, compare_unit, share_channels
 from glucli.weights.engine import Engine
 from glucli.weights.values import storage_of
@@ -29,8 +29,8 @@ from glucli.weights.values import storage_of
 class _Context(Struct, frozen=True):
     engine: Engine
     indexes: Indexes
-    layers: tuple[Layers, Layers]
-    settings: tuple[Settings, Settings]
+    layers: tuple[LayerNames, LayerNames]
+    settings: tuple[RunSettings, RunSettings]
 
 
 def compare_weights(
@@ -46,8 +46,8 @@ def compare_weights(
         raise InputError(old.index.name, "has no complete FFN; `glu audit` says why")
     before = [unit for bank in banks for unit in bank.reference.values()]
     after = [other.unit for bank in banks for other in bank.candidate.values()]
-    around = Layers(old.index, before), Layers(new.index, after)
-    context = _Context(engine, indexes, around, (Settings(reference), Settings(candidate)))
+    around = LayerNames(old.index, before), LayerNames(new.index, after)
+    context = _Context(engine, indexes, around, (RunSettings(reference), RunSettings(candidate)))
     compared = engine.map(partial(_compare_bank, context), banks, "Comparing", progress)
     units = [unit for bank in compared for unit in bank]
     outcomes = [outcome for unit in units for outcome in unit.outcomes]

@@ -67,7 +67,7 @@ class Measure(Struct, frozen=True):
         return lost
 
 
-class Side(Struct):
+class OpenUnit(Struct):
     matrices: dict[Matrix, Grid]
     """Each is [F, D]: a row for each channel."""
     biases: dict[Matrix, Floats]
@@ -88,8 +88,8 @@ class Pair(Struct):
     """One unit on both sides, as the search for what differs narrows it down."""
 
     engine: Engine
-    reference: Side
-    candidate: Side
+    reference: OpenUnit
+    candidate: OpenUnit
     tolerances: dict[Matrix, float] = {}
     measures: dict[Matrix, Measure] = {}
 

@@ -29,7 +29,7 @@ class Neighbours(Struct, frozen=True):
     """What is named for the FFN but is no projection, router or such norm."""
 
 
-class Layers:
+class LayerNames:
     """Finds each layer's tensors with one pass over a checkpoint's names."""
 
     def __init__(self, index: TensorIndex, units: Iterable[StoredUnit]) -> None:

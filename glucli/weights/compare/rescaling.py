@@ -10,7 +10,7 @@ from msgspec import Struct
 from glucli.ffn.model import Matrix
 from glucli.weights.arrays import Floats, Raw
 from glucli.weights.compare.matching import ALIKE, likeness, unit_rows
-from glucli.weights.compare.measure import Measure, Pair, Side, measure
+from glucli.weights.compare.measure import Measure, OpenUnit, Pair, measure
 from glucli.weights.compare.rounding import ROUNDED_TWICE
 from glucli.weights.engine import squarable
 from glucli.weights.grids import Grid
@@ -61,7 +61,7 @@ def fold_norm(pair: Pair, folds: list[Fold]) -> Fold | None:
     return fold
 
 
-def apply_divisors(reference: Side, divisors: Floats) -> None:
+def apply_divisors(reference: OpenUnit, divisors: Floats) -> None:
     """AWQ divides an activation that no scale passes through, and multiplies down instead."""
     down = reference.matrices["down"]
     reference.matrices["down"] = down.times(divisors, np.ones(down.shape[1], np.float32))

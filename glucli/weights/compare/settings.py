@@ -29,7 +29,7 @@ _GELUS = {"gelu", "gelu_tanh"}  # llama.cpp has one GELU for both.
 _STATE_IT = "put the model's config.json beside the weights, or compare these by hand"
 
 
-class Settings:
+class RunSettings:
     """One side's, from its config or its GGUF metadata."""
 
     def __init__(self, reading: Reading) -> None:
@@ -82,7 +82,7 @@ def _flattened(data: Mapping[str, object], head: str = "") -> Iterator[tuple[str
 
 
 class _Stated(Struct, frozen=True):
-    settings: Settings
+    settings: RunSettings
     unit: StoredUnit
     block: Block
 
@@ -109,7 +109,7 @@ def _switch(state: bool | None) -> str | None:
 
 
 def compare_settings(
-    sides: tuple[Settings, Settings], units: list[StoredUnit], result: UnitComparison
+    sides: tuple[RunSettings, RunSettings], units: list[StoredUnit], result: UnitComparison
 ) -> None:
     before, after = (_Stated(s, unit, s.block(unit)) for s, unit in zip(sides, units, strict=True))
     old, new = before.values(), after.values()
@@ -143,7 +143,7 @@ def _mend(side: _Stated, fact: Fact) -> str:
 
 
 def _compare_epsilons(
-    sides: tuple[Settings, Settings], units: list[StoredUnit], result: UnitComparison
+    sides: tuple[RunSettings, RunSettings], units: list[StoredUnit], result: UnitComparison
 ) -> None:
     old, new = (side.epsilon(unit.stack) for side, unit in zip(sides, units, strict=True))
     if old is not None and new is not None:
@@ -156,7 +156,7 @@ def _compare_epsilons(
 
 
 def _compare_unread_keys(
-    sides: tuple[Settings, Settings], caveat: str, result: UnitComparison
+    sides: tuple[RunSettings, RunSettings], caveat: str, result: UnitComparison
 ) -> None:
     """An FFN that is more than its matrices may take constants from keys that glu doesn't read."""
     old, new = (side.text for side in sides)

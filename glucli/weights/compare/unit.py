@@ -16,7 +16,7 @@ from glucli.weights.arrays import Floats
 from glucli.weights.compare import widths
 from glucli.weights.compare.damage import outcome_of
 from glucli.weights.compare.matching import rows_recur, sketch
-from glucli.weights.compare.measure import Pair, Side
+from glucli.weights.compare.measure import OpenUnit, Pair
 from glucli.weights.compare.record import Indexes, UnitComparison
 from glucli.weights.compare.repairs import Repair, rearrange, rearrange_biases
 from glucli.weights.compare.rescaling import Fold, apply_divisors, fold_norm, undo_rescaling
@@ -75,7 +75,7 @@ def compare_unit(
     return result, fold
 
 
-def _fit_widths(engine: Engine, before: Side, after: Side, result: UnitComparison) -> bool:
+def _fit_widths(engine: Engine, before: OpenUnit, after: OpenUnit, result: UnitComparison) -> bool:
     if not widths.same_shapes(before, after, slice(1, None)):
         return False
     if widths.drop_padding(engine, before, after):
@@ -133,8 +133,8 @@ def _without_values(
     return result
 
 
-def _open(index: TensorIndex, unit: StoredUnit) -> Side:
-    side = Side({}, {}, index, projections_of(unit))
+def _open(index: TensorIndex, unit: StoredUnit) -> OpenUnit:
+    side = OpenUnit({}, {}, index, projections_of(unit))
     for name, projection in projections_of(unit).items():
         side.matrices[name] = values.open_channels(index, name, projection)
         bias = values.read_bias(index, projection)
