@@ -108,7 +108,12 @@ def _k_quant(weight: np.ndarray, kind: str) -> np.ndarray:
         return (fields.reshape(len(blocks), -1, 8 // bits, run) << shifts).sum(2, np.uint8)
 
     if kind == "Q4_K":
-        parts = [step, step, ones * np.uint8([1] * 4 + [8] * 4 + [0x81] * 4), layered(levels, 4, 32)]
+        parts = [
+            step,
+            step,
+            ones * np.uint8([1] * 4 + [8] * 4 + [0x81] * 4),
+            layered(levels, 4, 32),
+        ]
     else:
         parts = [layered(levels & 15, 4, 64), layered(levels >> 4, 2, 32), ones.repeat(16, 1), step]
     joined = np.hstack([part.reshape(len(blocks), -1).view(np.uint8) for part in parts])

@@ -220,7 +220,8 @@ def _scales(stored: PackedModule) -> tuple[int, ...] | None:
 def _float8(stored: PackedModule, shape: tuple[int, ...]) -> Layout:
     block = _block(stored, shape)
     powers = any(tensor.dtype in ("U8", "F8_E8M0") for tensor in stored.tensors.values())
-    name = "mxfp8" if powers and block == (1, 32) else "fp8"
+    plain = "ct-fp8" if stored.declared.format.name == "ct-fp8" else "fp8"  # Stored alike.
+    name = "mxfp8" if powers and block == (1, 32) else plain
     return Layout(shape, Packing(FORMATS[name], 8, block=block))
 
 

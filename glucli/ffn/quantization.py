@@ -66,6 +66,7 @@ _BITS = " {bits}-bit"
 _GPTQ = Format("gptq", "GPTQ" + _BITS, "gptq", decoder="gptq", placeholder_biases=True)
 _AWQ = Format("awq", "AWQ" + _BITS, "awq")
 _FP8 = Format("fp8", "FP8", "fp8-block", decoder="fp8", error=lambda bits: 0.08, as_saved=True)
+_FP8_BLOCK = replace(_FP8, config_names=("fp8",), scheme_applies=lambda p: p.block == (128, 128))
 FORMATS = {
     each.name: each
     for each in (
@@ -76,15 +77,17 @@ FORMATS = {
         replace(_AWQ, config_names=("awq",), decoder="awq", rescales_channels=True),
         replace(_AWQ, name="awq-gemv"),
         replace(_AWQ, name="awq-gemv-fast"),
-        # Serving stacks run its grouped integers through GPTQ's kernels.
         Format(
             "ct-int",
             "compressed-tensors" + _BITS,
-            "gptq",
+            "ct-int",
             lambda p: (p.group_size or 0) > 0,
             decoder="ct-int",
         ),
-        replace(_FP8, config_names=("fp8",), scheme_applies=lambda p: p.block == (128, 128)),
+        _FP8_BLOCK,
+        replace(
+            _FP8_BLOCK, name="ct-fp8", scheme="ct-fp8-block", config_names=("float-quantized",)
+        ),
         replace(_FP8, name="mxfp8", scheme="mxfp8", config_names=("mxfp8",), exponent_scales=True),
         Format(
             "mxfp4",

@@ -100,7 +100,7 @@ def _compressed(weights: Section) -> Packing:
     """Read one group of compressed-tensors."""
     bits, group = _typed(weights, _Size, "num_bits"), _typed(weights, _Size, "group_size")
     block = _typed(weights, tuple[_Size, _Size], "block_structure")
-    floats = "fp8" if block else _FLOAT_GROUPS.get((bits, group), "unknown")
+    floats = "ct-fp8" if block else _FLOAT_GROUPS.get((bits, group), "unknown")
     return Packing(
         FORMATS["ct-int" if weights.get("type") == "int" else floats], bits, group, block
     )

@@ -14,14 +14,14 @@ from glucli.weights.dequantize.scaling import (
     in_groups,
     indexed,
     numbers,
-    scaled,
     spread,
     tiled,
     weight_scale,
 )
 from glucli.weights.grids import Grid
-from glucli.weights.tensors import StoredTensor, held
+from glucli.weights.tensors import StoredTensor, covering, held
 
+_AWQ_ORDER = (0, 4, 1, 5, 2, 6, 3, 7)  # The field of a word that holds each of its 8 outputs.
 _RUN = 32  # So many fields fill whole words, whatever their bits.
 
 
@@ -133,15 +133,23 @@ def awq(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
     (groups, outputs), (inputs, words) = scales.shape, weight.shape
     if zeros.shape != (groups, words) or 8 * words != outputs:  # A GEMV layout.
         raise UnsupportedError
-    levels = _levels(weight.window, (inputs, outputs), 4, unpack=_awq_fields)
-    offsets = factors(held("U8", _awq_fields(zeros.window(), 4)))
-    return scaled(tiled(np.subtract, levels, offsets), scales).transposed()
+
+    def read(rows: range, columns: range) -> Floats:
+        # Turn the words over, not the values: the other side of a comparison lies by outputs.
+        spans, wanted = covering(rows, 8)
+        return _awq_fields(weight.window(columns, spans).T)[wanted].astype(np.float32)
+
+    offsets = factors(held("U8", _awq_fields(zeros.window().T)))
+    return _affine(
+        Grid((outputs, inputs), read), offsets, factors(scales).transposed(), packing, None
+    )
 
 
-def _awq_fields(words: Raw, bits: int) -> Raw:
-    """A word holds its outputs in the order 0 2 4 6 1 3 5 7: shuffle the two halves together."""
-    words = words.view(np.uint32)
-    for shift, mask in ((8, 0x0000FF00), (4, 0x00F000F0)):
-        swapped = (words ^ words >> shift) & mask
-        words = words ^ swapped ^ swapped << shift
-    return low_first(words, bits)
+def _awq_fields(words: Raw) -> Raw:
+    """From [O/8, N] to [O, N]."""
+    rows = np.ascontiguousarray(words).view(np.uint32)
+    fields = np.empty((len(rows), 8, rows.shape[1]), np.uint8)
+    for output, field in enumerate(_AWQ_ORDER):
+        fields[:, output] = rows >> 4 * field
+    fields &= 15
+    return fields.reshape(-1, rows.shape[1])
