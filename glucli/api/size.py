@@ -1,170 +1,207 @@
-"""Work out a width and what it costs."""
+"""Work out a width and what it costs, from a model's width or from the user's own config."""
 
 from collections.abc import Sequence
-from typing import cast
+from os import PathLike, fspath
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from glucli.configs.frameworks.registry import framework_named, unusual_roundings
+from glucli.api.size_costs import Costing, at_4d, of_equal_compute
+from glucli.api.size_shapes import GivenSizes, main_ffn
+from glucli.api.size_starts import Sizing, start_from_width
+from glucli.configs.frameworks.registry import HOMES
 from glucli.errors import UsageError, choose, require_between
-from glucli.ffn import costs
-from glucli.ffn.choosing import choose_width, examine_width
-from glucli.ffn.deployment import WidthRules
-from glucli.ffn.devices import BANDWIDTHS
-from glucli.ffn.dtypes import SPELLINGS, bytes_of
-from glucli.ffn.engines import DEFAULT_ENGINE
-from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
+from glucli.ffn.designing import Budget
+from glucli.ffn.devices import HARDWARE
+from glucli.ffn.dtypes import SPELLINGS
+from glucli.ffn.memory import HABITS, OPTIMIZERS, Habits, Parallelism, TrainingStep
 from glucli.ffn.released import released_with
-from glucli.ffn.sizing import LLAMA_ROUNDING, drift
+from glucli.ffn.sizing import drift
 from glucli.ffn.targets import make_targets
-from glucli.ffn.variants import VARIANTS, Variant, variant_named
-from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
-from glucli.results.size import Alternative, Option, Size, Training
+from glucli.ffn.variants import variant_named
+from glucli.limits import MAX_LAYERS, MAX_WIDTH
+from glucli.progress import Progress, silent
+from glucli.results.size import Alternative, Size
 from glucli.settings.discovery import Discovery
 from glucli.settings.resolved import Flags
-
-
-class _Setup(Struct, frozen=True):
-    """What the compared networks have in common."""
-
-    d_model: int
-    bias: bool
-    stored_units: int
-    running_units: int
-    dtype: str
-    tokens: int
-    optimizer: str
-    bandwidth: float | None
-
-    def unit(self, variant: Variant, d_ff: int) -> Unit:
-        biases = ALL_BIASES if self.bias else NO_BIASES
-        return Unit(variant.gated, variant.activation, self.d_model, d_ff, biases)
-
-    def option(self, variant: Variant, d_ff: int) -> Option:
-        unit, plain = self.unit(variant, d_ff), self.unit(VARIANTS["gelu"], 4 * self.d_model)
-        figures = unit.params, plain.params, costs.forward_flops(unit), costs.saved_values(unit)
-        each, plain_params, flops, saved = cast("tuple[int, ...]", figures)  # No fact is unknown.
-        params, active = each * self.stored_units, each * self.running_units
-        memory = (
-            bytes_of(params, self.dtype),
-            bytes_of(params, costs.compute_dtype(self.dtype)),
-            costs.optimizer_bytes(params, self.dtype, self.optimizer),
-            bytes_of(saved * self.tokens * self.running_units, costs.compute_dtype(self.dtype)),
-        )
-        read = bytes_of(active, self.dtype)
-        return Option(
-            variant=variant.name,
-            title=variant.title,
-            matrices=variant.matrices,
-            d_ff=d_ff,
-            params=params,
-            active_params=active,
-            bytes=memory[0],
-            flops=flops * self.running_units,
-            change=each / plain_params - 1,
-            training=Training(*memory, total=sum(memory)),
-            decode_seconds=costs.decode_seconds(read, self.bandwidth) if self.bandwidth else None,
-        )
+from glucli.wording import amount_written
 
 
 def size(
-    d: int,
+    d: int | None = None,
     *,
-    variant: str = "swiglu",
+    source: str | PathLike[str] | None = None,
+    total: int | float | str | None = None,
+    active: int | float | str | None = None,
+    match: str | Sequence[str] | None = None,
+    variant: str | None = None,
     d_ff: int | None = None,
     multiple_of: int | None = None,
     framework: str | None = None,
-    layers: int = 1,
+    layers: int | None = None,
     bias: bool = False,
     experts: int | None = None,
     top_k: int | None = None,
-    dtype: str = "bfloat16",
+    shared_experts: int | None = None,
+    dense_layers: int | None = None,
+    dtype: str | None = None,
     tokens: int = 4096,
     optimizer: str = "adamw",
+    gpus: int | None = None,
+    pp: int | None = None,
+    zero: int | None = None,
+    kernel: str | None = None,
+    recompute: bool = False,
     device: str | None = None,
     bandwidth: float | None = None,
     tp: int | Sequence[int] | None = None,
     ep: int | Sequence[int] | None = None,
     quant: str | Sequence[str] | None = None,
     group_size: int | None = None,
+    engine: str | None = None,
     isolated: bool = False,
+    progress: Progress = silent,
 ) -> Size:
-    """Return the FFN width for a model width `d`, or with `d_ff` say what that width is.
+    """Size the FFN of a model `d` wide, or that of `source`: any name that `audit` takes.
 
-    A deployment target in the current folder's settings applies, as it would to `lint`.
+    With `source`, `total` and `active` are budgets such as "1.5B", and `d_ff`, `layers`, `experts`
+    and `top_k` change the config. Deployment targets in settings apply, as they would to `lint`.
     """
-    require_between(1, MAX_WIDTH, d=d, d_ff=d_ff, multiple_of=multiple_of, tokens=tokens)
-    require_between(1, MAX_LAYERS, layers=layers)
+    require_between(1, MAX_WIDTH, d=d, tokens=tokens, gpus=gpus)
+    require_between(1, MAX_LAYERS, pp=pp)
+    require_between(0, 3, zero=zero)
     require_between(0.001, 1e9, bandwidth=bandwidth)
-    flags = Flags(targets=make_targets(tp, ep, quant, group_size))
-    kind = variant_named(variant)
-    targets = Discovery(flags, isolated=isolated).for_path(".").targets
-    target, *others = targets.combinations()
-    if others:
-        raise UsageError("size takes one deployment target: give one --tp, --ep and --quant")
-    top_k = _checked_routing(experts, top_k, target.ep)
-    named = None if device is None else choose("device", device, BANDWIDTHS)
-    setup = _Setup(
-        d,
-        bias,
-        stored_units=layers * (experts or 1),
-        running_units=layers * (top_k or 1),
-        dtype=choose("dtype", dtype.removeprefix("torch."), SPELLINGS),
-        tokens=tokens,
-        optimizer=choose("optimizer", optimizer, {name: name for name in costs.OPTIMIZER_STATES}),
-        bandwidth=bandwidth or named,
-    )
-    writer = framework_named(framework or "transformers")
-    rounding = writer.rounding if framework else LLAMA_ROUNDING
-    fit = WidthRules(d, (experts or 1) > 1, target, targets.engine or DEFAULT_ENGINE)
-    if d_ff:
-        choice = examine_width(fit, kind.gated, d_ff, unusual_roundings())
+    given = GivenSizes(d_ff, multiple_of, layers, experts, top_k, shared_experts, dense_layers)
+    budget = _budget(total, active)
+    lists = [match] if isinstance(match, str) else match or ()
+    arms = dict.fromkeys(variant_named(name) for names in lists for name in names.split(","))
+    if multiple_of and not arms and (d_ff or (source is not None and not budget)):
+        raise UsageError("--multiple-of has no width to round: that is given; drop one of them")
+    if zero and not gpus:
+        raise UsageError("--zero needs --gpus, the devices to shard over")
+    trainer = choose("framework", framework, {n: n for n in sorted(HOMES)}) if framework else None
+    flags = Flags(targets=make_targets(tp, ep, quant, group_size, engine))
+    settings = Discovery(flags, isolated=isolated).for_path(source or ".")
+    if source is None:
+        if d is None or budget:
+            wanted = "--total and --active need" if budget else "give --d 4096, or"
+            raise UsageError(f"{wanted} a config to start from, as in glu size config.json")
+        start = start_from_width(
+            d, variant_named(variant or "swiglu"), bias, given, trainer, settings
+        )
     else:
-        choice = choose_width(fit, kind.gated, rounding, multiple_of)
-    try:
-        lines = writer.lines(setup.unit(kind, choice.recommended), layers, experts, top_k)
-    except UsageError as limit:  # The figures stand even where no config can express them.
-        lines = []
-        if framework:
-            choice.cautions.append(str(limit))
-    chosen = setup.option(kind, choice.d_ff)
+        from glucli.api.size_config import start_from_config
+
+        _refuse_beside_config(d=d, variant=variant, bias=bias)
+        start = start_from_config(fspath(source), budget, given, trainer, settings, progress)
+
+    defaults = next(filter(HABITS.__contains__, (trainer, start.constraints.engine)), None)
+    habits = HABITS.get(defaults or "", Habits())
+    step = TrainingStep(
+        choose("dtype", (dtype or start.dtype or "bfloat16").removeprefix("torch."), SPELLINGS),
+        tokens,
+        choose("optimizer", optimizer, {name: name for name in OPTIMIZERS}),
+        choose("kernel", kernel, {"eager": False, "fused": True}) if kernel else habits.fused,
+        recompute,
+        habits,
+    )
+    hardware = choose("device", device, HARDWARE) if device is not None else None
+    targets = start.constraints.targets
+    stage = habits.zero if zero is None else zero
+    costing = Costing(
+        step,
+        _parallelisms(start, habits, gpus, pp or 1, stage),
+        targets,
+        bandwidth or (hardware.bandwidth if hardware else None),
+    )
+    result = _report(start, costing)
+    if gpus or pp or zero is not None or kernel or recompute or hardware:
+        result.memory = costing.memory(start.model, start.total, hardware, defaults)
+        result.memory.assumed = start.draft is not None and not start.draft.reading.certain
+    if arms:
+        from glucli.api.size_matches import match_for
+
+        result.matches = [match_for(start, arm, multiple_of or 1) for arm in arms]
+    return result
+
+
+def _budget(total: float | str | None, active: float | str | None) -> Budget | None:
+    budget = Budget(_amount("total", total), _amount("active", active))
+    if budget.total and budget.active and budget.active >= budget.total:
+        raise UsageError("--active must be less than --total")
+    return None if budget == Budget() else budget
+
+
+def _amount(flag: str, given: float | str | None) -> int | None:
+    if given is None:
+        return None
+    count = amount_written(str(given)[:40]) or 0
+    if not 1000 <= count <= 10**18:
+        raise UsageError(f"--{flag} takes a count of parameters such as 1.5B, not {given!r}")
+    return count
+
+
+def _refuse_beside_config(**flags: object) -> None:
+    if given := next((name for name, value in flags.items() if value), None):
+        other = "; --match compares variants" if given == "variant" else ""
+        raise UsageError(f"--{given} describes a model from nothing, so give no config{other}")
+
+
+def _parallelisms(
+    start: Sizing, habits: Habits, gpus: int | None, pp: int, zero: int
+) -> tuple[Parallelism, ...]:
+    targets = start.constraints.targets
+    if not main_ffn(start.model).routed:
+        targets = tuple(replace(target, ep=None, expert_tp=None) for target in targets)
+    return tuple(dict.fromkeys(Parallelism.of(each, habits, gpus, pp, zero) for each in targets))
+
+
+def _report(start: Sizing, costing: Costing) -> Size:
+    model, choice, main = start.model, start.choice, main_ffn(start.model)
+    unit, d_model, gated = main.block.unit, main.d_model, bool(main.block.unit.gated)
+    running = main.active_width // main.d_ff
+    chosen, (parallelism, held) = costing.option(model), costing.fullest(model)
+    designs = [design(costing) for design in start.designs]
     return Size(
-        variant=kind.name,
-        d_model=d,
-        d_ff=choice.d_ff,
+        variant=chosen.variant,
+        d_model=d_model,
+        d_ff=main.d_ff,
         params=chosen.params,
-        given=d_ff is not None,
-        parity=drift(d, choice.d_ff, kind.gated),
+        given=start.given,
+        parity=drift(d_model, main.active_width, gated),
         derivation=choice.derivation,
-        released=released_with(setup.unit(kind, choice.d_ff)),
+        released=released_with(unit),
         cautions=choice.cautions,
-        alternatives=[Alternative(n, drift(d, n, kind.gated), n & -n) for n in choice.alternatives],
+        alternatives=[
+            Alternative(n, drift(d_model, running * n, gated), n & -n) for n in choice.alternatives
+        ],
         recommended=choice.recommended,
         chosen=chosen,
-        baseline=setup.option(VARIANTS["gelu"] if kind.gated else kind, 4 * d),
-        gated_at_4d=setup.option(kind, 4 * d) if kind.gated else None,
-        layers=layers,
-        experts=experts,
-        top_k=top_k,
-        bias=bias,
-        dtype=setup.dtype,
-        tokens=tokens,
-        optimizer=setup.optimizer,
-        bandwidth=setup.bandwidth,
-        target=target,
-        framework=writer.rounding.title,
-        config_lines=lines,
+        baseline=costing.option(at_4d(model, plain=True)),
+        gated_at_4d=costing.option(at_4d(model, plain=False))
+        if gated and not main.routed
+        else None,
+        equal_compute=costing.option(of_equal_compute(model)) if main.routed else None,
+        layers=len(main.stack.layers),
+        experts=main.block.per_layer if main.routed else None,
+        top_k=main.block.top_k,
+        shared_width=main.shared_width,
+        dense_layers=main.dense_layers,
+        bias=bool(unit.biases),
+        dtype=costing.step.dtype,
+        tokens=costing.step.tokens,
+        optimizer=costing.step.optimizer,
+        bandwidth=costing.bandwidth,
+        target=costing.targets[0],
+        targets=list(costing.targets),
+        engine=start.constraints.engine,
+        per_device=held,
+        parallelism=parallelism,
+        framework=start.pasted.title,
+        config_lines=start.pasted.lines,
+        config_note=start.pasted.note,
+        source=start.draft.subject.name if start.draft else None,
+        current=designs[0] if designs else None,
+        designs=designs[1:],
+        budget=start.budget,
+        obstacles=list(start.obstacles),
     )
-
-
-def _checked_routing(experts: int | None, top_k: int | None, ep: int | None) -> int | None:
-    """Return top-k, which is 2 unless given."""
-    if experts is None:
-        if top_k is not None:
-            raise UsageError("--top-k needs --experts")
-        return None
-    require_between(1, MAX_EXPERTS, experts=experts)
-    require_between(1, experts, top_k=top_k)
-    if experts % (ep or 1):
-        raise UsageError(f"--ep {ep} does not divide {experts} experts")
-    return top_k or min(2, experts)

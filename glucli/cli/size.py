@@ -1,42 +1,80 @@
+from functools import partial
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Exit, Option
 
 from glucli.cli import options
 from glucli.cli.jobs import run_job
 
+_design = partial(Option, rich_help_panel="Design")
+_shape = partial(Option, rich_help_panel="The FFN (with CONFIG, its sizes change that)")
+_memory = partial(Option, rich_help_panel="Training memory")
+
 
 def command(
-    d: Annotated[int, Option("--d", "--d-model", help="The model's width.")],
-    variant: Annotated[
-        str, Option(help="swiglu, geglu, reglu, glu, bilinear, gelu, relu, relu2, silu and others.")
-    ] = "swiglu",
-    d_ff: Annotated[int | None, Option(help="Say what this width is, not work one out.")] = None,
-    multiple_of: Annotated[int | None, Option(help="Round to this, not to 256.")] = None,
+    source: Annotated[
+        str | None,
+        Argument(metavar="[CONFIG]", help="Start from this config, checkpoint, folder or Hub id."),
+    ] = None,
+    total: Annotated[
+        str | None, _design(metavar="N", help="Fit CONFIG to so many parameters, such as 1.5B.")
+    ] = None,
+    active: Annotated[
+        str | None, _design(metavar="N", help="And to so many active ones, in a mixture.")
+    ] = None,
+    match: Annotated[
+        list[str] | None,
+        _design(metavar="NAME,…", help="Variants to compare, at equal parameters: relu2,gelu."),
+    ] = None,
+    multiple_of: Annotated[int | None, _design(help="Round widths to this.")] = None,
     framework: Annotated[
         str | None,
-        Option(help="Round as it does and show its config: llama, megatron, gpt-neox, olmo, …"),
+        _design(help="Take its rounding, keys and memory defaults: llama, megatron, olmo, …"),
     ] = None,
-    layers: Annotated[int, Option(help="Layers with an FFN.")] = 1,
-    bias: Annotated[bool, Option("--bias", help="Give each matrix a bias.")] = False,
-    experts: Annotated[int | None, Option(help="Routed experts in each layer.")] = None,
-    top_k: Annotated[int | None, Option(help="Experts for each token; 2 by default.")] = None,
-    dtype: Annotated[str, Option(help="Of the weights: fp32, bf16, fp8, int4, …")] = "bfloat16",
-    tokens: Annotated[int, Option(help="In one training step, on one device.")] = 4096,
-    optimizer: Annotated[str, Option(help="adamw, momentum or sgd.")] = "adamw",
-    device: Annotated[
-        str | None, Option(help="Show the decoding floor on h100, rtx-4090, m4-max, …")
+    d: Annotated[
+        int | None, _shape("--d", "--d-model", help="The model's width, in place of CONFIG.")
     ] = None,
-    bandwidth: Annotated[float | None, Option(help="Or at this many GB/s.")] = None,
+    variant: Annotated[
+        str | None, _shape(help="swiglu (default), geglu, reglu, gelu, relu, relu2 and others.")
+    ] = None,
+    d_ff: Annotated[int | None, _shape(help="Take this width, and don't work one out.")] = None,
+    layers: Annotated[int | None, _shape(help="Layers with an FFN.")] = None,
+    bias: Annotated[bool, _shape("--bias", help="Give each matrix a bias.")] = False,
+    experts: Annotated[int | None, _shape(help="Routed experts in each layer.")] = None,
+    top_k: Annotated[int | None, _shape(help="Experts for each token; 2 by default.")] = None,
+    shared_experts: Annotated[int | None, _shape(help="Experts that every token runs.")] = None,
+    dense_layers: Annotated[int | None, _shape(help="Leading layers with no experts.")] = None,
+    dtype: Annotated[
+        str | None, _shape(help="Of the weights: fp32, fp8, …; CONFIG's or bf16 by default.")
+    ] = None,
     tp: options.Tp = None,
     ep: options.Ep = None,
     quant: options.Quant = None,
     group_size: options.GroupSize = None,
+    engine: options.EngineName = None,
+    gpus: Annotated[int | None, _memory(help="All the devices that train it.")] = None,
+    pp: Annotated[int | None, _memory(help="Pipeline stages.")] = None,
+    zero: Annotated[
+        int | None, _memory(help="Shard the optimizer (1), gradients (2) and weights (3).")
+    ] = None,
+    optimizer: Annotated[
+        str, _memory(help="adamw, adamw-8bit, muon, adafactor, momentum or sgd.")
+    ] = "adamw",
+    kernel: Annotated[str | None, _memory(help="eager (default) or fused.")] = None,
+    recompute: Annotated[bool, _memory("--recompute", help="Keep only each FFN's input.")] = False,
+    tokens: Annotated[int, _memory(help="In one microbatch of one data-parallel rank.")] = 4096,
+    device: Annotated[
+        str | None, _memory(help="Show the room and the decoding floor on h100, rtx-4090, …")
+    ] = None,
+    bandwidth: Annotated[float | None, _memory(help="The floor at this many GB/s.")] = None,
     isolated: options.Isolated = False,
     output_format: options.OutputFormat = "text",
 ) -> None:
-    """Work out an FFN's width and what it costs.
+    """Work out an FFN's sizes and what they cost.
 
-    Example: glu size --d 5120 --tp 8 --quant gptq
+    \b
+    Examples:
+      glu size --d 5120 --tp 8 --quant gptq
+      glu size config.json --total 30B --active 3B --gpus 16 --ep 8 --device h100
     """
-    run_job("size", locals())
+    raise Exit(int(bool(run_job("size", locals()).obstacles)))

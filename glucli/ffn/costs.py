@@ -1,11 +1,11 @@
 """What a unit costs to run and to train."""
 
+from math import ceil
+
 from glucli.ffn.activations import ACTIVATIONS
 from glucli.ffn.dtypes import BITS, bytes_of
 from glucli.ffn.model import Unit, known_product
-
-OPTIMIZER_STATES = {"adamw": 2, "momentum": 1, "sgd": 0}
-"""Float32 values that each optimizer keeps for a parameter."""
+from glucli.ffn.schemes import SCHEMES, MatrixSite
 
 
 def forward_flops(unit: Unit, tokens: int = 1) -> int | None:
@@ -13,14 +13,31 @@ def forward_flops(unit: Unit, tokens: int = 1) -> int | None:
     return known_product(unit.weights, 2 * tokens)
 
 
+# transformers writes these out step by step, and each step keeps its input.
+_SAVED_WIDTHS_AS_SPELT = {
+    "gelu_new": 5,
+    "gelu_python_tanh": 5,
+    "gelu_accurate": 5,
+    "gelu_python": 4,
+    "gelu_fast": 8,
+}
+
+
+def saved_hidden_values(unit: Unit, fused: bool = False, spelling: str | None = None) -> int | None:
+    """Count the values of width F that the backward pass needs for one token."""
+    known = ACTIVATIONS.get(unit.activation or "")
+    widths = _SAVED_WIDTHS_AS_SPELT.get(spelling or "", known.saved_widths if known else None)
+    if unit.gated is None or unit.d_ff is None:
+        return None
+    if fused:  # What enters the activation and the product, and what enters down.
+        return (3 if unit.gated else 1 if widths == 1 else 2) * unit.d_ff
+    return None if widths is None else (widths + 2 * unit.gated) * unit.d_ff
+
+
 def saved_values(unit: Unit, tokens: int = 1) -> int | None:
     """Count the values that eager PyTorch keeps for the backward pass: x, and some of width F."""
-    known = ACTIVATIONS.get(unit.activation or "")
-    widths = known.saved_widths if known else None
-    if widths is None or unit.gated is None or unit.d_model is None or unit.d_ff is None:
-        return None
-    # A gate adds the product's two factors.
-    return tokens * (unit.d_model + (widths + 2 * unit.gated) * unit.d_ff)
+    hidden = saved_hidden_values(unit)
+    return None if hidden is None or unit.d_model is None else tokens * (unit.d_model + hidden)
 
 
 def compute_dtype(dtype: str) -> str:
@@ -28,11 +45,19 @@ def compute_dtype(dtype: str) -> str:
     return dtype if BITS[dtype] >= 16 else "bfloat16"
 
 
-def optimizer_bytes(params: int, dtype: str, optimizer: str) -> int:
-    """Count the optimizer's state, and the float32 master copy that narrower weights need."""
-    if BITS[dtype] >= 32:
-        return bytes_of(params * OPTIMIZER_STATES[optimizer], dtype)
-    return bytes_of(params * (OPTIMIZER_STATES[optimizer] + 1), "float32")
+def quantized_bytes(
+    unit: Unit, quant: str, group_size: int | None, layer: int = 0, depth: int = 1
+) -> int:
+    """Count a unit in a scheme, with its scales. Biases stay at 16 bits."""
+    scheme, bits = SCHEMES[quant], 0.0
+    chosen = group_size if group_size and scheme.group_sizes else scheme.group
+    for name, (rows, columns) in (unit.shapes or {}).items():
+        site = MatrixSite(columns, name == "down", layer, depth)
+        group = columns if chosen < 0 else chosen
+        stored = scheme.substitute(site) if columns % group else None
+        whole, scales = divmod(scheme.meant_bits(site), 1)
+        bits += rows * columns * (stored.bits if stored else whole + scales * scheme.group / group)
+    return ceil(bits / 8) + bytes_of((unit.params or 0) - (unit.weights or 0), "bfloat16")
 
 
 def decode_seconds(active_bytes: int, gigabytes_per_second: float) -> float:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import glucli
 from glucli.errors import UsageError
 from glucli.ffn.schemes import SCHEMES
+from tests.support.referee import referee
 
 
 def test_llama_7b(glu):
@@ -46,7 +47,7 @@ def test_adamw_training_takes_the_usual_bytes_a_parameter(dtype, each):
     assert training.total - training.activations == each * size.params
 
 
-def test_swiglu_saves_a_third_more_hidden_values_than_gelu():
+def test_eager_swiglu_saves_a_third_more_hidden_values_than_gelu():
     size = glucli.size(3072, tokens=1, dtype="fp32")
     hidden = [option.training.activations / 4 - 3072 for option in (size.chosen, size.baseline)]
     assert hidden == [32768, 24576]
@@ -76,6 +77,56 @@ def test_a_target_moves_the_width_to_the_nearest_that_works():
     size = glucli.size(5120, tp=8, quant="gptq")
     assert (size.d_ff, [other.d_ff for other in size.alternatives]) == (13312, [14336])
     assert glucli.size(4096, tp=2, quant="gptq").d_ff == 11008
+
+
+def test_a_list_of_targets_must_all_hold():
+    size = glucli.size(4096, tp=[2, 3], quant="gptq")
+    assert size.d_ff % (6 * 128) == 0
+    assert (size.target.tp, size.parallelism.tp) == (2, 2)
+
+
+def test_the_engine_decides_whether_experts_are_cut():
+    flags = {"d_ff": 768, "experts": 64, "tp": 8, "ep": 8, "quant": "nvfp4"}
+    assert not glucli.size(2048, **flags | {"d_ff": 704}).cautions
+    assert glucli.size(2048, engine="megatron", **flags | {"d_ff": 704}).cautions
+
+
+def test_the_experts_that_run_add_up_to_parity():
+    size = glucli.size(3072, layers=10, experts=128, top_k=7, shared_experts=1, dense_layers=2)
+    assert (size.d_ff, size.parity, size.equal_compute.d_ff) == (1024, 0, 8192)
+    assert size.params == 3 * 3072 * (8 * 129 * 1024 + 2 * 8192)
+    assert size.chosen.flops == size.equal_compute.flops == size.baseline.flops
+
+
+def test_a_mixtures_lines_build_it():
+    size = glucli.size(256, layers=4, experts=16, top_k=3, shared_experts=2, dense_layers=1)
+    host = {"model_type": "glm4_moe", "architectures": ["Glm4MoeForCausalLM"]}
+    built = referee(host | {"num_attention_heads": 8} | json.loads("".join(size.config_lines)))
+    assert (built.params, built.active_params) == (size.params, size.chosen.active_params)
+
+
+@pytest.mark.parametrize("framework", [None, "megatron", "llama", "olmo", "litgpt"])
+def test_the_lines_hold_nothing_that_was_not_given(framework):
+    lines = "".join(glucli.size(4096, framework=framework).config_lines)
+    assert "layer" not in lines
+    assert "model_type" not in lines
+    assert "layer" in "".join(glucli.size(4096, framework=framework, layers=1).config_lines)
+
+
+@pytest.mark.parametrize(
+    ("flags", "bits"),
+    [
+        ({"quant": "gptq"}, 4 + 20 / 128),
+        ({"quant": "gptq", "group_size": 32}, 4 + 20 / 32),
+        ({"quant": "q4_k_m", "layers": 8}, 4.5 + (6.5625 - 4.5) / 6),  # Half the downs are Q6_K.
+        ({"quant": "q8_0"}, 8.5),
+        ({"quant": "q6_k", "d_ff": 11040}, (2 * 6.5625 + 8.5) / 3),  # Down falls back to Q8_0.
+    ],
+)
+def test_quant_sets_the_bytes_and_the_floor(flags, bits):
+    chosen = glucli.size(4096, bandwidth=1, **flags).chosen
+    assert chosen.bytes == pytest.approx(chosen.params * bits / 8)
+    assert chosen.decode_seconds == pytest.approx(chosen.bytes / 1e9)
 
 
 def test_the_target_can_come_from_settings(tmp_path, monkeypatch):
@@ -122,6 +173,19 @@ def test_whatever_size_proposes_passes_lint(
         ("--d 4096 --top-k 2", "needs --experts"),
         ("--d 4096 --experts 60 --ep 8", "does not divide 60"),
         ("--d 4096 --bandwidth nan", "--bandwidth"),
+        ("", "give --d 4096, or a config"),
+        ("--d 4096 --total 7B", "need a config"),
+        ("--d 4096 --shared-experts 1", "needs --experts"),
+        ("--d 4096 --experts 8 --dense-layers 1", "needs --layers"),
+        ("--d 4096 --experts 8 --layers 2 --dense-layers 2", "--dense-layers must be at most 1"),
+        ("--d 4096 --d-ff 64 --multiple-of 8", "no width to round"),
+        ("--d 4096 --zero 3", "needs --gpus"),
+        ("--d 4096 --gpus 8 --zero 4", "--zero must be at most 3"),
+        ("--d 4096 --layers 8 --gpus 12 --tp 4 --pp 2", "a multiple of 8 for tp 4, pp 2"),
+        ("--d 4096 --pp 2", "more stages than"),
+        ("--d 4096 --kernel fast", "unknown kernel"),
+        ("--d 4096 --match relu3", "did you mean relu"),
+        ("--d 4096 --quant gptq --group-size 256", "groups of 256"),
         ("--d 576 --quant gptq", "use --d 512 or 640"),
     ],
 )

@@ -4,6 +4,7 @@ from glucli.configs.frameworks.writing import (
     ACT2FN,
     Construction,
     Design,
+    Extras,
     Framework,
     Pasted,
     as_json,
@@ -32,15 +33,33 @@ _FUNCTIONS = {
 
 
 def _transformers(ffn: Design) -> Pasted:
-    """Use the mainstream class with this structure, since the class decides the gating."""
     sizes = {"hidden_size": ffn.d_model, "num_hidden_layers": ffn.layers}
     activation = ffn.name_in(structured(ACT2FN, ffn.gated))
     keys = sizes | {"intermediate_size": ffn.d_ff, "hidden_act": activation}
     if not ffn.experts:
-        return {"model_type": "llama" if ffn.gated else "arcee", **keys, "mlp_bias": ffn.biased}
+        return keys | {"mlp_bias": ffn.biased}
     ffn.refuse("plain or biased experts", ffn.biased or not ffn.gated)
-    routing = {"num_local_experts": ffn.experts, "num_experts_per_tok": ffn.top_k}
-    return {"model_type": "mixtral", **keys, **routing}
+    if ffn.extras == Extras():
+        return keys | {"num_local_experts": ffn.experts, "num_experts_per_tok": ffn.top_k}
+    return keys | {
+        "intermediate_size": ffn.extras.dense_d_ff,
+        "moe_intermediate_size": ffn.d_ff,
+        "n_routed_experts": ffn.experts,
+        "num_experts_per_tok": ffn.top_k,
+        "n_shared_experts": ffn.extras.shared_experts,
+        "first_k_dense_replace": ffn.extras.dense_layers,
+    }
+
+
+def _model_type(ffn: Design) -> str:
+    """Return a mainstream model type that builds these keys."""
+    if ffn.experts:
+        return "mixtral" if ffn.extras == Extras() else "glm4_moe"
+    return "llama" if ffn.gated else "arcee"
+
+
+def _transformers_host(ffn: Design) -> str:
+    return f"the model type decides the structure: {_model_type(ffn)}, for one, builds this"
 
 
 def _features(ffn: Design) -> Pasted:
@@ -102,7 +121,9 @@ def _fla(ffn: Design) -> Construction:
 _TO_256 = "8d/3 rounded up to 256"
 _PALM = Rounding("PaLM", "4d, not reduced for the gate", 1, lambda d, step: round_up(4 * d, step))
 FRAMEWORKS = {
-    "transformers": Framework(Rounding("transformers"), as_json(_transformers)),
+    "transformers": Framework(
+        Rounding("transformers"), as_json(_transformers), _transformers_host, writes_extras=True
+    ),
     "torchtune": Framework(Rounding("torchtune", _TO_256), as_python(_torchtune)),
     "timm": Framework(Rounding("timm", "8d/3, truncated and not aligned", 1), as_python(_timm)),
     "dinov2": Framework(

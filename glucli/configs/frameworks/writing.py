@@ -24,6 +24,15 @@ Construction = tuple[str, Pasted]
 ACT2FN = {a.in_transformers.split()[0]: a.name for a in ACTIVATIONS.values() if a.in_transformers}
 
 
+class Extras(Struct, frozen=True):
+    """What a mixture may have beside its routed experts."""
+
+    shared_experts: int = 0
+    dense_layers: int = 0
+    """Leading layers with no experts."""
+    dense_d_ff: int | None = None
+
+
 class Design(Struct, frozen=True):
     """The FFN to write down."""
 
@@ -33,9 +42,11 @@ class Design(Struct, frozen=True):
     d_model: int
     d_ff: int
     biased: bool
-    layers: int
+    layers: int | None
+    """None unless the user gave it."""
     experts: int | None
     top_k: int | None
+    extras: Extras = Extras()
 
     def name_in(self, names: Mapping[T, Kind]) -> T:
         """Return the framework's name for this variant."""
@@ -61,16 +72,31 @@ Writer = Callable[[Design], list[str]]
 class Framework(Struct, frozen=True):
     rounding: Rounding
     write: Writer
+    host: Callable[[Design], str | None] = lambda _: None
+    """Says which models read the lines, where that is the user's to choose."""
+    writes_extras: bool = False
 
-    def lines(
-        self, unit: Unit, layers: int = 1, experts: int | None = None, top_k: int | None = None
-    ) -> list[str]:
-        """Return the lines to paste that build exactly `unit`, or refuse with the reason."""
+    def design(
+        self, unit: Unit, layers: int | None, experts: int | None, top_k: int | None, extras: Extras
+    ) -> Design:
         if unit.gated is None or unit.d_model is None or unit.d_ff is None:
             raise UsageError("only an FFN of known structure and widths can be written down")
-        routing = (experts, top_k) if experts and experts > 1 else (None, None)
+        title = self.rounding.title
+        if extras != Extras() and not self.writes_extras:
+            raise UsageError(f"glu writes no shared experts or dense layers for {title}")
+        experts, top_k = (experts, top_k) if experts and experts > 1 else (None, None)
         shape = unit.gated, unit.activation, unit.d_model, unit.d_ff, bool(unit.biases)
-        return self.write(Design(self.rounding.title, *shape, layers, *routing))
+        return Design(title, *shape, layers, experts, top_k, extras)
+
+    def lines(
+        self,
+        unit: Unit,
+        layers: int | None = None,
+        experts: int | None = None,
+        top_k: int | None = None,
+    ) -> list[str]:
+        """Return the lines to paste that build exactly `unit`, or refuse with the reason."""
+        return self.write(self.design(unit, layers, experts, top_k, Extras()))
 
 
 def unlike_default(title: str, default: str) -> Rounding:

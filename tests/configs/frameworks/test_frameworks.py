@@ -78,7 +78,11 @@ def test_pasted_lines_read_back_as_the_unit(name, d_model, d_ff):
                     lines = FRAMEWORKS[name].lines(unit, 6, experts, top_k)
                 except UsageError:
                     continue
-                reading = read(complete("\n".join(lines)), file)
+                text = complete("\n".join(lines))
+                if name == "transformers":  # Its model type is the user's to choose.
+                    model_type = "mixtral" if experts else "llama" if unit.gated else "arcee"
+                    text = _json_with(model_type=model_type)(text)
+                reading = read(text, file)
                 blocks = [(b.unit, b.count, b.top_k) for _, b in reading.model.blocks()]
                 assert blocks == [(unit, 6 * (experts or 1), top_k)], lines
                 assert reading.origin == name

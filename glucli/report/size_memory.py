@@ -1,0 +1,83 @@
+"""What one device holds in training, as bars against its memory."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+
+from glucli.ffn.memory import Parallelism
+from glucli.report.styles import BAD, QUIET
+from glucli.report.terminal import add_row, heading, indented, line, share_bar
+from glucli.results.size import Memory, Size, Training
+from glucli.wording import byte_size, plural
+
+
+def spread_over(parallelism: Parallelism) -> str:
+    ranks = {"tp": parallelism.tp, "ep": parallelism.ep, "pp": parallelism.pp}
+    return ", ".join(f"{name} {count}" for name, count in ranks.items() if count > 1)
+
+
+def memory_verdict(size: Size) -> Iterator[RenderableType]:
+    """Much is never counted, so a model can be shown not to fit, and never to fit."""
+    memory, held = size.memory, size.per_device
+    if not (memory and held) or memory.capacity is None or memory.room is None:
+        return
+    where = f"{memory.device} ({byte_size(memory.capacity)})"
+    if memory.room >= 0:
+        left = f"training leaves at most {byte_size(memory.room)} on each {where}"
+        yield indented(line(left))
+        return
+    # Without accumulation, gradients appear only as saved activations are freed.
+    avoidable = min(
+        held.gradients + (memory.rest.gradients if memory.rest else 0), held.activations or 0
+    )
+    unless = ", if gradients are kept between microbatches" if -memory.room <= avoidable else ""
+    guess = "as glu reads it, " if memory.assumed else ""
+    verdict = f"{guess}training does not fit on {where}"
+    yield indented(line((verdict, f"bold {BAD}"), f": {byte_size(-memory.room)} over{unless}"))
+
+
+def memory_bars(size: Size) -> Iterator[RenderableType]:
+    memory, held, parallelism = size.memory, size.per_device, size.parallelism
+    if not (memory and held):
+        return
+    many = parallelism.gpus > 1
+    where = f"the fullest of {parallelism.gpus:,} devices" if many else "one device"
+    yield heading(f"Training memory on {where}")
+    setup = [
+        spread_over(parallelism),
+        f"ZeRO-{parallelism.zero}" if parallelism.zero and many else "",
+        size.dtype,
+        "recomputed" if memory.recompute else memory.kernel,
+        plural(size.tokens, "token"),
+        f"{memory.defaults}'s defaults" if memory.defaults else "",
+    ]
+    yield indented(line((", ".join(filter(None, setup)), QUIET)))
+    yield indented(_bars(size, memory, held))
+    unknown = "the rest of the model" if memory.rest is None else "attention's activations, logits"
+    yield indented(line((f"not counted: {unknown} and passing buffers", QUIET)))
+
+
+def _bars(size: Size, memory: Memory, held: Training) -> Table:
+    scope = "FFN " if size.source or size.layers > 1 else "one layer's "
+    parts = {
+        f"{scope}weights": held.weights,
+        f"{scope}gradients": held.gradients,
+        f"{scope}{size.optimizer} state": held.optimizer,
+        f"{scope}activations": held.activations,
+    }
+    if memory.rest:
+        parts["the rest's state"] = memory.rest.total
+    counted = sum(part or 0 for part in parts.values())
+    whole = memory.capacity or counted
+    grid = Table.grid(padding=(0, 2))
+    for justify in ("left", "right", "left", "right"):
+        grid.add_column(justify=justify)
+    for label, part in (*parts.items(), ("counted", counted)):
+        if part is None:
+            add_row(grid, label, "unknown", ("--kernel fused counts them", QUIET), "")
+        else:
+            add_row(
+                grid, label, byte_size(part), share_bar(part / whole, 30), f"{part / whole:.0%}"
+            )
+    return grid

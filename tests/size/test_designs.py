@@ -1,0 +1,182 @@
+"""Designs and ablations from a config, refereed by transformers and by `glu lint`."""
+
+import json
+import random
+
+import pytest
+
+import glucli
+from tests.support.referee import referee
+
+_ATTENTION = {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 64}
+_BODY = {"hidden_size": 1024, "num_hidden_layers": 4, "vocab_size": 8000, **_ATTENTION}
+_ROUTED = {"moe_intermediate_size": 384, "num_experts_per_tok": 8, "intermediate_size": 2736}
+
+
+def config(model_type, prefix, **keys):
+    return {"model_type": model_type, "architectures": [f"{prefix}ForCausalLM"], **_BODY, **keys}
+
+
+LLAMA = config("llama", "Llama", intermediate_size=3072, hidden_act="silu")
+QWEN = config("qwen3", "Qwen3", intermediate_size=3072, layer_types=["full_attention"] * 4)
+QWEN_MOE = config("qwen3_moe", "Qwen3Moe", num_experts=128, **_ROUTED)
+GLM = config("glm4_moe", "Glm4Moe", n_routed_experts=128, n_shared_experts=1, **_ROUTED)
+GROUPED = GLM | {"n_routed_experts": 120, "n_group": 5, "topk_group": 2, "n_shared_experts": 3}
+MIXTRAL = config("mixtral", "Mixtral", intermediate_size=3584, num_local_experts=8)
+MEGATRON = """torchrun pretrain_gpt.py --num-layers 4 --hidden-size 1024 --ffn-hidden-size 3072 \\
+  --swiglu --num-attention-heads 16 --disable-bias-linear --bf16"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="config.json"):
+        (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        return tmp_path / name
+
+    return write
+
+
+def assert_built_as_stated(changed, design):
+    built = referee(changed)
+    active = built.total_params - built.params + built.active_params
+    assert (design.total_params, design.active_params) == (built.total_params, active)
+
+
+@pytest.mark.parametrize(
+    ("own", "total", "active", "targets"),
+    [
+        (QWEN, 90e6, None, {}),
+        (QWEN, 92e6, None, {"tp": [2, 4, 8], "quant": "awq,fp8-block,q4_k_m"}),
+        (QWEN_MOE, 400e6, 67e6, {"ep": [4, 8], "quant": "awq,fp8-block,q4_k_m"}),
+        (QWEN_MOE, 1.2e9, None, {"tp": 4, "ep": 16, "engine": "megatron"}),
+        (GLM, 700e6, 80e6, {"tp": [2, 4], "ep": 8, "quant": "awq,fp8-block"}),
+        (GROUPED, 300e6, 75e6, {"tp": 8, "ep": 4}),
+        (MIXTRAL, 600e6, 110e6, {"tp": 2}),
+    ],
+)
+def test_the_first_design_builds_meets_the_budget_and_passes(write, own, total, active, targets):
+    size = glucli.size(source=write(own), total=total, active=active, **targets)
+    design = size.designs[0]
+    assert size.obstacles == []
+    assert_built_as_stated(own | design.changes, design)
+    assert design.total_params == pytest.approx(total, rel=0.03)
+    assert design.active_params == pytest.approx(active or design.active_params, rel=0.03)
+    assert not glucli.lint(write(own | design.changes), **targets).failed
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_design_with_no_obstacle_holds_and_any_other_says_why(write, seed):
+    choose = random.Random(seed).choice
+    own = choose([QWEN, QWEN_MOE, GLM, GROUPED, MIXTRAL])
+    targets = {"tp": choose([None, 2, [4, 8], 3]), "quant": choose([None, "gptq", "q4_k"])}
+    targets["engine"] = choose([None, "sglang", "megatron"])
+    total = glucli.size(source=write(own)).current.total_params * choose([0.3, 0.8, 1.13, 2.5])
+    size = glucli.size(source=write(own), total=total, **targets)
+    design = size.designs[0]
+    passes = not glucli.lint(write(own | design.changes), **targets).failed
+    assert (passes and abs(design.total_params / total - 1) <= 0.03) == (not size.obstacles)
+
+
+@pytest.mark.parametrize(
+    ("own", "flags", "condition"),
+    [
+        (QWEN, "--total 20M", "already holds 29M"),
+        (QWEN, "--total 200M", "released models use 1.5d to 8d; try --layers 15"),
+        (QWEN, "--total 85M --tp 8 --quant gptq", "multiples of 1024"),
+        (QWEN, "--total 90M --d-ff 3072", "only without --d-ff"),
+        (QWEN, "--total 90M --tp 3", "tp-indivisible"),
+        (QWEN_MOE, "--total 600M --active 35M", "--active takes running experts 0.4"),
+    ],
+)
+def test_when_nothing_fits_it_names_the_condition(glu, write, own, flags, condition):
+    outcome = glu("size", write(own), *flags.split(), "--format", "json")
+    assert outcome.status == 1
+    assert condition in " ".join(outcome.json["obstacles"])
+    assert outcome.json["designs"]
+
+
+def test_a_gated_design_is_never_exactly_4d(write):
+    at_4d = glucli.size(source=write(QWEN | {"intermediate_size": 4096})).current.total_params
+    size = glucli.size(source=write(QWEN), total=at_4d)
+    assert (size.obstacles, size.d_ff in (4032, 4160)) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("own", "flags"),
+    [
+        (QWEN, {"layers": 6, "d_ff": 2560}),
+        (QWEN_MOE, {"experts": 4, "top_k": 2, "dense_layers": 1}),
+        (GLM, {"experts": 64, "shared_experts": 2, "dense_layers": 2}),
+    ],
+)
+def test_flags_change_the_config(write, own, flags):
+    size = glucli.size(source=write(own), **flags)
+    assert_built_as_stated(own | size.designs[0].changes, size.designs[0])
+    shown = {name: getattr(size, name, size.shared_width // size.d_ff) for name in flags}
+    assert shown == flags
+
+
+def test_a_given_size_stays_while_the_others_are_solved(write):
+    size = glucli.size(source=write(QWEN_MOE), total="400M", experts=64)
+    assert ({design.experts for design in size.designs}, size.obstacles) == ({64}, [])
+
+
+def test_changes_name_the_section_that_they_belong_in(write):
+    own = {"model_type": "llava", "text_config": LLAMA}
+    design = glucli.size(source=write(own), d_ff=2560).designs[0]
+    assert design.changes == {"text_config.intermediate_size": 2560}
+
+
+def test_a_trainers_config_changes_in_its_own_convention(write):
+    neox = "num_layers: 4\nhidden_size: 1024\nnum_attention_heads: 16\npipe_parallel_size: 1\n"
+    path = write(f"{neox}activation: swiglu\nintermediate_size: 8448\n", "neox.yml")
+    assert glucli.size(source=path, d_ff=2560).config_lines == ["intermediate_size: 7680"]
+
+
+def test_an_ablation_matches_my_width_and_each_arm_builds(write):
+    size = glucli.size(source=write(LLAMA), match="relu2,geglu")
+    assert [(arm.variant, arm.d_ff) for arm in size.matches] == [("relu2", 4608), ("geglu", 3072)]
+    for arm, kind in zip(size.matches, [(False, "relu2"), (True, "gelu")], strict=True):
+        built = referee(LLAMA | arm.changes)
+        assert [(shape.gated, shape.activation) for shape in built.units] == [kind]
+        assert (built.params, built.total_params) == (arm.params, size.current.total_params)
+
+
+def test_an_arm_that_the_class_cannot_build_gets_no_changes(write):
+    (arm,) = glucli.size(source=write(QWEN), match="relu2").matches
+    assert (arm.d_ff, arm.changes) == (4608, None)
+    assert "qwen3 stays gated" in arm.cautions[0]
+
+
+def test_an_arm_obeys_the_targets_and_says_what_that_costs():
+    (arm,) = glucli.size(1024, d_ff=3072, match="gelu", tp=8, quant="gptq").matches
+    assert (arm.d_ff % 1024, abs(arm.change)) == (0, pytest.approx(1 / 9))
+
+
+def test_a_megatron_script_gets_megatrons_defaults_and_flags(write):
+    size = glucli.size(source=write(MEGATRON, "run.sh"), match="relu2")
+    assert size.per_device.gradients == 4 * size.params
+    assert "--squared-relu" in "".join(size.matches[0].config_lines)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "cause"),
+    [
+        (MEGATRON, "--total 1B", "its total, which is unknown; glu audit counts it"),
+        (MEGATRON.replace("1024", "$WIDTH"), "", "does not tell its d_model"),
+        (QWEN, "--active 1B", "is dense"),
+        (QWEN, "--experts 8", "is dense"),
+        (QWEN, "--d 512", "give no config"),
+        (QWEN, "--variant gelu", "--match compares"),
+        (QWEN, "--total 1.5", "a count of parameters such as 1.5B"),
+        (QWEN, "--total lots", "a count of parameters such as 1.5B"),
+        (QWEN_MOE, "--total 1B --active 2B", "less than --total"),
+        (QWEN_MOE, "--experts 4", "top-k 8 is more than the 4 experts"),
+        (QWEN_MOE, "--shared-experts 1", "no key in it that gives this --shared-experts"),
+    ],
+)
+def test_what_cannot_be_answered_gets_one_line(glu, write, content, flags, cause):
+    path = write(content, "run.sh" if isinstance(content, str) else "config.json")
+    outcome = glu("size", path, *flags.split())
+    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
+    assert cause in outcome.err

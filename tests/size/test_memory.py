@@ -1,0 +1,149 @@
+"""Memory on each device, against what real training steps hold."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.utils.checkpoint import checkpoint
+from transformers.activations import ACT2FN
+
+import glucli
+from glucli.configs.frameworks.registry import HOMES
+from glucli.ffn.memory import HABITS
+from tests.support.training import D_FF, D_MODEL, LAYERS, TOKENS, Ffn, saved_bytes, state_bytes
+
+GIB = 2**30
+ACTIVATIONS = {"swiglu": "silu", "geglu": "gelu", "reglu": "relu"}
+
+
+def per_device(**flags):
+    sizes = {"d_ff": D_FF, "layers": LAYERS, "tokens": TOKENS, "dtype": "float32"}
+    return glucli.size(D_MODEL, **sizes | flags).per_device
+
+
+def network(variant):
+    activation = ACT2FN[ACTIVATIONS.get(variant, variant)]
+    return torch.nn.Sequential(*(Ffn(activation, variant in ACTIVATIONS) for _ in range(LAYERS)))
+
+
+@pytest.mark.parametrize("variant", ["swiglu", "geglu", "reglu", "gelu", "relu", "relu2"])
+def test_eager_activations_are_what_autograd_saves(variant):
+    model = network(variant)
+    assert per_device(variant=variant).activations == saved_bytes(model, model)
+
+
+@pytest.mark.parametrize("variant", ["swiglu", "reglu", "gelu", "relu", "relu2"])
+def test_fused_activations_are_what_the_compilers_partitioner_saves(variant):
+    backend = aot_autograd(
+        fw_compiler=lambda graph, _: graph, partition_fn=min_cut_rematerialization_partition
+    )
+    layer = network(variant)[0]
+    torch.compiler.reset()
+    measured = saved_bytes(layer, torch.compile(layer, backend=backend))
+    assert per_device(variant=variant, kernel="fused", layers=1).activations == measured
+
+
+def test_recomputation_keeps_only_the_inputs():
+    model = network("swiglu")
+
+    def recomputed(x):
+        for layer in model:
+            x = checkpoint(layer, x, use_reentrant=True)
+        return x
+
+    assert per_device(recompute=True).activations == saved_bytes(model, recomputed)
+
+
+@pytest.mark.parametrize(
+    "name", ["gelu_new", "gelu_fast", "gelu_python", "gelu_accurate", "gelu_python_tanh"]
+)
+def test_a_gelu_that_transformers_writes_out_saves_more(tmp_path, name):
+    config = {"model_type": "gpt2", "n_embd": D_MODEL, "n_inner": D_FF, "n_layer": LAYERS}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"activation_function": name}))
+    size, model = glucli.size(source=tmp_path, tokens=TOKENS, dtype="float32"), network(name)
+    assert size.per_device.activations == saved_bytes(model, model)
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("adamw", torch.optim.AdamW),
+        ("muon", torch.optim.Muon),
+        ("adafactor", torch.optim.Adafactor),
+        ("momentum", lambda weights: torch.optim.SGD(weights, momentum=0.9)),
+        ("sgd", torch.optim.SGD),
+    ],
+)
+def test_state_is_what_the_optimizer_holds_after_a_step(name, make):
+    model, held = network("swiglu"), per_device(optimizer=name)
+    measured = state_bytes(model, make(model.parameters()))
+    assert [held.weights, held.gradients, held.optimizer] == measured
+
+
+def test_sharded_state_is_what_two_processes_hold(tmp_path):
+    command = [sys.executable, "-m", "tests.support.training", str(tmp_path / "store")]
+    root = Path(__file__).parents[2]
+    ranks = [subprocess.Popen([*command, r], cwd=root, stdout=subprocess.PIPE) for r in "01"]
+    try:
+        measured = [json.loads(rank.communicate(timeout=300)[0]) for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    flags = {"ddp": {}, "zero1": {"zero": 1}, "fsdp": {"zero": 3}, "tp": {"tp": 2}}
+    for name, each in flags.items():
+        held = per_device(gpus=2, **each)
+        assert max(r[name] for r in measured) == [held.weights, held.gradients, held.optimizer]
+
+
+LLAMA_3 = {"d": 4096, "d_ff": 14336, "layers": 32, "gpus": 8}
+QWEN_3 = {"d": 2048, "d_ff": 768, "layers": 48, "experts": 128, "top_k": 8, "gpus": 16, "ep": 8}
+
+
+@pytest.mark.parametrize(
+    ("model", "state", "saved"), [(LLAMA_3, 39.375, 11.5), (QWEN_3, 40.5, 13.5)]
+)
+def test_megatron_fuses_and_keeps_float32_gradients(model, state, saved):
+    held = glucli.size(**model, zero=1, framework="megatron").per_device
+    assert (held.total - held.activations, held.activations) == (state * GIB, saved * GIB)
+
+
+def test_torchtitan_shards_float32_weights():
+    size = glucli.size(**LLAMA_3, framework="torchtitan")
+    held = size.per_device
+    assert [held.weights, held.gradients, held.optimizer] == [
+        size.params * n / 8 for n in (4, 4, 8)
+    ]
+
+
+def test_only_megatron_cuts_experts_beside_expert_parallelism():
+    whole, cut = (glucli.size(**QWEN_3, tp=2, engine=name) for name in ("vllm", "megatron"))
+    assert whole.per_device.weights == 2 * cut.per_device.weights == whole.params * 2 // 8
+
+
+def test_habits_belong_to_known_frameworks():
+    assert HABITS.keys() <= HOMES.keys()
+
+
+def test_the_fullest_stage_need_not_be_the_first():
+    flags = {"d_ff": 64, "experts": 64, "layers": 4, "pp": 2, "tokens": 1}
+    assert glucli.size(64, dense_layers=2, **flags).per_device.weights == 2 * 64 * 3 * 64 * 64 * 2
+
+
+def test_a_model_is_said_not_to_fit_but_never_to_fit(glu):
+    flags = ["size", "sample_configs/swiglu-llama.json", "--gpus", 8, "--device", "h100"]
+    flags[1] = Path(__file__).parents[2] / flags[1]
+    replicated, sharded = (glu(*flags, "--zero", stage).out for stage in (0, 3))
+    assert "does not fit" in replicated
+    assert "leaves at most" in sharded
+    assert "fit" not in sharded
+
+
+def test_the_rest_of_the_model_counts_against_the_device():
+    config = Path(__file__).parents[2] / "sample_configs/swiglu-llama.json"
+    size = glucli.size(source=config, gpus=8, zero=3, device="h100")
+    assert size.memory.room == 80 * GIB - 6_738_415_616 * 16 // 8 - size.per_device.activations
