@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from os import PathLike, fspath
-from os.path import isdir
 
 from msgspec import structs
 
@@ -21,6 +20,7 @@ from glucli.settings.discovery import settings_for
 from glucli.settings.ignores import without_ignored
 from glucli.wording import listed
 
+_DROPPED = ("unexpected-tensor", "warning")
 _SIDES = ("reference", "candidate")
 
 
@@ -39,7 +39,12 @@ def diff(
     names = fspath(reference), fspath(candidate)
     subjects = [open_subject(name, progress=progress) for name in (reference, candidate)]
     before, after = map(required_reading, subjects)
-    notes = [f"{subject.name}: {note}" for subject in subjects for note in subject.notes]
+    notes = [
+        f"{subject.name}: {note}"
+        for subject in subjects
+        for note in subject.notes
+        if note != subject.unread
+    ]
     structure = compare_models(before.model, after.model) if before.model and after.model else None
     settings = settings_for(candidate)
     weights, findings = None, []
@@ -50,9 +55,9 @@ def diff(
             from glucli.weights.compare.checkpoints import compare_weights
 
             weights = compare_weights(before, after, engine_for(device), progress)
-        faulty, errors = map(_own_errors, subjects)
+        faulty, errors = _own_errors(subjects)
         errors = without_ignored(errors, settings, subjects[1])
-        unchecked = [*unchecked_in(weights), *_unsound_reference(faulty, subjects[1])]
+        unchecked = [*unchecked_in(weights), *_unsound_reference(faulty)]
         findings = run_rules(weights, names[1]) + errors
         verdict = _verdict(weights, broken=bool(errors), complete=not unchecked)
     elif structure is None:
@@ -77,20 +82,33 @@ def _verdict(weights: Comparison, *, broken: bool, complete: bool) -> Verdict:
     )
 
 
-def _own_errors(subject: Subject) -> list[Finding]:
-    """Return the audit's errors about the model itself, and none about where it is to run."""
+def _own_errors(subjects: list[Subject]) -> tuple[list[Finding], list[Finding]]:
+    """Return the audit's errors that only the reference has, and all of the candidate's.
+
+    A tensor that loading drops counts too, unless both sides drop it.
+    """
+    old, new = map(_audited, subjects)
+    shared = {(f.rule, f.message) for f in old} & {(f.rule, f.message) for f in new}
+    return (
+        [f for f in old if (f.rule, f.message) not in shared],
+        [f for f in new if (f.rule, f.message) not in shared or f.severity == "error"],
+    )
+
+
+def _audited(subject: Subject) -> list[Finding]:
+    """Return what is wrong with the model itself, and nothing about where it is to run."""
     alone = structs.replace(subject, asked=Targets(), budget=None)
     return [
         finding
         for finding in run_rules(alone, subject.name)
-        if finding.severity == "error" and all_rules()[finding.rule].needs in (None, "a checkpoint")
+        if all_rules()[finding.rule].needs in (None, "a checkpoint")
+        and (finding.severity == "error" or (finding.rule, finding.severity) == _DROPPED)
     ]
 
 
-def _unsound_reference(errors: list[Finding], candidate: Subject) -> Iterator[Unchecked]:
+def _unsound_reference(errors: list[Finding]) -> Iterator[Unchecked]:
     """A reference whose config and tensors disagree does not compute what its tensors say."""
-    shared = {finding.rule for finding in _own_errors(candidate)} if errors else set()
-    if rules := [finding.rule for finding in errors if finding.rule not in shared]:
+    if rules := [finding.rule for finding in errors]:
         why = f"the reference itself has {listed(dict.fromkeys(rules))}"
         yield Unchecked(
             "what the reference computes", why, "`glu audit` the reference, and mend it"
@@ -100,11 +118,12 @@ def _unsound_reference(errors: list[Finding], candidate: Subject) -> Iterator[Un
 def _lacking_weights(subjects: list[Subject]) -> Iterator[Unchecked]:
     """Weights are asked for as soon as either side has some, even in a format that is not read."""
     has = [required_reading(subject).weights is not None for subject in subjects]
-    if any(has) or any(subject.trained and isdir(subject.name) for subject in subjects):
+    if any(has) or any(subject.unread for subject in subjects):
         advice = "name two checkpoints; or two config files, to compare only the structure"
-        for side, own in zip(_SIDES, has, strict=True):
+        for side, subject, own in zip(_SIDES, subjects, has, strict=True):
             if not own:
-                yield Unchecked("the weights", f"the {side} has none that glu reads", advice)
+                why = f"the {side} has none that glu reads"
+                yield Unchecked("the weights", why, subject.unread or advice)
 
 
 def _gaps(structure: Change, subjects: list[Subject]) -> Iterator[Unchecked]:

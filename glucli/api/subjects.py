@@ -38,6 +38,7 @@ def identified(source: Source, settings: Settings) -> Subject:
         trained,
         budget=settings.budget,
         notes=source.notes,
+        unread=source.unread,
         files=(*source.files, *settings.files),
         with_config=lambda config: identified(
             replace(source, config=config, tensors=None, has_weights=False), settings

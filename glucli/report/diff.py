@@ -16,6 +16,7 @@ from glucli.results.places import grouped
 from glucli.wording import listed, numbered, rounded
 
 _NO_REARRANGEMENT = ("weights-damaged", "structure-changed")
+_NO_BREAKAGE = ("not-checked", "weights-changed", "structure-changed")
 _STYLES = {
     "identical": GOOD,
     "equal": GOOD,
@@ -55,7 +56,7 @@ def _verdict(diff: Diff) -> str:
     storage = "quantization" if weights.quantized else "rounding"
     if diff.verdict == "broken":
         kinds = [fault.kind for fault in weights.faults if not fault.deliberate]
-        errors = [finding.rule for finding in diff.findings if finding.severity == "error"]
+        errors = [f.rule for f in diff.findings if f.rule not in _NO_BREAKAGE]
         return f"Broken: {listed(dict.fromkeys([*kinds, *errors]))}"
     if diff.verdict == "unknown" and weights.unread:
         formats = listed(each.storage for each in weights.unread)

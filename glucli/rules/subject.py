@@ -33,6 +33,8 @@ class Subject(Struct, frozen=True):
     """Choices made in opening the source, such as which of two copies of the weights was read."""
     files: tuple[str, ...] = ()
     """Those that were read."""
+    unread: str | None = None
+    """Why its weights were not read, and how to make them readable."""
     with_config: Callable[[Document], "Subject"] | None = None
     """Read another version of its config in the same way, as a model that has no weights yet."""
 

@@ -84,8 +84,16 @@ class Surroundings:
                 judge(self._result, name, norm.before, undone, ROUNDED_TWICE)
         for key in self._sides[0].others:
             if not key.endswith(_DIVISORS) and (found := self._paired(key)):
-                judge(self._result, key, found.before, found.after)
+                self._judge_other(found, fold)
         self._find_added()
+
+    def _judge_other(self, tensor: _Tensor, fold: Fold | None) -> None:
+        """A shared expert's gate reads the norm too."""
+        before, allowed = tensor.before, None
+        if fold and "gate" in tensor.key and before.array.shape == fold.factors.shape:
+            allowed = max(ROUNDED_TWICE, vectors.allowed_between(before, tensor.after))
+            before = before.holding(before.array * fold.factors)
+        judge(self._result, tensor.key, before, tensor.after, allowed)
 
     def _known_feeder(self) -> str | None:
         """Return the reference's name for the norm that feeds the FFN, if either side knows."""
@@ -113,7 +121,7 @@ class Surroundings:
             return None
         try:
             return _Tensor(key, self._read(0, key, theirs), self._read(1, theirs, key))
-        except (UndecodedError, InputError):
+        except InputError:
             if key.endswith("weight"):  # Its scales need no finding of their own.
                 self._result.omissions.append(Omission(key, "glu can't dequantize it", _BY_HAND))
             return None
