@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 import glucli
@@ -20,17 +18,6 @@ GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
 
 def llama(d_model, d_ff, **keys):
     return {"model_type": "llama", "hidden_size": d_model, "intermediate_size": d_ff, **keys}
-
-
-@pytest.fixture
-def findings(tmp_path):
-    def lint(config, *, trained=False, **target):
-        (tmp_path / "config.json").write_text(json.dumps(config, indent=1))
-        if trained:
-            (tmp_path / "model.safetensors").touch()
-        return glucli.lint(tmp_path / "config.json", **target).findings
-
-    return lint
 
 
 @pytest.mark.parametrize(
