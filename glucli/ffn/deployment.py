@@ -14,7 +14,7 @@ ESSENTIAL_MULTIPLE = 8  # 16 bytes of 16-bit values: below this, tensor cores sl
 PREFERRED_MULTIPLE = 64  # 128 bytes, the A100's best case.
 NEAR = 0.045  # How far rounding may move a width before it is worth saying so.
 
-Side = Literal["d_ff", "d_model", "groups"]
+Culprit = Literal["d_ff", "d_model", "groups"]
 """What is to blame for a missed need."""
 
 
@@ -56,9 +56,9 @@ class WidthRules(Struct, frozen=True):
         """Return the multiple that the whole d_ff must be to meet a need."""
         return need.d_ff * (self.ranks if need.per_rank else 1)
 
-    def misses(self, d_ff: int) -> dict[Side, Requirement]:
+    def misses(self, d_ff: int) -> dict[Culprit, Requirement]:
         """Return the gravest need that each side fails to meet, the gravest of them first."""
-        found: dict[Side, Requirement] = {}
+        found: dict[Culprit, Requirement] = {}
         for need in self.needs():
             if need.bad_groups:
                 found.setdefault("groups", need)
@@ -72,7 +72,7 @@ class WidthRules(Struct, frozen=True):
         """Return the gravest need that these sizes don't meet, unless it is mere padding."""
         return next((need for need in self.misses(d_ff).values() if need.effect != "padded"), None)
 
-    def describe(self, need: Requirement, name: str, side: Side | None = None) -> str:
+    def describe(self, need: Requirement, name: str, side: Culprit | None = None) -> str:
         """Say how the sizes miss a need. `name` is what to call the width."""
         quant = self.target.quant
         if need == self.even_split:

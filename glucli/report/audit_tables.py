@@ -80,6 +80,7 @@ def verdict(model: ModelReport) -> str:
 
 def provenance(model: ModelReport) -> str:
     read = f"{model.format} checkpoint" if model.format else f"{model.origin} config"
+    read = "built and watched" if model.origin == "built" else read
     return ", ".join(filter(None, (model.family, read)))
 
 

@@ -7,7 +7,7 @@ from math import lcm
 from msgspec import Struct, structs
 
 from glucli.ffn.constraints import Constraints
-from glucli.ffn.deployment import Side
+from glucli.ffn.deployment import Culprit
 from glucli.ffn.engines import Counted
 from glucli.ffn.model import KeyPath, Stack
 from glucli.ffn.schemes import SCHEMES, Requirement
@@ -86,7 +86,7 @@ def loads(subject: Subject, constraints: Constraints) -> bool:
 class Miss(Struct, frozen=True):
     """One size that fails one need, with all the widths that it does so for."""
 
-    side: Side
+    side: Culprit
     need: Requirement
     widths: list[Width]
 
@@ -115,7 +115,7 @@ def misses(subject: Subject) -> list[Miss]:
     return list(found.values())
 
 
-def _missed(width: Width) -> Iterator[tuple[Side, Requirement]]:
+def _missed(width: Width) -> Iterator[tuple[Culprit, Requirement]]:
     missed = width.fit.misses(width.d_ff)
     yield from missed.items()
     if missed.get("d_ff") == width.fit.even_split:

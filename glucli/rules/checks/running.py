@@ -56,7 +56,7 @@ def expert_groups_invalid(subject: Subject) -> Iterator[Problem]:
 
 def _group_sizes(subject: Subject, block: Block, experts: int, groups: int) -> Iterator[Problem]:
     declared, least = subject.declared, 1
-    if declared and declared.origin == "transformers" and declared.family:
+    if declared and declared.origin in ("maxtext", "transformers"):
         least = 1 if traits_of(declared.family).groups_scored_by_best else 2
     if experts % groups:
         message = f"{plural(experts, 'routed expert')} can't be split into {groups} equal groups"

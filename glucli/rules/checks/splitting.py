@@ -28,9 +28,12 @@ _COUNTED = {
     "d_model": "the {} channels of d_model",
     "vocabulary": "the {} tokens of the vocabulary, once padded,",
 }
-_HEADS_KEY = re.compile(r"(heads?|query.groups)$", re.IGNORECASE)
+_HEADS_KEY = re.compile(
+    r"(?:(?P<kv>(?:kv|key.value).heads?|query.groups)|(?:^|n|num|attention).?heads?)$",
+    re.IGNORECASE,
+)
 # A file of any other origin is a trainer's, which can't run without a number of heads.
-_MAY_LACK_HEADS = ("in-house", "tensors", "transformers")
+_MAY_LACK_HEADS = ("built", "in-house", "tensors", "transformers")
 
 
 @rule("tp-indivisible", severity="error", needs="--tp", reads=("d_ff",))
@@ -88,9 +91,11 @@ def _unknown_counts(subject: Subject, stack: Stack) -> Iterator[Problem | Unchec
     unresolved = [
         key
         for key, value in keys_beside(subject, stack)
-        if isinstance(value, Unresolved) and _HEADS_KEY.search(str(key[-1]))
+        if isinstance(value, str | Unresolved)
+        and (named := _HEADS_KEY.search(str(key[-1])))
+        and not (stack.kv_heads if named["kv"] else stack.heads)
     ]
-    if unresolved and not (stack.heads and stack.kv_heads):
+    if unresolved:
         why = f"{unresolved[0][-1]} is unknown"
         yield Unchecked("--tp", why, "write the number in the file", unresolved[0])
     elif not stack.heads:

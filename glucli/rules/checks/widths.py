@@ -136,10 +136,10 @@ def _extra_params(width: Width) -> str:
 
 
 def _how_to_accept(subject: Subject) -> str:
-    if subject.document and subject.document.syntax in ("yaml", "toml"):
-        return "end the line with # glu: ignore[gated-width-not-reduced]"
     if subject.document and subject.document.syntax == "shell":
         return "add the line # glu: file-ignore[gated-width-not-reduced]"
+    if subject.document and subject.document.syntax != "json":
+        return "end the line with # glu: ignore[gated-width-not-reduced]"
     pattern = "/".join(part for part in PurePath(subject.name).parts[-2:] if part != "..")
     return f'add under [tool.glu] per-file-ignores."**/{pattern}" = ["gated-width-not-reduced"]'
 
