@@ -1,0 +1,24 @@
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from glucli.cli import options
+from glucli.cli.jobs import run_job
+
+
+def command(
+    model: Annotated[str, Argument(help="A folder of unquantized safetensors with its config.")],
+    output: Annotated[str, Option("--output", "-o", metavar="FOLDER", help="A new folder.")],
+    d_ff: Annotated[int | None, Option(metavar="N", help="The main FFN's new width.")] = None,
+    tp: options.Tp = None,
+    ep: options.Ep = None,
+    quant: options.Quant = None,
+    group_size: options.GroupSize = None,
+    engine: options.EngineName = None,
+    output_format: options.OutputFormat = "text",
+) -> None:
+    """Widen a model's FFNs with zero channels, so that they split and quantize.
+
+    Example: glu pad ./model -o ./padded --tp 8 --quant awq
+    """
+    raise Exit(int(run_job("pad", locals()).failed))
