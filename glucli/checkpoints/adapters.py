@@ -7,7 +7,8 @@ from math import prod
 from msgspec import Struct
 
 from glucli.checkpoints import namings
-from glucli.checkpoints.layers import LayerKind, expert_groups
+from glucli.checkpoints.factors import Factors, declared_rank, factor_faults, factors_in, target_of
+from glucli.checkpoints.layers import LayerKind
 from glucli.checkpoints.namings import leaf, unnested
 from glucli.checkpoints.towers import is_tower, kind_of, side_of
 from glucli.ffn import words
@@ -15,15 +16,17 @@ from glucli.ffn.model import Matrix, Role
 from glucli.ffn.words import mentions
 from glucli.formats.text.document import Document
 from glucli.reading.problems import Problem
-from glucli.reading.reading import Reading
+from glucli.reading.reading import Doubt, Reading
 from glucli.reading.stored import Adapter, Reach
 from glucli.wording import listed
 
-# PEFT, GGUF and MLX, then diffusers' older names.
-_MARKS = (".lora_", ".lora.")
 _ADAPTER_SHARE = 0.6
 """Of the tensors in a file without an adapter's config. A whole model can carry adapters too,
 but then half of its tensors or more are its own."""
+_STACKED_RANK = Doubt(
+    "the rank shown for stacked experts is that of all experts together",
+    "see r and rank_pattern in adapter_config.json",
+)
 ModulePath = tuple[str, str]
 """A list of layers, and a module within them."""
 
@@ -38,25 +41,29 @@ class _Adapted(Struct):
     outputs: int = 0
     routed: bool = False
 
-    def add(self, factor: str, shape: tuple[int, ...], kind: LayerKind, experts: int) -> None:
-        self.layers.update(kind.heads)
-        self.params += prod(shape) * len(kind.heads) * (experts or 1)
-        self.routed |= bool(experts) or len(shape) == 3
-        if len(shape) > 1:
-            self.rank, width = sorted(shape[-2:])
-            if factor.lower().startswith(("a", "down")):
-                self.inputs = width
-            else:
-                self.outputs = width
+    def add(self, factors: Factors, declared: int | None) -> None:
+        self.layers.update(factors.kind.heads)
+        self.params += factors.params
+        axes = {len(shape) for shape in factors.shapes.values()}
+        self.routed |= bool(factors.experts) or factors.stacked or 3 in axes
+        (rank, self.inputs), (other, self.outputs) = factors.sizes("A"), factors.sizes("B")
+        self.rank = (factors.stacked and declared) or rank or other
 
 
 def is_adapter(kinds: Sequence[LayerKind], config: Document | None) -> bool:
     marked = [".lora" in name for kind in kinds if kind.prefix or config for name in kind.tensors]
+    if config and not kinds:
+        return True
     return any(marked) and (config is not None or sum(marked) > _ADAPTER_SHARE * len(marked))
 
 
 def read_adapter(kinds: Sequence[LayerKind], config: Document | None) -> Reading:
-    targets = _targets(kinds)
+    settings, stored = config.data if config else {}, factors_in(kinds)
+    stacked = [factors for factors in stored if factors.stacked]
+    named = [(factors, target_of(factors, stacked, settings)) for factors in stored]
+    targets: dict[ModulePath, _Adapted] = defaultdict(_Adapted)
+    for factors, target in named:
+        targets[factors.kind.prefix, target].add(factors, declared_rank(target, settings))
     reached = tuple(_reached(targets))
     base = config.data.get("base_model_name_or_path") if config else None
     dora = any("lora_magnitude" in name for kind in kinds for name in kind.tensors)
@@ -67,21 +74,18 @@ def read_adapter(kinds: Sequence[LayerKind], config: Document | None) -> Reading
         reached,
     )
     sizes = (prod(t.shape) * len(kind.heads) for kind in kinds for t in kind.tensors.values())
-    problems = tuple(_missed(config, targets, reached)) if config else ()
-    return Reading(None, "tensors", None, config, sum(sizes), problems=problems, adapter=adapter)
-
-
-def _targets(kinds: Sequence[LayerKind]) -> dict[ModulePath, _Adapted]:
-    targets: dict[ModulePath, _Adapted] = defaultdict(_Adapted)
-    groups = ((kind, group) for kind in kinds for group in expert_groups(kind.tensors))
-    for kind, group in groups:
-        for name, tensor in group.tensors.items():
-            if mark := next((mark for mark in _MARKS if mark in name), None):
-                module, _, factor = name.partition(mark)
-                # PEFT wraps stacked experts once for each of their parameters that it adapts.
-                module = module.removesuffix(".weight").replace(".base_layer", "")
-                targets[kind.prefix, module].add(factor, tensor.shape, kind, len(group.experts))
-    return targets
+    missed = _missed(config, targets, reached) if config and stored else ()
+    ranked = all(declared_rank(target, settings) for factors, target in named if factors.stacked)
+    return Reading(
+        None,
+        "tensors",
+        None,
+        config,
+        sum(sizes),
+        doubts=() if ranked else (_STACKED_RANK,),
+        problems=(*factor_faults(named, settings), *missed),
+        adapter=adapter,
+    )
 
 
 def _reached(targets: Mapping[ModulePath, _Adapted]) -> Iterator[Reach]:

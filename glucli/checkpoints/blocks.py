@@ -29,7 +29,18 @@ class PlacedBank(Struct, frozen=True):
 
 def place(tower: Tower, stacks: Sequence[Stack], metadata: Metadata) -> list[PlacedBank]:
     """`stacks` are all that the config declares, for a tower that is paired with none."""
-    return [_placed(tower, run, b, stacks, metadata) for run in tower.runs for b in run.banks]
+    runs = (part for run in tower.runs for part in _by_activation(run, metadata))
+    return [_placed(tower, run, bank, stacks, metadata) for run in runs for bank in run.banks]
+
+
+def _by_activation(run: LayerGroup, metadata: Metadata) -> list[LayerGroup]:
+    """In a GGUF file, layers that store the same may be clamped or made sparse differently."""
+    if not metadata.architecture:
+        return [run]
+    parts: dict[object, dict[int, str]] = defaultdict(dict)
+    for layer, head in run.heads.items():
+        parts[tuple(metadata.modifier(bank.role, layer) for bank in run.banks)][layer] = head
+    return [structs.replace(run, heads=heads) for heads in parts.values()]
 
 
 def stack_of(tower: Tower, banks: Sequence[PlacedBank], metadata: Metadata, slices: int) -> Stack:
@@ -81,7 +92,8 @@ def _placed(
         role, top_k = declared.role, declared.top_k
         unit = _completed(unit, declared.unit, sound=bank.flaw is None)
     if unit.activation is None and (found := metadata.activation(tower.kind, bank.unit)):
-        unit, evidence["activation"] = structs.replace(unit, activation=found[0]), found[1]
+        activation = metadata.modifier(bank.role, min(run.heads)) + found[0]
+        unit, evidence["activation"] = structs.replace(unit, activation=activation), found[1]
     if role == "routed" and top_k is None and (used := metadata.count("expert_used_count")):
         top_k, evidence["top_k"] = used
     routing = declared.routing if declared else Routing()

@@ -1,6 +1,6 @@
 """Say what the tensors leave open."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from glucli.checkpoints.banks import routed_by
@@ -33,6 +33,7 @@ def doubts_about(
     if not _confirmed(towers, declared):
         how = _READ_CODE if declared else _ADD_CONFIG
         unexplained = (*_copies(towers), *_unexplained(layers, towers), *_unusual(banks))
+        doubts += [Doubt(what, how) for what in _left_out(layers, towers)]
         doubts += [Doubt(what, how) for what in list(dict.fromkeys(unexplained))[:3]]
     return doubts
 
@@ -90,17 +91,25 @@ def _copies(towers: Sequence[Tower]) -> Iterator[str]:
             yield f"{prefix} is counted, but it may be a second copy of the weights"
 
 
+def _left_out(layers: Sequence[LayerModules], towers: Sequence[Tower]) -> Iterator[str]:
+    """Name all the layers that may hold an FFN and add nothing to the figures."""
+    lists: dict[str, set[int]] = defaultdict(set)
+    for contents in layers:
+        unread = contents.hides_ffn or (contents.strays and not contents.banks)
+        if unread and is_tower(contents.kind.prefix):
+            lists[contents.kind.prefix].update(contents.kind.heads)
+    if towers and lists:
+        places = listed(f"{numbered('layer', lists[prefix])} of {prefix}" for prefix in lists)
+        yield f"the figures leave out {places}, where no FFN was found"
+
+
 def _unexplained(layers: Sequence[LayerModules], towers: Sequence[Tower]) -> Iterator[str]:
     for contents in layers:
         kind = contents.kind
-        if not is_tower(kind.prefix):
-            continue
-        where = f"{numbered('layer', kind.heads)} of {kind.prefix}"
-        if contents.strays:
+        if is_tower(kind.prefix) and contents.strays:
+            where = f"{numbered('layer', kind.heads)} of {kind.prefix}"
             strays = listed(map(described, contents.strays), most=3)
             yield f"no FFN that glu knows explains {strays} in {where}"
-        elif contents.hides_ffn:
-            yield f"no FFN was found in {where}"
     for tower in towers:
         if not tower.prefix:
             yield "the FFN is in no numbered layer, so it may be a head or a projector"

@@ -17,10 +17,13 @@ from glucli.limits import MAX_LAYERS
 Tensors = dict[str, Tensor]
 
 # Only the first number is the layer. Later ones can be roles, as in CTRL's ffn.0 and ffn.2.
-_LAYER = re.compile(r"\.([0-9]{1,9})\.")
-# experts.3.w1, expert_3.wi, Transformer Engine's weight3 and early GGUF's ffn_up.3
+# torchvision joins it on with an underscore.
+_LAYER = re.compile(r"[._](?:(?<=\.)|(?<=encoder_layer_))([0-9]{1,9})\.")
+# experts.3.w1, expert_3.wi, ModelOpt's experts.up_proj.3, Transformer Engine's weight3 and early
+# GGUF's ffn_up.3
 _EXPERT = re.compile(
-    r"(experts?|ffn_(?:gate|up|down)|\.(?:weight|bias)(?=[0-9]))[._]?([0-9]{1,9})\b"
+    r"(experts?(?:\.[a-z_]{2,7}_projs?(?=\.[0-9]))?|ffn_(?:gate|up|down)|\.(?:weight|bias)(?=[0-9]))"
+    r"[._]?([0-9]{1,9})\b"
 )
 _NONE = Tensor("", (), (0, 0))
 
@@ -61,7 +64,8 @@ def layer_kinds(index: TensorIndex) -> list[LayerKind]:
     kinds = [LayerKind("", {0: ""}, by_head.pop(""))] if "" in by_head else []
     lists: dict[str, dict[int, str]] = defaultdict(dict)
     for head in by_head:
-        prefix, _, digits = head[:-1].rpartition(".")
+        stem = head[:-1].rstrip("0123456789")
+        prefix, digits = stem[:-1], head[len(stem) : -1]
         if lists[prefix].setdefault(int(digits), head) != head:
             raise InputError(index.name, f"numbers two layers of {prefix} as {int(digits)}")
     for prefix, heads in lists.items():

@@ -61,6 +61,10 @@ NAMINGS = (
     Naming("w2", "w1", "c_proj"),  # Qwen 1
     Naming("w1", "v1", "w2", input_first=("down",), flattened="routed"),  # DBRX
     _pair("w1", "w2"),  # Molmo's vision tower
+    Naming(  # MegaBlocks
+        None, "experts.mlp.w1", "experts.mlp.w2", input_first=("down",), flattened="routed"
+    ),
+    Naming("w1_EFD", "w3_EFD", "w2_EDF"),  # torchtitan's experts
     _pair("w12", "w3", "gate-first"),  # DINOv2, xformers
     _fused("w13", "w2"),  # vLLM, torchtitan, Inkling
     _fused("w13_dn", "w2_md", "interleaved"),  # Inkling
@@ -100,9 +104,14 @@ NAMINGS = (
     _pair("output.conv1", "output.conv2"),  # PoolFormer
     _pair("ffn.conv1.convolution", "ffn.conv2.convolution"),  # MobileViT v2
     _pair("linear_up", "linear_down"),  # LeViT
-    _pair("proj_in", "proj_out"),  # SAM 2
+    _pair("mlp.proj_in", "mlp.proj_out"),  # SAM 2. A UNet's wrap whole transformer blocks.
     _pair("ff0", "ff1"),  # TimesFM 2.5
     _pair("ff.0", "ff.3"),  # PatchTST
+    *(  # x-transformers, where a norm after the activation shifts the numbers
+        naming
+        for down in ("ff.2", "ff.3")
+        for naming in (_pair("ff.0.0", down), _fused("ff.0.proj", down, "up-first"))
+    ),
     _pair("mlp.layers.0", "mlp.layers.1"),  # D-FINE
     _pair("intermediate_dense", "output_dense"),  # wav2vec 2.0
     _pair("intermediate", "output"),  # ProphetNet
@@ -129,6 +138,7 @@ NAMINGS = (
     _pair("up", "down"),  # Ergo
     Naming(None, "shared_up_proj", "shared_down_proj", input_first=_ALL),
     _pair("gate_and_up_projs", "down_projs", "gate-first"),  # NeMo AutoModel
+    _fused("gate_up_projs", "down_projs", "interleaved"),  # gpt-oss with its experts apart
     _fused("mlp1", "mlp2", "interleaved"),  # gpt-oss as OpenAI stores it
     Naming(None, "down_embed", "up_embed", input_first=("down",), flattened="rows"),  # Doge
     Naming(  # Llama 4 as Meta stores it
@@ -148,8 +158,7 @@ NAMINGS = (
     _pair("channel_mix_key", "channel_mix_value"),
 )
 
-_VAGUE_NAMES = """c_proj output.dense dense.dense linear_1 linear_2 proj_1 proj_2 proj_in
-    proj_out"""
+_VAGUE_NAMES = """c_proj output.dense dense.dense linear_1 linear_2 proj_1 proj_2"""
 _VAGUE = frozenset(_VAGUE_NAMES.split())
 
 

@@ -14,6 +14,7 @@ from glucli.checkpoints.packing import Layout
 from glucli.checkpoints.search import LayerModules, contents_of, with_ffns
 from glucli.checkpoints.totals import Declared, sliced_params, ties_in, total_params
 from glucli.checkpoints.towers import is_tower, towers_of, with_mtp_marked
+from glucli.checkpoints.true_shapes import with_true_shapes
 from glucli.checkpoints.verify.mismatches import mismatches
 from glucli.checkpoints.weights import Weights
 from glucli.errors import InputError
@@ -36,13 +37,16 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
     kinds = layer_kinds(index)
     if is_adapter(kinds, source.adapter_config):
         return read_adapter(kinds, source.adapter_config)
+    if (reshaped := with_true_shapes(index, kinds)) is not index:
+        index, kinds = reshaped, layer_kinds(reshaped)
     config = declared or _NO_CONFIG
     metadata = Metadata(index.metadata if index.format == "gguf" else {})
     stacks = config.model.stacks if config.model else ()
     sizes = frozenset((b.unit.d_model, b.unit.d_ff) for stack in stacks for b in stack.blocks)
     clues = Clues(config.family or metadata.family, sizes, len(index.shards) if index.sliced else 1)
 
-    reader = ModuleReader(index, _quantizer(source))
+    quantizer = _quantizer(source)
+    reader = ModuleReader(index, quantizer)
     layers = _with_ffns([contents_of(kind, reader) for kind in kinds], clues)
     layers = list(with_mtp_marked(layers, stacks, metadata))
     towers = towers_of(layers, stacks)
@@ -52,7 +56,7 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         raise InputError(index.name, f"has more experts than glu's limit of {MAX_EXPERTS:,}")
 
     model = Model(tuple(stack_of(t, placed[t.name], metadata, clues.slices) for t in towers))
-    problems = mismatches(layers, towers, config, metadata, clues.slices)
+    problems = mismatches(layers, towers, source, config, quantizer, metadata, clues.slices)
     doubts = doubts_about(layers, towers, banks, config if source.config else None)
     total = _total(index, layers, banks, source, config)
     if config.model and stacks and not towers:

@@ -12,7 +12,7 @@ FFN_MODULES = ("mlp", "ffn", "feed_forward", "block_sparse_moe", *_MATRICES)
 """Whole names of an FFN or one of its matrices, as a quantizer's settings list them."""
 ATTENTION = ("attn", "attention")
 _SIDE_PATHS = ("adapter", "lora_", "laurel", "bottleneck", "hc_", "hyper_connection", "downsample.")
-NOT_FFN = (*ATTENTION, *_SIDE_PATHS, "norm", "rout", "gate.", "mamba")
+NOT_FFN = (*ATTENTION, *_SIDE_PATHS, "norm", "router", "routing", "gate.", "mamba")
 SHARED = ("shared_expert", "share_expert", "shared_mlp", "shexp", "shared_up", "shared_w")
 MOE = ("expert", "moe", "_exps", "_chexps", "switch")
 BYSTANDER = ("latent_proj", "expert_proj", "expert_gate", "gate_inp", "conv", "time_mix", "recept")
@@ -36,7 +36,7 @@ TOWER_KEYS = ("vision_config", "visual", "audio_config", "audio", "mm_vision_tow
 COPY = (".ema.", "_ema.", ".ema_", ".teacher")
 MTP = ("mtp", "nextn", "eh_proj")
 TOKEN_EMBEDDING = ("embed_tokens", "word_embed", "tok_embed", "token_emb", "wte", "lm_head")
-PATCH_EMBEDDING = ("patch_embed", "cls_token")
+PATCH_EMBEDDING = ("patch_embed", "cls_token", "class_token")
 LONE_FFN = (
     "intermediate_ffn",
     "encoder.cross_attention.mlp",
@@ -45,7 +45,7 @@ LONE_FFN = (
 )
 """A tower's FFNs that stand outside its numbered layers."""
 
-ROUTING = ("rout", ".gate.", "gate_inp", "gating")
+ROUTING = ("router", "routing", ".gate.", "gate_inp", "gating")
 INPUT_FIRST_ROUTERS = ("gate_kernel", "router_de")
 _GATES = (".gate", ".gate.wg", ".gate.linear", "ffn_gate_inp", "router_gate", ".router.gate")
 ROUTERS = (*_GATES, ".router", ".router.layer", ".router.proj", ".router.classifier")

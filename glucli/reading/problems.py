@@ -18,6 +18,7 @@ ReaderRule = Literal[
     "layer-count-mismatch",
     "lora-target-missed",
     "missing-tensor",
+    "quant-config-mismatch",
     "shape-mismatch",
     "unexpected-tensor",
     "variant-mismatch",

@@ -1,9 +1,14 @@
 """LoRA adapters as PEFT and gguf write them."""
 
+import warnings
+
 import gguf
 import numpy as np
 import pytest
-from peft import LoraConfig, get_peft_model
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora.layer import ParamWrapper
+from safetensors.torch import load_file, save_file
 
 import glucli
 from tests.support.checkpoints import write_safetensors
@@ -51,12 +56,72 @@ def test_it_counts_its_parameters_in_the_ffn(tmp_path):
     assert report.adapter.ffn_params == 4 * (32 + 48) + 48
 
 
-def test_stacked_experts_are_reached_as_a_whole(tmp_path):
-    parameters = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
-    report = audited(tmp_path, "gpt_oss", ["q_proj"], target_parameters=parameters)
-    assert [(reach.module, reach.role) for reach in report.adapter.reached] == [
-        ("mlp.experts", "routed")
-    ]
+@pytest.mark.parametrize("family", ["gpt_oss", "mixtral"])
+@pytest.mark.parametrize(
+    "names", [["down_proj"], ["gate_up_proj"], ["down_proj", "gate_up_proj"]], ids="+".join
+)
+def test_stacked_experts_have_the_matrices_and_rank_that_peft_gave_them(tmp_path, family, names):
+    parameters = [f"mlp.experts.{name}" for name in names]
+    options = {"target_parameters": parameters, "rank_pattern": {"down_proj": 2}}
+    config = LoraConfig(r=4, target_modules=["q_proj"], **options)
+    model = get_peft_model(tiny_model(family), config)
+    model.save_pretrained(tmp_path)
+    wanted = {
+        (wrapper.parameter_name, wrapper.r["default"], 2 * wrapper.lora_A.default.weight.numel()
+         + 2 * wrapper.lora_B.default.weight.numel())
+        for wrapper in model.modules()
+        if isinstance(wrapper, ParamWrapper)
+    }  # fmt: skip
+    (report,) = glucli.audit(tmp_path).models
+    found = report.adapter.reached
+    assert {(r.module.removeprefix("mlp.experts."), r.rank, r.params) for r in found} == wanted
+    assert (report.certain, report.findings, {r.role for r in found}) == (True, [], {"routed"})
+    assert ("down" in reached(report), "gate" in reached(report)) == (
+        "down_proj" in names,
+        "gate_up_proj" in names,
+    )
+
+    (tmp_path / "adapter_config.json").unlink()
+    assert not glucli.audit(tmp_path / "adapter_model.safetensors").models[0].certain
+
+
+def test_split_names_on_stacked_experts_are_read_as_peft_converts_them(tmp_path):
+    report = audited(tmp_path, "mixtral", ["w1", "w2", "w3"])
+    assert {r.matrices: r.rank for r in report.adapter.reached} == {("down",): 4, ("gate", "up"): 8}
+    assert report.findings == []
+
+
+UP_B = "base_model.model.model.layers.1.mlp.up_proj.lora_B.weight"
+
+
+@pytest.mark.parametrize(
+    ("damage", "rule", "words"),
+    [
+        (lambda t: t | {UP_B: torch.zeros(0)}, "shape-mismatch", "is empty, in layer 1"),
+        (lambda t: t | {UP_B: torch.zeros(48, 2)}, "shape-mismatch", "ranks 4 and 2"),
+        (
+            lambda t: {n: (v[:2] if "_A" in n else v[:, :2]).contiguous() for n, v in t.items()},
+            "shape-mismatch",
+            "gives rank 4",
+        ),
+        (
+            lambda t: {n: v for n, v in t.items() if n != UP_B},
+            "missing-tensor",
+            "only the factor A",
+        ),
+        (lambda t: {f"_orig_mod.{n}": v for n, v in t.items()}, "missing-tensor", "_orig_mod"),
+        (lambda t: {}, "missing-tensor", "no factors"),
+    ],
+)
+def test_what_peft_cannot_load_is_one_finding(tmp_path, damage, rule, words):
+    audited(tmp_path, "llama", LLAMA_NAMES)
+    path = tmp_path / "adapter_model.safetensors"
+    save_file(damage(load_file(path)), path)
+    warnings.filterwarnings("error", ".*missing adapter keys")
+    with pytest.raises((RuntimeError, UserWarning)):
+        PeftModel.from_pretrained(tiny_model("llama"), tmp_path)
+    (finding,) = glucli.audit(tmp_path).models[0].findings
+    assert (finding.rule, words in finding.message) == (rule, True)
 
 
 def test_split_names_miss_a_fused_matrix(tmp_path):

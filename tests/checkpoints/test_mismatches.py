@@ -97,6 +97,7 @@ def case(name, tensors, declared, rule, key, words):
         case("every expert", without(MOE, "experts"), MIXTRAL, "missing-tensor", None, "no FFN"),
         case("an expert's matrix", without(MOE, "experts.2.w3"), MIXTRAL, "missing-tensor", None, "expert 2 has no w3"),
         case("no router", without(MOE, "gate"), MIXTRAL, "missing-tensor", "num_local_experts", "no router"),
+        case("no selection bias", without(deepseek(), "correction"), DEEPSEEK, "missing-tensor", None, "no selection bias"),
         case("no shared expert", without(deepseek(), "shared"), DEEPSEEK, "missing-tensor", "", "shared expert"),
         case("extra biases", in_layers(gated() | BIASES), config(mlp_bias=False), "unexpected-tensor", "mlp_bias", "builds none"),
         case("extra experts", in_layers(routed(range(6))), MIXTRAL, "unexpected-tensor", "num_local_experts", "experts 0-5"),
@@ -190,14 +191,30 @@ def test_a_tower_that_is_left_out_is_a_note(tmp_path):
     assert "declares vision layers" in finding.message
 
 
+def test_layers_along_an_axis_are_read(tmp_path):
+    tensors = {f"layers.{name}": (2, *shape) for name, shape in gated().items()}
+    assert (
+        glucli.audit(write_checkpoint(tmp_path, tensors, config())).models[0].ffn.params
+        == 6 * D * F
+    )
+
+
 @pytest.mark.parametrize(
-    "tensors",
+    ("tensors", "declared", "words"),
     [
-        pytest.param({f"layers.{name}": (2, *shape) for name, shape in gated().items()}, id="layers-on-an-axis"),
-        pytest.param(in_layers({name.replace("weight", "parametrizations.weight.original"): shape for name, shape in gated().items()}), id="parametrized"),
+        (without(LLAMA, "down_proj"), config(intermediate_size=96), ["no down_proj", "should be [96, 64]"]),
+        (in_layers(gated() | BIASES), config(intermediate_size=96), ["have 160", "builds none"]),
+        (without(MOE, "moe.gate"), MIXTRAL | {"intermediate_size": 96}, ["have 160", "no router"]),
+        (without(MOE, "experts.3"), MIXTRAL | {"intermediate_size": 96}, ["have 160", "experts 0-2"]),
+        (without(MOE, "experts.3", "experts.1.w3"), MIXTRAL, ["no w3", "experts 0-2"]),
+        (without(MOE, "moe.gate", "experts.1.w3"), MIXTRAL, ["no w3", "no router"]),
+        (without(deepseek(), "shared", "experts.1.up"), DEEPSEEK, ["no up_proj", "shared expert"]),
+        (without(deepseek(48), "correction"), DEEPSEEK, ["have 48", "no selection bias"]),
+        (in_layers(gated(), prefix="_orig_mod.model.layers"), config(intermediate_size=96), ["_orig_mod", "have 160"]),
+        (LLAMA, config(intermediate_size=96, num_hidden_layers=3), ["have 160", "has layers 0-1"]),
+        (LLAMA, config(intermediate_size=96, hidden_act="swiglu"), ["have 160"]),
     ],
 )  # fmt: skip
-def test_an_unfamiliar_arrangement_is_no_fault(tmp_path, tensors):
-    (report,) = glucli.audit(write_checkpoint(tmp_path, tensors, config())).models
-    assert [finding for finding in report.findings if finding.rule.endswith(RULES)] == []
-    assert report.ffn.params == 2 * 3 * D * F
+def test_a_fault_hides_no_other(tmp_path, tensors, declared, words):
+    found = [finding.message for finding in findings(tmp_path, tensors, declared)]
+    assert [sum(word in message for message in found) for word in words] == [1] * len(found), found

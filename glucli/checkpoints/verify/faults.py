@@ -31,6 +31,12 @@ def quote(block: Block, fact: Fact) -> str:
     return f" ({block.evidence[fact].text})" if fact in block.evidence else ""
 
 
+def no_mtp(who: str, key: KeyPath | None = None) -> Problem:
+    what = f"{who} declares multi-token-prediction layers, but none is stored"
+    advice = "nothing to change unless you use them; some converters need the count set to 0"
+    return fault("layer-count-mismatch", "mtp", what, advice, key, severity="note")
+
+
 def merged(sightings: Iterable[Sighting], *, name_stacks: bool) -> Iterator[Problem]:
     causes: dict[object, list[Sighting]] = defaultdict(list)
     for sighting in sightings:

@@ -6,13 +6,18 @@ from typing import Final
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.search import LayerModules
 from glucli.checkpoints.towers import Tower, census_of, is_tower, total_census
-from glucli.checkpoints.verify.faults import Sighting, fault, merged, quote
+from glucli.checkpoints.verify.faults import Sighting, fault, merged, no_mtp, quote
+from glucli.checkpoints.verify.gguf_faults import against_metadata, block_count
+from glucli.checkpoints.verify.names import unloadable
+from glucli.checkpoints.verify.storage_faults import storage_faults
 from glucli.checkpoints.verify.unit_faults import differences, flaws
 from glucli.ffn import words
-from glucli.ffn.model import KeyPath, Stack
+from glucli.ffn.model import Stack
 from glucli.ffn.words import mentions
 from glucli.reading.problems import Problem
+from glucli.reading.quantizer import Quantizer
 from glucli.reading.reading import Reading
+from glucli.sources.source import Source
 from glucli.wording import listed, numbered
 
 _LAYER_COUNT: Final = "layer-count-mismatch"
@@ -21,7 +26,9 @@ _LAYER_COUNT: Final = "layer-count-mismatch"
 def mismatches(
     layers: Sequence[LayerModules],
     towers: Sequence[Tower],
+    source: Source,
     config: Reading,
+    quantizer: Quantizer,
     metadata: Metadata,
     slices: int,
 ) -> tuple[Problem, ...]:
@@ -33,11 +40,16 @@ def mismatches(
         sightings += _in_layers(tower, stack, config.family or "", slices)
         if stack:
             sightings += ((each, "", ()) for each in _layer_count(tower, stack))
+    other_variant = any(each.rule == "variant-mismatch" for each, _, _ in sightings)
+    sightings[:0] = unloadable(layers, towers, source, config, other_variant=other_variant)
     if towers:
         overall = [*_absent_towers(layers, towers, stacks), *_absent_mtp(towers, stacks)]
     else:
         overall = [*_absent_ffns(layers, stacks)]
-    sightings += ((each, "", ()) for each in (*overall, *_block_count(layers, metadata)))
+    sightings += ((each, "", ()) for each in (*overall, *block_count(layers, metadata)))
+    sightings += against_metadata(towers, metadata)
+    if not metadata.architecture:  # GGML's blocks hold their own scales.
+        sightings += storage_faults(towers, quantizer, config)
     return tuple(merged(sightings, name_stacks=sum(t.kind != "mtp" for t in towers) > 1))
 
 
@@ -66,11 +78,12 @@ def _comparable(
 def _in_layers(tower: Tower, stack: Stack | None, family: str, slices: int) -> Iterator[Sighting]:
     last = max(stack.layers, default=-1) if stack else -1
     for run in tower.runs:
-        faults, places = list(flaws(tower, run, slices, trusted=bool(stack))), list(run.heads)
-        if stack and not faults and not any(bank.flaw for bank in run.banks):
-            faults = list(differences(run, slices, family))
-            places = [layer for layer in places if layer <= last]  # The rest are one too many.
-        yield from ((each, tower.name, places) for each in faults if places)
+        yield from ((each, tower.name, run.heads) for each in flaws(tower, run, slices, stack))
+        places = [layer for layer in run.heads if layer <= last]  # The rest are one too many.
+        if places:
+            yield from (
+                (each, tower.name, places) for each in differences(tower, run, slices, family)
+            )
 
 
 def _layer_count(tower: Tower, stack: Stack) -> Iterator[Problem]:
@@ -122,25 +135,4 @@ def _absent_towers(
 def _absent_mtp(towers: Sequence[Tower], stacks: Sequence[Stack]) -> Iterator[Problem]:
     declared = [block for stack in stacks if stack.kind == "mtp" for block in stack.blocks]
     if declared and all(tower.kind != "mtp" for tower in towers):
-        yield _no_mtp(f"the config{quote(declared[0], 'layers')}", declared[0].key_of("layers"))
-
-
-def _no_mtp(who: str, key: KeyPath | None = None) -> Problem:
-    what = f"{who} declares multi-token-prediction layers, but none is stored"
-    advice = "nothing to change unless you use them; some converters need the count set to 0"
-    return fault(_LAYER_COUNT, "mtp", what, advice, key, severity="note")
-
-
-def _block_count(layers: Sequence[LayerModules], metadata: Metadata) -> Iterator[Problem]:
-    """A GGUF file is its own config. Its count includes the multi-token-prediction layers."""
-    stored = {layer for c in layers if c.kind.prefix == "blk" for layer in c.kind.heads}
-    if not stored or not (declared := metadata.count("block_count")):
-        return
-    count, evidence = declared
-    predicting, _ = metadata.count("nextn_predict_layers") or (0, None)
-    gapless = max(stored) + 1 == len(stored)
-    if gapless and predicting and len(stored) == count - predicting:
-        yield _no_mtp("the metadata")
-    elif not gapless or len(stored) != count:
-        what = f"{evidence.text}, but the file has {numbered('layer', stored)}"
-        yield fault(_LAYER_COUNT, "blocks", what, "convert the model again")
+        yield no_mtp(f"the config{quote(declared[0], 'layers')}", declared[0].key_of("layers"))

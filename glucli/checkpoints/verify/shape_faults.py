@@ -13,7 +13,7 @@ from glucli.reading.problems import Problem
 
 RULE: Final = "shape-mismatch"
 _CONVERT_AGAIN = "convert the checkpoint again"
-_EMPTY = (
+EMPTY = (
     "DeepSpeed ZeRO-3 saves such placeholders unless the weights are gathered first: "
     "rebuild the checkpoint with zero_to_fp32.py"
 )
@@ -31,7 +31,7 @@ def shape_fault(bank: Bank, block: Block | None, slices: int) -> Problem:
     """Explain a bank that makes no unit, or another unit than `block` declares."""
     for module in bank.modules.values():
         if 0 in module.shape:
-            return fault(RULE, "empty", f"{described(module)} is empty", _EMPTY)
+            return fault(RULE, "empty", f"{described(module)} is empty", EMPTY)
     wrong = list(_wrong_matrices(bank, block, slices)) if block else []
     if block and wrong:
         return _against_config(bank, block, *wrong[0], lone=len(wrong) == 1)
@@ -43,6 +43,17 @@ def shape_fault(bank: Bank, block: Block | None, slices: int) -> Problem:
         return fault(RULE, "bias", what, f"resize the bias with its matrix, or {_CONVERT_AGAIN}")
     shapes = ", ".join(map(described, bank.modules.values()))
     return fault(RULE, "misfit", f"the shapes of {shapes} make no FFN", _CONVERT_AGAIN)
+
+
+def remains_fault(bank: Bank, block: Block, slices: int) -> Problem | None:
+    """Check what is left of a unit. Which way round it lies can no longer be told."""
+    for module, expected in _wrong_matrices(bank, block, slices):
+        shape = module.shape
+        if len(shape) == 2 and None not in shape and shape[::-1] != expected:
+            what = f"{described(module)} should be {list(expected)}"
+            advice = f"correct the config, or {_CONVERT_AGAIN}"
+            return fault(RULE, block.key_of("d_ff") or "d_ff", what, advice, block.key_of("d_ff"))
+    return None
 
 
 def _wrong_matrices(

@@ -9,9 +9,9 @@ from glucli.checkpoints.blocks import closest, described, has_placeholders
 from glucli.checkpoints.namings import parent_of
 from glucli.checkpoints.towers import LayerGroup, Tower
 from glucli.checkpoints.verify.faults import fault, quote
-from glucli.checkpoints.verify.shape_faults import shape_fault
+from glucli.checkpoints.verify.shape_faults import remains_fault, shape_fault
 from glucli.ffn import words
-from glucli.ffn.model import Block, Unit
+from glucli.ffn.model import Block, KeyPath, Stack, Unit
 from glucli.ffn.traits import traits_of
 from glucli.ffn.words import mentions
 from glucli.reading.problems import Problem
@@ -22,10 +22,10 @@ _DROPPED = "loading drops these weights: correct the config if they were trained
 _TITLES = {"dense": "FFN", "routed": "routed experts", "shared": "shared expert"}
 
 
-def flaws(tower: Tower, run: LayerGroup, slices: int, *, trusted: bool) -> Iterator[Problem]:
-    """Yield what is wrong whatever the config says. A `trusted` one helps to explain it."""
+def flaws(tower: Tower, run: LayerGroup, slices: int, stack: Stack | None) -> Iterator[Problem]:
+    """Yield what is wrong whatever the config says. Its `stack` helps to explain it."""
     for bank in run.banks:
-        block = closest(bank, run.declared) if trusted else None
+        block = closest(bank, run.declared) if stack else None
         if bank.flaw == "misshapen":
             if block or _is_surely_ffn(bank):
                 yield shape_fault(bank, block, slices)
@@ -35,11 +35,12 @@ def flaws(tower: Tower, run: LayerGroup, slices: int, *, trusted: bool) -> Itera
             yield _lacking(bank, bank.naming if len(bank.modules) > 1 else None)
 
 
-def differences(run: LayerGroup, slices: int, family: str) -> Iterator[Problem]:
-    """Yield how a layer's whole units differ from the declared ones."""
-    faults = list(_unit_differences(run, slices))
-    if not faults:
-        yield from _extra_matrices(run)
+def differences(tower: Tower, run: LayerGroup, slices: int, family: str) -> Iterator[Problem]:
+    """Yield how a layer's units differ from the declared ones, in what no flaw explains."""
+    flawed = [b for b in run.banks if b.flaw or _fuller_peer(b, tower, closest(b, run.declared))]
+    faults = list(_unit_differences(run, flawed, slices))
+    if not any(each.rule == "variant-mismatch" for each in faults):
+        yield from _extra_matrices(run) if not flawed else ()
         yield from _router(run, family)
     # What seems absent may be among the matrices that glu could not place.
     yield from (f for f in faults if f.rule == "shape-mismatch" or not run.contents.strays)
@@ -68,7 +69,7 @@ def _lacking(bank: Bank, naming: namings.Naming | None) -> Problem:
     return fault("missing-tensor", (bank.parent, lacks), what, _SAVE_AGAIN)
 
 
-def _unit_differences(run: LayerGroup, slices: int) -> Iterator[Problem]:
+def _unit_differences(run: LayerGroup, flawed: Sequence[Bank], slices: int) -> Iterator[Problem]:
     routed = [block for block in run.declared if block.role == "routed"]
     experts = [bank for bank in run.banks if bank.role == "routed"]
     # A router without experts is an MoE layer all the same.
@@ -76,7 +77,13 @@ def _unit_differences(run: LayerGroup, slices: int) -> Iterator[Problem]:
     if run.declared and run.banks and bool(routed) != sparse:
         yield _dense_or_sparse(routed[0] if routed else run.declared[0], (experts or run.banks)[0])
         return
-    for banks, blocks in _matched(run.banks, run.declared):
+    spoilt = {bank.role for bank in flawed}
+    if flawed:
+        yield from _beside_flaws(run, flawed, slices)
+    if spoilt - {"routed"}:  # Dense and shared units can stand for each other.
+        spoilt |= {"dense", "shared"}
+    sound = [bank for bank in run.banks if bank.role not in spoilt]
+    for banks, blocks in _matched(sound, [b for b in run.declared if b.role not in spoilt]):
         if not banks:
             what = f"no tensors hold the declared {_TITLES[blocks[0].role]}"
             yield fault("missing-tensor", "unit", what, _SAVE_AGAIN, blocks[0].key_of("experts"))
@@ -85,7 +92,21 @@ def _unit_differences(run: LayerGroup, slices: int) -> Iterator[Problem]:
             what = f"the config declares no {title} for {stored}"
             yield fault("unexpected-tensor", title, what, _DROPPED)
         else:
-            yield from _compared(banks, blocks, slices)
+            yield from _compared(banks, blocks, slices, _stored(experts))
+
+
+def _beside_flaws(run: LayerGroup, flawed: Sequence[Bank], slices: int) -> Iterator[Problem]:
+    """Check what a lost or misshapen matrix leaves to be checked."""
+    for bank in flawed:
+        block = closest(bank, run.declared)
+        if block and bank.flaw == "incomplete" and (problem := remains_fault(bank, block, slices)):
+            yield problem
+    experts = [bank for bank in run.banks if bank.role == "routed"]
+    routed = [block for block in run.declared if block.role == "routed"]
+    numbered_apart = all(bank.first.group.experts for bank in experts)
+    if len(routed) == 1 and numbered_apart and any(bank.role == "routed" for bank in flawed):
+        have = len({number for bank in experts for number in bank.first.group.experts})
+        yield from _counted(experts, routed[0], have, _declared(routed))
 
 
 def _dense_or_sparse(block: Block, bank: Bank) -> Problem:
@@ -136,7 +157,10 @@ def _size(role: str, unit: Unit) -> object:
     return role == "routed", unit.gated, unit.d_model, unit.d_ff
 
 
-def _compared(banks: Sequence[Bank], blocks: Sequence[Block], slices: int) -> Iterator[Problem]:
+def _compared(
+    banks: Sequence[Bank], blocks: Sequence[Block], slices: int, experts: int
+) -> Iterator[Problem]:
+    """`experts` counts all the routed ones in the layer, of whatever size."""
     bank, block = banks[0], blocks[0]
     stored, declared = bank.unit, block.unit
     have, want = _stored(banks), _declared(blocks)
@@ -151,6 +175,10 @@ def _compared(banks: Sequence[Bank], blocks: Sequence[Block], slices: int) -> It
         joined = (stored.d_ff or 0) * have == (declared.d_ff or 0) * want
         if not (block.role == "shared" and joined and same_model):
             yield shape_fault(bank, block, slices)
+            yield from _biases(bank, block)
+            # Experts that were cut finer have one cause for their width and their number.
+            if block.role == "routed" and have == experts and not (joined or bank.stacked):
+                yield from _counted(banks, block, have, want)
 
 
 def _other_variant(bank: Bank, block: Block) -> Problem:
@@ -210,6 +238,12 @@ def _extra_matrices(run: LayerGroup) -> Iterator[Problem]:
             yield fault("unexpected-tensor", stray.name, what, _DROPPED)
 
 
+def lost_selection_bias(key: KeyPath | None = None) -> Problem:
+    what = "the router has no selection bias, so tokens go to other experts than in training"
+    advice = "save or convert the model again with its buffers, which some trainers leave out"
+    return fault("missing-tensor", "selection bias", what, advice, key)
+
+
 def _router(run: LayerGroup, family: str) -> Iterator[Problem]:
     routed = [block for block in run.declared if block.role == "routed"]
     if len(routed) != 1 or any(bank.naming.flattened for bank in run.banks):
@@ -220,7 +254,15 @@ def _router(run: LayerGroup, family: str) -> Iterator[Problem]:
         if not any(mentions(f".{name}.", words.ROUTING) for name in matrices):
             yield fault("missing-tensor", "router", "the experts have no router", _SAVE_AGAIN, key)
         return
+    biased = router.biased or any(
+        n.endswith(words.SELECTION_BIASES) for n in run.contents.kind.tensors
+    )
+    if routed[0].routing.selection_bias and not biased:
+        yield lost_selection_bias(routed[0].key_of("selection_bias"))
     scored = routed_by(router) or experts
+    stored = sum(bank.count for bank in run.banks if bank.role == "routed")
+    if scored == stored:  # Then it is the config's count that is wrong, if any is.
+        return
     if scored < experts or (scored > experts and not traits_of(family).wide_router):
         what = f"the router {described(router)} scores {scored} experts, not {experts}"
         advice = "experts were added or removed without it: resize the router too"

@@ -20,7 +20,8 @@ def shape_mismatch() -> None:
     | transposed | a converter mixed up `[out, in]` and `[in, out]` |
     | empty | DeepSpeed ZeRO-3 saved them without gathering them |
 
-    Biases, routers and the expert axis of stacked tensors are checked too.
+    Biases, routers and the expert axis of stacked tensors are checked too, as are an adapter's
+    factors. A GGUF file is held against its own metadata.
 
     ## How to fix it
     If the weights are whole, correct the config to match them. Otherwise merge or convert
@@ -45,17 +46,20 @@ def variant_mismatch() -> None:
 
 @reader_rule("missing-tensor", severity="error", needs="a checkpoint")
 def missing_tensor() -> None:
-    """A layer lacks a matrix, a declared bias, its router or some of its experts.
+    """A layer lacks a matrix, a bias, a scale, its router or some of its experts.
 
     ## Why it matters
     transformers fills what is missing with random values, and other runtimes refuse the file.
+    A matrix is missing too if it is stored under a name that the declared class won't load: with
+    `_orig_mod.` or `.base_layer` left in, or as `w1` under a Llama config. Packed weights mean
+    nothing without their scales, and a router without its selection bias picks other experts.
     A common cause is a save from one rank of an expert-parallel run, which holds only that
     rank's experts. All shards are searched, in every layout that glu reads. A whole tower that
     is absent is a note, and an encoder saved without its decoder is not reported.
 
     ## How to fix it
-    Save or convert the model again, gathering all ranks. If only biases are missing and the
-    model never had any, switch them off in the config.
+    Save or convert the model again, unwrapped and with all ranks gathered. If only biases are
+    missing and the model never had any, switch them off in the config.
     """
 
 
@@ -86,6 +90,23 @@ def layer_count_mismatch() -> None:
     ## How to fix it
     After pruning or merging, number the layers from 0 and correct the count. Otherwise look
     for the missing shard or pipeline stage.
+    """
+
+
+@reader_rule("quant-config-mismatch", severity="error", needs="a checkpoint")
+def quant_config_mismatch() -> None:
+    """An FFN matrix or a router is not stored as the quantization config says.
+
+    ## Why it matters
+    Loaders build each module from the config, before they see its tensors. A matrix that was left
+    in BF16 and is not on the exclusion list is expected to be packed, and one that is packed but
+    listed is expected to be plain. Other bits, groups or tiles give other shapes. Loading then
+    fails, or runs with scales that were never set.
+
+    ## How to fix it
+    Make the exclusion list (`ignore`, `modules_to_not_convert`, `exclude_modules`) name exactly
+    the modules that were left unquantized. If the weights were dequantized, remove
+    `quantization_config`.
     """
 
 

@@ -1,0 +1,177 @@
+"""Find FFN matrices that are stored under names which the declared class won't load.
+
+transformers only warns of those, and fills the matrices that it misses at random.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
+from pathlib import Path, PurePath
+from typing import Any
+
+from msgspec import Struct
+
+from glucli.checkpoints.banks import Bank
+from glucli.checkpoints.blocks import same_size
+from glucli.checkpoints.packing import SUFFIXES
+from glucli.checkpoints.search import LayerModules
+from glucli.checkpoints.towers import Tower
+from glucli.checkpoints.verify.faults import Sighting, fault
+from glucli.ffn.words import FFN_PLACE, mentions
+from glucli.reading.problems import Problem
+from glucli.reading.reading import Reading
+from glucli.sources.source import Source
+from glucli.wording import listed
+
+TABLE = Path(__file__).with_name("class_modules.txt")
+"""Generated from transformers: model types, and the words in the names that their classes load."""
+OPEN = "*"
+"""Among those words: the class builds towers of other types, which its config names."""
+
+_STRIP = "remove it from the names, or unwrap the model before saving"
+_MERGE = "call merge_and_unload() before saving, or save the adapter alone"
+WRAPPERS = {
+    "_orig_mod": ("torch.compile", _STRIP),
+    "_orig_module": ("a trainer's wrapper", _STRIP),
+    "_forward_module": ("Lightning", _STRIP),
+    "_fsdp_wrapped_module": ("FSDP", _STRIP),
+    "_checkpoint_wrapped_module": ("activation checkpointing", _STRIP),
+    "module": ("DistributedDataParallel or DeepSpeed", _STRIP),
+    "parametrizations": ("a parametrization", "call remove_parametrizations() before saving"),
+    "weight_orig": ("pruning", "call torch.nn.utils.prune.remove() before saving"),
+    "base_layer": ("PEFT", _MERGE),
+    "base_model": ("PEFT", _MERGE),
+}
+_ORDINARY = ("module", "base_model", "parametrizations")
+_FLOATS = ("F32", "F16", "BF16")
+_RANDOM = "loading fills these matrices with random values"
+_OWN_FILE = re.compile(r"(pytorch_)?model[-.].*|.*\.index\.json")
+
+
+class _Loader(Struct, frozen=True):
+    model_type: str
+    words: set[str] | None
+    """Those that its class's names can have; None if the class is not known."""
+
+    def misses(self, names: Mapping[str, str]) -> Problem | None:
+        """`names` leads from each tensor's name to the part of it that the class must know."""
+        for name in names:
+            for word in name.split("."):
+                if word in WRAPPERS and not self._has(word, name):
+                    who, advice = WRAPPERS[word]
+                    what = f"transformers won't find {name}: {who} left `{word}` in the name"
+                    return fault("missing-tensor", word, what, f"{_RANDOM}: {advice}")
+        foreign = {name: self._foreign(path) for name, path in names.items()}
+        if not (name := next(filter(foreign.get, foreign), "")):
+            return None
+        words = listed(dict.fromkeys(chain.from_iterable(foreign.values())), "or")
+        what = f"transformers won't find {name}: {self.model_type} has no module called {words}"
+        advice = f"{_RANDOM}: rename them as its class does, or use the config that they came with"
+        return fault("missing-tensor", "names", what, advice, ("model_type",))
+
+    def _has(self, word: str, name: str) -> bool:
+        if self.words is not None:
+            return word in self.words
+        # Unseen code may have such modules of its own, though hardly at the top.
+        return word in _ORDINARY and not name.startswith(("module.", "base_model.model."))
+
+    def _foreign(self, path: str) -> list[str]:
+        """Code numbers some modules as it builds them, and calls some matrices x_weight."""
+        return [
+            word
+            for word in filter(None, path.split("."))
+            if self.words is not None and not word.isdigit()
+            if self.words.isdisjoint((word, re.sub(r"_\d+$", "", word), f"{word}_weight"))
+        ]
+
+
+def unloadable(
+    layers: Sequence[LayerModules],
+    towers: Sequence[Tower],
+    source: Source,
+    config: Reading,
+    *,
+    other_variant: bool,
+) -> Iterator[Sighting]:
+    """Weights of an `other_variant` have foreign names for a cause that is reported already."""
+    if not (source.config and config.origin == "transformers" and _is_for_transformers(source)):
+        return
+    data, stacks = source.config.data, config.model.stacks if config.model else ()
+    built_in = config.certain and "auto_map" not in data and not other_variant
+    known = _words_of(data, len({s.kind for s in stacks} - {"mtp"})) if built_in else None
+    loader = _Loader(str(data.get("model_type")), known)
+    found = [(tower, list(_in_tower(tower, loader))) for tower in towers]
+    # Of two copies of the weights, such as an EMA, one that loads is enough.
+    loaded = [tower.census for tower, seen in found if not seen and not tower.declared]
+    for tower, sightings in found:
+        if tower.declared and tower.kind != "mtp" and tower.census not in loaded:
+            yield from sightings
+    for contents in layers if stacks and not towers else ():
+        if problem := loader.misses(_unplaced(contents)):
+            yield problem, "", contents.kind.heads if contents.kind.prefix else ()
+
+
+def _is_for_transformers(source: Source) -> bool:
+    """MLX, and Mistral's consolidated files, share transformers' config but not its names."""
+    index, data = source.tensors, source.config.data if source.config else {}
+    if index is None or index.format == "gguf" or index.metadata.get("format") == "mlx":
+        return False
+    files = (PurePath(shard.source.name).name for shard in index.shards)
+    return "quantization" not in data and all(map(_OWN_FILE.fullmatch, files))
+
+
+@cache
+def _table() -> dict[str, str]:
+    rows = (line.split(": ") for line in TABLE.read_text(encoding="ascii").splitlines())
+    return {model_type: words for types, words in rows for model_type in types.split()}
+
+
+def _words_of(config: Mapping[str, Any], kinds: int) -> set[str] | None:
+    """Return the words of its class and of its towers' classes; None if one is not known."""
+    rows = [_table().get(str(config.get("model_type")))]
+    if rows[0] and OPEN in rows[0]:
+        rows += (_table().get(str(section.get("model_type"))) for section in _sections(config))
+        if len(rows) <= kinds:  # A tower is left to its default type.
+            return None
+    return None if None in rows else {word for row in rows if row for word in row.split()}
+
+
+def _sections(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """Yield the nested configs, at any depth."""
+    for key, value in config.items():
+        if not isinstance(value, Mapping) or "quant" in str(key):
+            continue
+        if "model_type" in value or (str(key).endswith("_config") and value):
+            yield value
+            yield from _sections(value)
+
+
+def _in_tower(tower: Tower, loader: _Loader) -> Iterator[Sighting]:
+    for run in tower.runs:
+        head = next(iter(run.heads.values()))
+        units = [dict(_names(head, bank)) for bank in run.banks]
+        if any(all(not same_size(b.unit, block.unit) for b in run.banks) for block in run.declared):
+            units.append(_unplaced(run.contents))
+        problems = filter(None, map(loader.misses, units))
+        yield from ((problem, tower.name, run.heads) for problem in problems)
+
+
+def _names(head: str, bank: Bank) -> Iterator[tuple[str, str]]:
+    for module in bank.modules.values():
+        # Quantizers take stacked experts apart, and bring the modules that load them.
+        rebuilt = bank.role == "routed" and module.layout.packing
+        yield head + module.stored_name, head + (bank.parent if rebuilt else module.name)
+
+
+def _unplaced(contents: LayerModules) -> dict[str, str]:
+    """Return the float matrices that make no unit, though they are named as an FFN's are."""
+    head, placed = contents.kind.head, {m.name for b in contents.banks for m in b.modules.values()}
+    return {
+        head + name: head + module.name
+        for module in contents.modules
+        if module.name not in placed and mentions(module.name, FFN_PLACE)
+        for suffix, name in module.names.items()
+        if len(module.tensor(suffix).shape) > 1 and module.tensor(suffix).dtype in _FLOATS
+        if suffix not in SUFFIXES - {"weight"}
+    }

@@ -1,0 +1,88 @@
+"""A GGUF file against its own metadata, as llama.cpp reads it."""
+
+# The tables read best with one case a line.
+# ruff: noqa: E501
+
+import gguf
+import numpy as np
+import pytest
+
+import glucli
+from glucli.checkpoints.gguf import Metadata
+from tests.support.headers import D, F, without
+from tests.support.weights import finish_gguf
+
+DENSE = {"ffn_gate": (F, D), "ffn_up": (F, D), "ffn_down": (D, F), "ffn_norm": (D,)}
+SPARSE = {"ffn_gate_exps": (4, 32, D), "ffn_up_exps": (4, 32, D), "ffn_down_exps": (4, D, 32), "ffn_gate_inp": (4, D)}  # fmt: skip
+SHARED = {"ffn_gate_shexp": (96, D), "ffn_up_shexp": (96, D), "ffn_down_shexp": (D, 96)}
+EXPERTS = {"expert_count": 4, "expert_used_count": 2, "expert_feed_forward_length": 32}
+
+
+def audited(folder, architecture, layer, keys, layers=(0, 1)):
+    writer = gguf.GGUFWriter(folder / "model.gguf", architecture)
+    for key, value in ({"block_count": 2, "embedding_length": D, "feed_forward_length": F} | keys).items():
+        (writer.add_array if isinstance(value, list) else writer.add_uint32)(f"{architecture}.{key}", value)
+    for number in layers:
+        for name, shape in ({"attn_output": (D, D)} | layer).items():
+            writer.add_tensor(f"blk.{number}.{name}.weight", np.zeros(shape, np.float16))
+    return glucli.audit(finish_gguf(writer, folder / "model.gguf")).models[0]
+
+
+def errors(report):
+    return [finding.message for finding in report.findings if finding.severity == "error"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "layer", "keys", "words"),
+    [
+        ("llama", DENSE, {}, None),
+        ("llama", DENSE, {"feed_forward_length": 2 * F}, "feed_forward_length is 320"),
+        ("llama", DENSE, {"embedding_length": 128}, "embedding_length is 128"),
+        ("llama", without(DENSE, "gate"), {}, "has no gate"),
+        ("qwen", DENSE, {"feed_forward_length": 2 * F}, None),
+        ("openelm", DENSE, {"feed_forward_length": [F, 96]}, "in layer 1"),
+        ("never-seen", DENSE, {"feed_forward_length": 96}, None),
+        ("qwen3moe", SPARSE, EXPERTS, None),
+        ("qwen3moe", SPARSE, without(EXPERTS, "length"), "takes 160 / 2"),
+        ("qwen3moe", SPARSE, without(EXPERTS, "length") | {"feed_forward_length": 64}, None),
+        ("qwen3moe", SPARSE, EXPERTS | {"expert_count": 8}, "expert_count is 8"),
+        ("qwen3moe", SPARSE, without(EXPERTS, "used"), "expert_used_count is absent"),
+        ("qwen3moe", without(SPARSE, "inp"), EXPERTS, "no router"),
+        ("llama", SPARSE, EXPERTS, "feed_forward_length is 160"),
+        ("deepseek2", SPARSE, without(EXPERTS, "length"), "expert_feed_forward_length is absent"),
+        ("deepseek2", SPARSE | SHARED, EXPERTS | {"expert_shared_count": 3}, None),
+        ("deepseek2", SPARSE | SHARED, EXPERTS | {"expert_shared_count": 2}, "each of 2 shared"),
+        ("qwen2moe", SPARSE | SHARED, EXPERTS | {"expert_shared_feed_forward_length": 64}, "is 64"),
+        ("glm4moe", SPARSE, EXPERTS, "no selection bias"),
+    ],
+)  # fmt: skip
+def test_tensors_must_have_the_sizes_that_llama_cpp_expects(tmp_path, architecture, layer, keys, words):
+    found = errors(audited(tmp_path, architecture, layer, keys))
+    assert [words in message for message in found] == [True] * bool(words), found
+
+
+@pytest.mark.parametrize(("layers", "sound"), [([3], True), ([0, 3], False), ([2], False)])
+def test_a_file_may_hold_the_prediction_layer_alone(tmp_path, layers, sound):
+    keys = {"block_count": 4, "nextn_predict_layers": 1}
+    assert (errors(audited(tmp_path, "qwen35", DENSE, keys, layers)) == []) == sound
+
+
+def test_a_clamp_is_part_of_the_activation_in_the_layers_that_have_it(tmp_path):
+    report = audited(tmp_path, "step35", SPARSE, EXPERTS | {"swiglu_clamp_exp": [0.0, 7.0]})
+    assert [block.activation for block in report.blocks] == ["silu", "clamped_silu"]
+
+
+def test_every_architecture_that_gguf_gives_an_ffn_has_an_activation():
+    with_ffn = (arch for arch, names in gguf.MODEL_TENSORS.items() if gguf.MODEL_TENSOR.FFN_UP in names)
+    names = map(gguf.MODEL_ARCH_NAMES.get, with_ffn)
+    assert [name for name in names if not Metadata({"general.architecture": name}).known] == []
+
+
+def test_comfys_rows_of_256_are_read_in_their_true_shapes(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "unet.gguf", "sdxl")
+    for name, shape in {"net.0.proj": (2 * F, D), "net.2": (D, F)}.items():
+        tensor = f"blocks.0.ff.{name}.weight"
+        writer.add_array(f"comfy.gguf.orig_shape.{tensor}", list(shape))
+        writer.add_tensor(tensor, np.ones(shape, np.float16).reshape(-1, 256))
+    (block,) = glucli.audit(finish_gguf(writer, tmp_path / "unet.gguf")).models[0].blocks
+    assert (block.gated, block.d_model, block.d_ff) == (True, D, F)
