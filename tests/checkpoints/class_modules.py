@@ -18,7 +18,7 @@ from transformers.models.auto.configuration_auto import (
 from glucli.checkpoints.verify.names import OPEN, TABLE
 
 MODELS = Path(transformers.__file__).parent / "models"
-ASSIGNED = re.compile(r"^\s+self\.([A-Za-z]\w*)(?:: [^=\n]+)? = (.*)", re.MULTILINE)
+ASSIGNED = re.compile(r"^\s+self\.(\w+)(?:: [^=\n]+)? = (.*)", re.MULTILINE)
 CONSTRUCTOR = re.compile(r"    def __init__\(.*?(?=\n    def |\n\S|\Z)", re.DOTALL)
 NO_MATRIX = re.compile(
     r"[\w.]*(Norm(\dd|Gated)?|Dropout|DropPath|nn\.Embedding|RotaryEmbedding|ACT2FN)[(\[]"
@@ -33,7 +33,7 @@ NOT_MODELLING = re.compile(
 )
 IMPORTED = re.compile(r"^from \.\.(?:\.models\.)?(\w+)\.modeling_\w+ import", re.MULTILINE)
 NAMED = re.compile(r'(?:base_model_prefix = |add_module\(\s*|setattr\(self, |\w\[)f?"([\w.{}]+)"')
-DICT_KEYS = re.compile(r'^\s+"(\w+)": (?:nn\.|[A-Z])', re.MULTILINE)
+DICT_KEYS = re.compile(r'^\s+\(?"(\w+)"[:,] (?:nn\.|[A-Z])', re.MULTILINE)
 BORROWS = re.compile(r"Auto\w+\._?from_config|load_backbone\(")
 
 
@@ -56,7 +56,7 @@ def modules_of(folder):
 def renamed_by(mapping):
     for transform in mapping:
         for pattern in transform.source_patterns:
-            yield from re.findall(r"[A-Za-z]\w*", re.sub(r"\\[a-z]", " ", pattern))
+            yield from re.findall(r"_?[A-Za-z]\w*", re.sub(r"\\[a-z]", " ", pattern))
 
 
 def table():

@@ -20,8 +20,12 @@ EXPERTS = {"expert_count": 4, "expert_used_count": 2, "expert_feed_forward_lengt
 
 def audited(folder, architecture, layer, keys, layers=(0, 1)):
     writer = gguf.GGUFWriter(folder / "model.gguf", architecture)
-    for key, value in ({"block_count": 2, "embedding_length": D, "feed_forward_length": F} | keys).items():
-        (writer.add_array if isinstance(value, list) else writer.add_uint32)(f"{architecture}.{key}", value)
+    for key, value in (
+        {"block_count": 2, "embedding_length": D, "feed_forward_length": F} | keys
+    ).items():
+        (writer.add_array if isinstance(value, list) else writer.add_uint32)(
+            f"{architecture}.{key}", value
+        )
     for number in layers:
         for name, shape in ({"attn_output": (D, D)} | layer).items():
             writer.add_tensor(f"blk.{number}.{name}.weight", np.zeros(shape, np.float16))
@@ -56,7 +60,9 @@ def errors(report):
         ("glm4moe", SPARSE, EXPERTS, "no selection bias"),
     ],
 )  # fmt: skip
-def test_tensors_must_have_the_sizes_that_llama_cpp_expects(tmp_path, architecture, layer, keys, words):
+def test_tensors_must_have_the_sizes_that_llama_cpp_expects(
+    tmp_path, architecture, layer, keys, words
+):
     found = errors(audited(tmp_path, architecture, layer, keys))
     assert [words in message for message in found] == [True] * bool(words), found
 
@@ -73,7 +79,9 @@ def test_a_clamp_is_part_of_the_activation_in_the_layers_that_have_it(tmp_path):
 
 
 def test_every_architecture_that_gguf_gives_an_ffn_has_an_activation():
-    with_ffn = (arch for arch, names in gguf.MODEL_TENSORS.items() if gguf.MODEL_TENSOR.FFN_UP in names)
+    with_ffn = (
+        arch for arch, names in gguf.MODEL_TENSORS.items() if gguf.MODEL_TENSOR.FFN_UP in names
+    )
     names = map(gguf.MODEL_ARCH_NAMES.get, with_ffn)
     assert [name for name in names if not Metadata({"general.architecture": name}).known] == []
 

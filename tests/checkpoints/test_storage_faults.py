@@ -73,7 +73,9 @@ def test_storage_must_be_whole_and_as_declared(tmp_path, tensors, section, patte
     keys = {"quantization_config": section} if section else {}
     declared = config(intermediate_size=128, architectures=["LlamaForCausalLM"], **keys)
     found = faults(tmp_path, tensors, declared)
-    assert [bool(re.search(pattern or "$^", each)) for each in found] == [True] * bool(pattern), found
+    assert [bool(re.search(pattern or "$^", each)) for each in found] == [True] * bool(pattern), (
+        found
+    )
 
 
 @pytest.mark.parametrize(("ignore", "count"), [([], 1), (["*mlp.gate"], 0)])
@@ -85,7 +87,19 @@ def test_a_router_that_loaders_would_quantize_must_be_excluded(tmp_path, ignore,
     assert ["router" in each for each in faults(tmp_path, tensors, declared)] == [True] * count
 
 
-PIECES = ["model", "layers", r"\.", ".", ".*", r"\d+", "1", "(mlp|self_attn)", "(gate|down)_proj", "$", "|"]
+PIECES = [
+    "model",
+    "layers",
+    r"\.",
+    ".",
+    ".*",
+    r"\d+",
+    "1",
+    "(mlp|self_attn)",
+    "(gate|down)_proj",
+    "$",
+    "|",
+]
 
 
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join))
