@@ -22,7 +22,7 @@ _NESTING = ".base_layer"
 """PEFT wraps stacked experts once for each of their parameters that it adapts."""
 _SAVE_AGAIN = "save the adapter again with save_pretrained, from the unwrapped model"
 
-Config = Mapping[str, Any]
+AdapterConfig = Mapping[str, Any]
 
 
 class Factors(Struct):
@@ -74,7 +74,7 @@ def factors_in(kinds: Sequence[LayerKind]) -> list[Factors]:
     return found
 
 
-def target_of(factors: Factors, others: Sequence[Factors], config: Config) -> str:
+def target_of(factors: Factors, others: Sequence[Factors], config: AdapterConfig) -> str:
     """Return the module's name. For stacked experts add the parameter's, where it can be told."""
     module = factors.module.replace(_NESTING, "")
     if not factors.stacked:
@@ -93,7 +93,7 @@ def target_of(factors: Factors, others: Sequence[Factors], config: Config) -> st
     return f"{module}.{order[depth]}" if depth < len(order) == len(nest) else module
 
 
-def declared_rank(target: str, config: Config) -> int | None:
+def declared_rank(target: str, config: AdapterConfig) -> int | None:
     """A rank_pattern's keys are regular expressions, of which only the last word is read."""
     pattern = config.get("rank_pattern") or {}
     if not isinstance(pattern, Mapping):
@@ -108,7 +108,9 @@ def declared_rank(target: str, config: Config) -> int | None:
     return ranks[0] if len(ranks) == 1 and type(ranks[0]) is int and ranks[0] > 0 else None
 
 
-def factor_faults(targets: Sequence[tuple[Factors, str]], config: Config) -> Iterator[Problem]:
+def factor_faults(
+    targets: Sequence[tuple[Factors, str]], config: AdapterConfig
+) -> Iterator[Problem]:
     """PEFT loads an adapter as a whole, so the attention's factors count too."""
     if not targets:
         advice = f"under ZeRO-3 or FSDP, gather the weights first; then {_SAVE_AGAIN}"
@@ -121,7 +123,7 @@ def factor_faults(targets: Sequence[tuple[Factors, str]], config: Config) -> Ite
     yield from merged(sightings, name_stacks=False)
 
 
-def _misshapen(factors: Factors, target: str, config: Config) -> Iterator[Problem]:
+def _misshapen(factors: Factors, target: str, config: AdapterConfig) -> Iterator[Problem]:
     stored = [side for side in "AB" if factors.side(side)]
     for name, shape in factors.shapes.items():
         if 0 in shape:
@@ -143,7 +145,7 @@ def _misshapen(factors: Factors, target: str, config: Config) -> Iterator[Proble
         yield fault("shape-mismatch", "r", what, advice, ("r",))
 
 
-def _misnamed(factors: Factors, config: Config) -> Iterator[Problem]:
+def _misnamed(factors: Factors, config: AdapterConfig) -> Iterator[Problem]:
     if "peft_type" not in config:
         return
     name = f"{factors.kind.head}{factors.module}"

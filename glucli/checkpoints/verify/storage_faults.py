@@ -122,7 +122,7 @@ def _against_config(
     method, modules = _method(quantizer), _matrices(run)
     if not quantizer.section:
         packed = (m for m in modules if _is_packed(m) and m.names.keys() - {"weight", "bias"})
-        saved = config.document and "architectures" in config.document.data
+        saved = config.document and config.document.data.get("architectures")
         if config.certain and saved and (module := next(packed, None)):
             what = f"{described(module)} is {module.layout.label}, but the config has no {_KEY[0]}"
             advice = (
