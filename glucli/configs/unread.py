@@ -32,7 +32,7 @@ _ELSEWHERE = re.compile(
     r"|parallel\w*|tp|ep|fsdp|shard\w*|axis|tile|chunks?|pad|padding|dtype|fp|quant\w*|cuda|nccl"
     r"|sglang|vllm|export|target|log|logging|output|pipeline|ring|inference|standalone|te"
     # and the other parts of a model.
-    r"|attn|flashattn|attention|qkv|indexer|mamba|conv|\w*norms?|ln|projector|projection|pooler|classifier"
+    r"|attn|flashattn|attention|qkv?|indexer|mamba|conv|\w*norms?|ln|projector|projection|pooler|classifier"
     r"|summary|head|embed|embedding|logits"
 )
 # Whatever else a key says, with one of these endings it sizes the FFN.
@@ -58,9 +58,10 @@ def facts_at_stake(keys: Iterable[str]) -> tuple[SizeFact, ...] | None:
     """Return what these keys may change, or None if it may be anything."""
     facts: dict[SizeFact, None] = {}
     for words in ({word.lower() for word in _WORD.findall(key)} for key in keys):
-        if words.isdisjoint({"bias", *_ROUTER}):
+        routes = not words.isdisjoint(_ROUTER) or words >= {"routed", "scaling"}
+        if not (routes or "bias" in words):
             return None
-        facts["biases" if words.isdisjoint(_ROUTER) else "top_k"] = None
+        facts["top_k" if routes else "biases"] = None
     return tuple(facts)
 
 

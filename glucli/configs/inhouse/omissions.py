@@ -16,9 +16,9 @@ def unseen_code(document: Document) -> Doubt:
     data, guess = document.data, "so it went by the usual meaning of the keys"
     subject = f"model_type {shown(data['model_type'])}" if "model_type" in data else "this file"
     if "model_type" in data and "transformers_version" in data and "auto_map" not in data:
-        from glucli.configs.transformers.declared import VERSION
+        from glucli.configs.transformers.declared import tabled_version
 
-        what = f"{subject} is not in glu's tables of transformers {VERSION}, {guess}"
+        what = f"{subject} is not in glu's tables of transformers {tabled_version()}, {guess}"
         how = "run `glu audit --build` on it with a transformers that has it, or audit a checkpoint"
         return Doubt(what, how, about=())
     return Doubt(f"glu has not seen the code behind {subject}, {guess}", ASK_THE_CODE, about=())

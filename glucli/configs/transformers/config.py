@@ -117,8 +117,11 @@ class Config:
         return len(value)
 
     def sizes(self, name: str) -> list[int]:
-        """Return a list of whole numbers, such as the depths of stages."""
-        return [self.count(f"{name}.{index}") for index in range(self.length(name))]
+        """Return a list of whole numbers, such as the depths of stages. Null is not one."""
+        items = [f"{name}.{index}" for index in range(self.length(name))]
+        for item in items:
+            self._required(item, "a whole number")
+        return list(map(self.count, items))
 
     def has(self, name: str) -> bool:
         """Whether the key has a value, written or default, other than null."""

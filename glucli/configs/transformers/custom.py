@@ -5,10 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from glucli.configs.keys import Keys, dotted, shown
+from glucli.configs.transformers.declared import declared_for, declaring
+from glucli.configs.transformers.registry import family_named
 from glucli.configs.transformers.stacks import ASK_THE_WEIGHTS, BuiltConfig
+from glucli.configs.unread import (
+    names_a_tower,
+    tower_left_out,
+    unknown_class,
+)
 from glucli.ffn.traits import traits_of
 from glucli.ffn.words import TOWER_KEYS
 from glucli.reading.reading import Doubt
+from glucli.wording import bare
+
+_TASKS = "model|lmheadmodel|for(?:causallm|maskedlm|conditionalgeneration|[a-z]+classification)"
 
 Code = Literal["built-in", "adopted", "unseen"]
 """What builds a model: transformers, the code that transformers took it from, or other code."""
@@ -28,21 +38,34 @@ def type_of_code(model_type: str, own_class: str | None) -> str:
 
 
 def doubts_about_code(towers: Sequence[BuiltConfig], own_class: str | None) -> Iterator[Doubt]:
-    """Trust a family only for the code that transformers took it from, known by its name."""
+    """Trust a family only for the classes that glu knows it by."""
     root = towers[0]
+    name = own_class or root.config.architecture
+    unknown = name and not _is_known(name, root)
     if own_class and not root.family.remote:
-        first_word = re.split(r"[^a-z]", root.model_type)[0]
-        renamed = not own_class.lower().startswith(first_word)
-        if renamed or traits_of(root.model_type).always_built_in:
+        if unknown or traits_of(root.model_type).always_built_in:
             what = f"{shown(own_class)} is custom code, taken to build {root.model_type}'s FFN"
             yield Doubt(what, ASK_THE_WEIGHTS)
         yield from _doubts_about_defaults(towers[1:], own_class)
-    if own_class or root.family.remote:
-        for key in TOWER_KEYS:
-            if root.config.keys.raw(key) and key not in root.config.read:
-                yield Doubt(
-                    f"the tower that {key} describes is not counted", ASK_THE_WEIGHTS, about=()
-                )
+    elif unknown:
+        yield unknown_class(name, root.model_type)
+    if unknown or own_class or root.family.remote:
+        counted = {stack.kind for tower in towers for stack in tower.stacks}
+        for key, value in root.config.keys.values.items():
+            is_label = key not in TOWER_KEYS and counted != {"text"}
+            if key not in root.config.read and not is_label and names_a_tower(key, value):
+                yield tower_left_out(key)
+
+
+def _is_known(name: str, root: BuiltConfig) -> bool:
+    stem = re.escape(bare(root.family.class_stem or root.model_type))
+    if re.fullmatch(f"{stem}(?:{_TASKS})", bare(name)):
+        return True
+    if declared_for(root.model_type).has_class(name):
+        return True
+    # A fine-tune often keeps the class of a sibling, which builds the same FFNs from the same keys.
+    siblings = filter(None, map(family_named, declaring(name).types))
+    return any(root.family.ffns and each.ffns == root.family.ffns for each in siblings)
 
 
 def _doubts_about_defaults(nested: Sequence[BuiltConfig], own_class: str) -> Iterator[Doubt]:

@@ -91,6 +91,10 @@ class Family(Struct, frozen=True):
     """What is not modelled, each with the condition under which it matters."""
     remote: bool = False
     """Its code is in the model's repository and not in transformers."""
+    class_stem: str | None = None
+    """What such code's classes are called before ForCausalLM, where that is not the type."""
+    marks: tuple[str, ...] = ()
+    """If other code uses the same `model_type`, a file needs one of these keys to be of it."""
 
     def sized(
         self, d_model: int | None, d_ff: int | None, layers: int | None, /, **others: Any

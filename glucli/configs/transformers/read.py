@@ -9,11 +9,17 @@ from msgspec.structs import replace
 from glucli.configs.keys import Keys
 from glucli.configs.transformers import provenance, remarks
 from glucli.configs.transformers.config import UnknownError
-from glucli.configs.transformers.custom import Code, custom_class, doubts_about_code, type_of_code
+from glucli.configs.transformers.custom import (
+    Code,
+    custom_class,
+    doubts_about_code,
+    type_of_code,
+)
 from glucli.configs.transformers.family import is_on, size_of
 from glucli.configs.transformers.heads import with_heads
 from glucli.configs.transformers.registry import family_named
 from glucli.configs.transformers.stacks import BuiltConfig, towers_of
+from glucli.configs.transformers.strangers import doubts_about_keys
 from glucli.configs.transformers.totals import total_params
 from glucli.ffn.model import KeyPath, Model, Stack
 from glucli.formats.text.document import Document
@@ -39,16 +45,19 @@ def read_transformers(
     if family is None and not own_class and provenance.is_meant_for_transformers(document):
         model_type = provenance.respelt_type(keys, written) or written
         family = family_named(model_type)
-    if family is None:
+    if family is None or (family.marks and not (vouched or keys.written(*family.marks))):
         return None
     towers = towers_of(model_type, family, keys, aliases)
     main = next((tower for tower in towers if tower.stacks), towers[0])
-    about_code = tuple(doubts_about_code(towers, own_class))
+    about_code = () if vouched else tuple(doubts_about_code(towers, own_class))
     code: Code = "adopted" if own_class else "built-in"
     model = Model(
         tuple(_stacks(towers, "unseen" if about_code or vouched or family.remote else code))
     )
-    doubts = (*(d for t in towers for d in t.doubts), *about_code)
+    built_in = not (vouched or own_class or family.remote)
+    problems = _remarks(towers, keys, built_in=built_in)
+    about_keys = doubts_about_keys(towers, tabled=not (vouched or about_code or family.remote))
+    doubts = (*(d for t in towers for d in t.doubts), *about_code, *about_keys)
     if own_class:  # To custom code, an activation's name may stand for a structure too.
         doubts = tuple(replace(doubt, assumed=True) for doubt in doubts)
     reading = Reading(
@@ -59,7 +68,7 @@ def read_transformers(
         None if doubts or vouched else total_params(model_type, family, keys, model),
         class_defaults=_has_class_defaults(main),
         doubts=doubts,
-        problems=_remarks(towers, keys, built_in=not (vouched or own_class or family.remote)),
+        problems=problems,
     )
     stated = reading.problems or provenance.states_a_fact(model)
     if not (stated or provenance.is_meant_for_transformers(document)):
@@ -98,6 +107,8 @@ def _remarks(towers: Sequence[BuiltConfig], keys: Keys, *, built_in: bool) -> tu
     for tower in towers:
         if built_in or tower.family.remote:
             remarks.remark_on_rescaled_widths(tower)
+        if built_in:
+            remarks.remark_on_misspelt_keys(tower)
         # A nested config may hold only what differs from its defaults.
         if built_in and not tower.config.keys.path:
             remarks.remark_on_ignored_keys(tower)

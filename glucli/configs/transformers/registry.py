@@ -23,6 +23,7 @@ TABLES = (
     "omni",
     "detection",
     "other_models",
+    "linear_attention",
 )
 """The most used first: each is loaded only if those before it lack a type."""
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 
 from glucli.configs.keys import as_number, dotted, shown
+from glucli.configs.transformers.declared import declared_for
 from glucli.configs.transformers.family import Recipe
 from glucli.configs.transformers.stacks import BuiltConfig
+from glucli.configs.unread import is_about_ffn, misspelling_of
 from glucli.configs.vocabulary import fact_named
 from glucli.ffn.activations import IN_TRANSFORMERS
 from glucli.ffn.model import Block, Fact
@@ -85,6 +87,20 @@ def _usual_width(block: Block, d_model: int) -> int:
     if block.role != "dense":
         return block.unit.d_ff or 0
     return usual_width(d_model, bool(block.unit.gated))
+
+
+def remark_on_misspelt_keys(tower: BuiltConfig) -> None:
+    config, family, values = tower.config, tower.family, tower.config.keys.values
+    known = config.read.union(family.defaults, family.aliases, declared_for(tower.model_type).keys)
+    spelt = {family.aliases.get(key, key) for key in values}
+    absent = [name for name in config.read - spelt if fact_named(name) or is_about_ffn(name)]
+    for key in (key for key in values if key not in known) if absent else ():
+        meant = misspelling_of(key, absent)
+        if meant and values[key] not in (None, config.defaults.get(meant)):
+            message = f"{tower.model_type} does not read {key}, but it does read {meant}"
+            config.keys.remark(
+                "ignored-key", (key,), message, f"write {meant}", {meant: values[key]}
+            )
 
 
 def remark_on_ignored_keys(tower: BuiltConfig) -> None:

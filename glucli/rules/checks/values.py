@@ -60,7 +60,8 @@ def ignored_key() -> None:
     ## Why it matters
     Configs accept any key. GPT-2 takes its width from `n_inner`, so `intermediate_size: 2048`
     is stored, saved again and never used: the file describes one model and builds another.
-    A redundant key that agrees with the real value is not reported.
+    The same goes for a misspelt key, such as `intermediate_sise`. A redundant key that agrees with
+    the real value is not reported.
 
     ## How to fix it
     Move the value to the key that the model reads, or delete it.

@@ -38,7 +38,10 @@ def survives(config):
 def test_junk_values_never_crash_a_family(data):
     model_type = data.draw(st.sampled_from(sorted(FAMILIES)))
     keys = st.sampled_from(keys_of(FAMILIES[model_type]) + COMMON_KEYS)
-    survives({"model_type": model_type} | data.draw(st.dictionaries(keys, st.sampled_from(JUNK))))
+    marks = dict.fromkeys(all_families()[model_type].marks[:1])
+    survives(
+        {"model_type": model_type} | marks | data.draw(st.dictionaries(keys, st.sampled_from(JUNK)))
+    )
 
 
 def nested(depth):

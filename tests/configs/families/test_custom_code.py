@@ -26,6 +26,18 @@ RELEASED = {
         [13696] * 28,
         0,
     ),
+    "gla-340m": (
+        {"model_type": "gla", "hidden_ratio": 4, **sizes(1024, None, 24)},
+        "swiglu",
+        [2816] * 24,
+        0,
+    ),
+    "rwkv7": (
+        {"model_type": "rwkv7", "hidden_ratio": 4, **sizes(768, None, 2)},
+        "relu2",
+        [3072] * 2,
+        0,
+    ),
     "falcon-40b": (
         {"model_type": "RefinedWeb", "hidden_size": 8192, "n_layer": 60},
         "gelu",
@@ -67,6 +79,26 @@ def test_remote_families_have_their_published_widths(config, variant, widths, bi
     assert reading.certain
     assert {(b.unit.variant.name, len(b.unit.biases)) for b in blocks} == {(variant, biases)}
     assert [block.unit.d_ff for block in blocks for _ in block.layers] == widths
+
+
+def test_a_plain_name_is_flash_linear_attentions_only_beside_its_keys():
+    assert read({"model_type": "transformer", **sizes(512, 2048, 6)}) is None
+
+
+def shapes(config):
+    return [(b.unit.d_model, b.unit.d_ff, b.count) for _, b in read(config).model.blocks()]
+
+
+def test_molmo_halves_its_width_and_has_a_tower_that_no_key_describes():
+    config = {"model_type": "molmo", **sizes(3584, 37888, 28)}
+    assert shapes(config) == [(3584, 18944, 28), (1024, 4096, 23)]
+
+
+def test_kimi_k3s_routed_experts_read_a_latent():
+    text = sizes(7168, 33792, 93) | {"first_k_dense_replace": 1, "num_shared_experts": 2}
+    text |= {"num_experts": 896, "moe_intermediate_size": 3072, "routed_expert_hidden_size": 3584}
+    found = shapes({"model_type": "kimi_k3", "text_config": text})
+    assert found[:3] == [(7168, 33792, 1), (3584, 3072, 92 * 896), (7168, 6144, 92)]
 
 
 def test_a_remote_family_has_no_default_sizes():

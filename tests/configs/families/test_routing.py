@@ -22,7 +22,7 @@ ROUTED = {
     name: ffn for name, f in all_families().items() for ffn in f.ffns[::-1] if ffn.role == "routed"
 }
 NOT_RUN = {
-    "kimi_k2": "its code is remote",
+    **dict.fromkeys(("kimi_k2", "minicpm", "minimax_m3"), "its code is remote"),
     "phimoe": "sparsemixer is no function of one logit",
     "zaya": "its router is a network with a state",
     "inkling_text": "the shared experts take part in its weights",
