@@ -10,7 +10,8 @@ import typer
 from typer.core import TyperGroup
 
 from glucli import __version__
-from glucli.cli.output import finish_streams, prepare_streams, print_error
+from glucli.cli.help import GroupedCommand
+from glucli.cli.output import prepare_streams, print_error
 from glucli.errors import GluError
 
 COMMANDS = ("size", "audit", "lint", "forward", "diff", "probe", "bench", "explain")
@@ -27,7 +28,7 @@ class _LazyCommands(TyperGroup):
             self.commands = dict.fromkeys(COMMANDS, self)  # Typer suggests from these names.
             return None
         single = typer.Typer(add_completion=False, rich_markup_mode=None)
-        single.command(cmd_name)(import_module(f"glucli.cli.{cmd_name}").command)
+        single.command(cmd_name, cls=GroupedCommand)(import_module(f"glucli.cli.{cmd_name}").command)
         return typer.main.get_command(single)
 
 
@@ -61,10 +62,12 @@ def run(arguments: list[str]) -> int:
     """Run one command line. Any failure is one line and status 2, since 1 means findings."""
     try:
         command = typer.main.get_command(app)
-        return int(
-            command.main(arguments or ["--help"], prog_name="glu", standalone_mode=False) or 0
-        )
-    except SystemExit as stop:  # Shell completion, or a closed pipe.
+        try:
+            words = arguments or ["--help"]
+            return int(command.main(words, prog_name="glu", standalone_mode=False) or 0)
+        finally:
+            sys.stdout.flush()  # A full disk shows only now.
+    except SystemExit as stop:  # Shell completion.
         return int(stop.code or 0)
     except KeyboardInterrupt:
         return 130
@@ -72,6 +75,11 @@ def run(arguments: list[str]) -> int:
         message = f"{error.format_message().rstrip('.')} (see --help)"
     except GluError as error:
         message = str(error)
+    except OSError as error:
+        cause = (error.strerror or str(error)).lower()
+        message = cause if error.filename is None else f"{error.filename}: {cause}"
+    except MemoryError:
+        message = "out of memory"
     except Exception as error:
         if os.environ.get("GLU_DEBUG"):
             raise
@@ -85,6 +93,5 @@ def main() -> None:
     gc.set_threshold(200_000)
     prepare_streams()
     status = run(sys.argv[1:])
-    finish_streams()
     gc.freeze()
     sys.exit(status)

@@ -3,7 +3,9 @@
 A flag reaches the job's parameter of the same name, so a new one needs only its declaration.
 """
 
+import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext, redirect_stdout
 from importlib import import_module
 from inspect import signature
 from typing import Any
@@ -54,13 +56,26 @@ def run_job(name: str, flags: Mapping[str, Any]) -> Any:
         if "progress" in signature(job).parameters:
             arguments["progress"] = progress
         result = job(*flags.get("sources", ()), **arguments)
-    if flags["output_format"] == "json":
+    with redirect_stdout(sys.stderr) if _fills_stdout(flags.get("output")) else nullcontext():
+        _print_result(name, result, flags["output_format"])
+    return result
+
+
+def _fills_stdout(output: str | None) -> bool:
+    if output is None:
+        return False
+    from glucli.sources.output import is_stdout
+
+    return is_stdout(output)
+
+
+def _print_result(name: str, result: Any, output_format: str) -> None:
+    if output_format == "json":
         print_json(result)
-    elif flags["output_format"] == "markdown":
+    elif output_format == "markdown":
         print(_load(f"report.{name}_markdown", f"{name}_markdown")(result), end="")
     else:
         print_screen(_load(f"report.{name}", f"{name}_screen")(result))
-    return result
 
 
 def _load(module: str, function: str) -> Any:

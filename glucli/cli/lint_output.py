@@ -15,7 +15,7 @@ from glucli.report import lint_lines
 from glucli.results.common import Result
 from glucli.results.lint import Lint
 from glucli.settings.resolved import Settings
-from glucli.sources.output import write_whole
+from glucli.sources.output import is_stdout, write_whole
 from glucli.wording import printable
 
 _MOST_NOTICES = 5
@@ -38,7 +38,7 @@ def print_result(result: Lint, view: View, output: str | None, named: Sequence[s
         result = structs.replace(
             result, findings=[f for f in result.findings if f.severity != "note"]
         )
-    if output is None:
+    if output is None or is_stdout(output):
         _print_report(result, view)
     else:
         with redirect_stdout(io.StringIO()) as report:

@@ -1,9 +1,8 @@
-"""Results to stdout and progress to stderr, even with a closed pipe or an ASCII locale."""
+"""Results to stdout and progress to stderr, whatever the pipe, the disk or the locale."""
 
 import codecs
 import io
 import json
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from glucli.errors import reading
 from glucli.progress import Progress, silent
 from glucli.wording import printable
 
@@ -27,24 +27,42 @@ def _plain_signs(error: UnicodeError) -> tuple[str, int]:
     return "".join(_PLAIN.get(c, "?") for c in error.object[error.start : error.end]), error.end
 
 
+class _Outlet(io.FileIO):
+    """A pipe or a file. Once its reader has left the run goes on, to end with its true status."""
+
+    _failed = False
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return len(data) if self._failed else super().write(data)
+        except OSError as error:
+            self._failed = True
+            if isinstance(error, BrokenPipeError) or self.fileno() != 1:
+                return len(data)
+            with reading("stdout"):
+                raise
+
+
 def prepare_streams() -> None:
     codecs.register_error("glu-plain", _plain_signs)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="glu-plain")
+    sys.stdout, sys.stderr = _prepared(sys.stdout), _prepared(sys.stderr)
 
 
-def finish_streams() -> None:
-    """Flush now, since at exit a closed pipe would print a complaint."""
-    try:
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _prepared(stream: Any) -> Any:
+    if stream is None:  # The shell closed it.
+        return io.StringIO()
+    if stream.isatty():
+        stream.reconfigure(errors="glu-plain")
+        return stream
+    buffer = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    promptly = stream.line_buffering or stream.write_through
+    return io.TextIOWrapper(buffer, stream.encoding, "glu-plain", line_buffering=promptly)
 
 
 def print_json(result: object) -> None:
     """Write ASCII, which survives any locale and any file name."""
-    print(json.dumps(msgspec.to_builtins(result), indent=2))
+    # GitHub's runner obeys ##[ anywhere in a line. It can only stand in a string.
+    print(json.dumps(msgspec.to_builtins(result), indent=2).replace("##[", r"##\u005b"))
 
 
 def print_screen(screen: Iterable["RenderableType"], *, color: bool | None = None) -> None:

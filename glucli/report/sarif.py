@@ -1,8 +1,6 @@
 """Findings as SARIF 2.1.0, with what GitHub's code scanning requires."""
 
 import os
-from collections import Counter
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -22,7 +20,6 @@ Json = dict[str, Any]
 
 
 def sarif(result: Lint) -> Json:
-    seen = Counter[str]()
     driver = {
         "name": "glu",
         "semanticVersion": __version__,
@@ -39,7 +36,7 @@ def sarif(result: Lint) -> Json:
         "tool": {"driver": driver},
         "invocations": [invocation],
         "columnKind": "unicodeCodePoints",
-        "results": [_result(finding, seen) for finding in result.findings],
+        "results": [_result(finding) for finding in result.findings],
     }
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 
@@ -56,7 +53,7 @@ def _rule(rule: Rule) -> Json:
     }
 
 
-def _result(finding: Finding, seen: Counter[str]) -> Json:
+def _result(finding: Finding) -> Json:
     uri = _uri(finding.file)
     line, column = finding.line or 1, finding.column or 1  # GitHub wants a region on all.
     region = {
@@ -65,16 +62,12 @@ def _result(finding: Finding, seen: Counter[str]) -> Json:
         "endLine": line,
         "endColumn": finding.end_column or column + 1,
     }
-    # The line's text and not its number, so that an alert survives edits above it.
-    text = finding.excerpt.text.strip() if finding.excerpt else ""
-    digest = sha256(ascii((finding.rule, uri, text)).encode()).hexdigest()[:16]
-    seen[digest] += 1
+    # No fingerprint: GitHub works out primaryLocationLineHash, and warns of one that differs.
     return {
         "ruleId": finding.rule,
         "level": finding.severity,
         "message": _message(finding.message, f"help: {finding.help}", *finding.fix),
         "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}],
-        "partialFingerprints": {"primaryLocationLineHash": f"{digest}:{seen[digest]}"},
     }
 
 

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +12,9 @@ from msgspec.structs import replace
 from glucli.errors import InputError
 from glucli.formats.binary.tensors import ByteSource
 from glucli.progress import Progress
+from glucli.sources import names
 from glucli.sources.assemble import file_source, folder_source
+from glucli.sources.background import in_background
 from glucli.sources.folder import Folder
 from glucli.sources.hub_client import NoVerdictError, fetch_range, fetch_text, list_repository
 from glucli.sources.hub_id import HubId
@@ -69,11 +70,7 @@ class HubFolder:
         return fetch_text(self.path(file), self._url(file), limit)
 
     def map(self, work: Callable[[str], T], files: Iterable[str]) -> Iterator[T]:
-        pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
-        try:
-            yield from pool.map(work, files)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return in_background(work, files, threads=_REQUESTS_AT_ONCE)
 
     def _within(self, file: str) -> str:
         return posixpath.normpath(posixpath.join("/", self._prefix, file)).lstrip("/")
@@ -105,15 +102,35 @@ def hub_source(name: str, top: Folder, path: str, progress: Progress) -> Source:
     return replace(source, has_weights=True)
 
 
-def open_repository(hub_id: HubId) -> tuple[Folder, tuple[str, ...]]:
-    """Return the top folder of a repository, and a note if only the cache could be read."""
+def open_repository(hub_id: HubId) -> tuple[Folder, NoVerdictError | None]:
+    """Return the top folder of a repository, or its cached copy and why the Hub gave no other."""
     try:
         commit, paths = list_repository(hub_id)
-    except NoVerdictError:
+    except NoVerdictError as error:
         if snapshot := _cached_snapshot(hub_id):
-            return snapshot, ("read the copy in the Hub's cache, without asking the Hub",)
+            return snapshot, error
         raise
-    return HubFolder(hub_id, commit, frozenset(paths)), ()
+    return HubFolder(hub_id, commit, frozenset(paths)), None
+
+
+def cached_source(name: str, top: Folder, path: str, why: str, progress: Progress) -> Source:
+    """Open the cached copy, if it is whole: the cache holds only what was once downloaded."""
+    try:
+        source = hub_source(name, top, path, progress)
+    except InputError as error:
+        raise InputError(name, f"{why}; and in the cache, {error.cause}") from None
+    if lacking := None if names.is_config(path) else _lacking(source):
+        cause = f"{why}; the cache lacks the {lacking}, so name {top.path(path)} to check the rest"
+        raise InputError(name, cause)
+    note = "read the copy in the Hub's cache, without asking the Hub"
+    return replace(source, notes=(note, *source.notes))
+
+
+def _lacking(source: Source) -> str | None:
+    if source.tensors is None:
+        return "weights"
+    described = source.config or source.adapter_config or source.tensors.format == "gguf"
+    return None if described else "config"
 
 
 def _cached_snapshot(hub_id: HubId) -> LocalFolder | None:

@@ -4,6 +4,8 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from operator import call
 from typing import TypeVar
 
 from huggingface_hub import HfApi, constants, errors, get_session
@@ -15,6 +17,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 
 from glucli import __version__
 from glucli.errors import InputError
+from glucli.sources.background import in_background
 from glucli.sources.hub_id import HubId
 
 T = TypeVar("T")
@@ -30,6 +33,7 @@ _CAUSES: dict[type[Exception], str] = {
     errors.OfflineModeIsEnabled: "not in the Hub's cache, and HF_HUB_OFFLINE is set",
     errors.HFValidationError: "not a valid Hub id",
     httpx.TimeoutException: "the Hub did not answer in time",
+    TimeoutError: "the Hub did not answer in time; HF_HUB_DOWNLOAD_TIMEOUT allows it more",
     httpx.TooManyRedirects: "the Hub redirects in a loop",
 }
 _STATUSES = {
@@ -38,8 +42,13 @@ _STATUSES = {
     404: "not found on the Hub",
 }
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-\d+/(\d{1,19})")
-_DROPPED = (httpx.ReadError, httpx.RemoteProtocolError)
-_RETRY_WAITS = (0.2, 0.8)
+# What huggingface_hub retries, and after what waits. A connection that can't be made at all is
+# left out: with no network, a mistyped path should not take half a minute.
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_DROPPED = (httpx.TimeoutException, httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+_RETRY_WAITS = (1, 2, 4, 8, 8)
+_MOST_SECONDS_RETRYING = 25
+_TIMEOUTS_TO_A_DEADLINE = 3
 
 
 class NoVerdictError(InputError):
@@ -48,12 +57,12 @@ class NoVerdictError(InputError):
 
 def list_repository(hub_id: HubId) -> tuple[str, list[str]]:
     """Return the commit that the revision points to, and its files."""
-    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    api = HfApi(library_name="glucli", library_version=__version__)
+    ask = partial(
+        api.model_info, revision=hub_id.revision, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
+    )
     try:
-        with _asking(str(hub_id)):
-            info = HfApi(library_name="glucli", library_version=__version__).model_info(
-                hub_id.repository, revision=hub_id.revision, timeout=timeout
-            )
+        info = _persisting(str(hub_id), partial(ask, hub_id.repository))
     except (ValueError, LookupError, TypeError, AttributeError):
         cause = f"{constants.ENDPOINT} did not answer as a Hub does"
         raise NoVerdictError(hub_id, cause) from None
@@ -113,16 +122,40 @@ def _get(name: str, url: str, headers: dict[str, str], take: Callable[[httpx.Res
                 hf_raise_for_status(response)
             return take(response)
 
+    return _persisting(name, attempt)
+
+
+def _persisting(name: str, attempt: Callable[[], T]) -> T:
+    """Retry a passing fault until a deadline, which also ends an answer that only trickles."""
     # The library's own retries log to stderr, and wait for as long as the server tells them to.
+    start = time.monotonic()
+    deadline = start + _TIMEOUTS_TO_A_DEADLINE * constants.HF_HUB_DOWNLOAD_TIMEOUT
+    last_try = min(deadline, start + _MOST_SECONDS_RETRYING)
+
+    def in_time() -> T:
+        return next(in_background(call, [attempt], timeout=deadline - time.monotonic()))
+
     with _asking(name):
-        for wait in _RETRY_WAITS:
+        for backoff in _RETRY_WAITS:
             try:
-                return attempt()
+                return in_time()
             except httpx.HTTPError as error:
-                if _status(error) < 500 and not isinstance(error, _DROPPED):
+                wait = _wait_asked(error) or backoff
+                passing = _status(error) in _PASSING_STATUSES or isinstance(error, _DROPPED)
+                if not passing or time.monotonic() + wait >= last_try:
                     raise
             time.sleep(wait)
-        return attempt()
+        return in_time()
+
+
+def _wait_asked(error: Exception) -> int | None:
+    if not isinstance(error, errors.HfHubHTTPError):
+        return None
+    headers = error.response.headers
+    wait = re.fullmatch(r"(\d{1,9})", headers.get("Retry-After", ""))
+    if not wait and _status(error) == 429:
+        wait = re.search(r"\bt=(\d{1,9})", headers.get("RateLimit", ""))
+    return int(wait[1]) if wait else None
 
 
 @contextmanager
@@ -130,7 +163,7 @@ def _asking(name: str) -> Iterator[None]:
     try:
         yield
     except (httpx.HTTPError, httpx.InvalidURL, OSError, errors.HFValidationError) as error:
-        verdict = 400 <= _status(error) < 500 and _status(error) != 429
+        verdict = 400 <= _status(error) < 500 and _status(error) not in _PASSING_STATUSES
         raise (InputError if verdict else NoVerdictError)(name, _cause(error)) from None
 
 
@@ -143,11 +176,8 @@ def _cause(error: Exception) -> str:
         return cause
     if not isinstance(error, errors.HfHubHTTPError):
         return f"can't reach the Hub at {constants.ENDPOINT}: {' '.join(str(error).split())}"
-    status, headers = error.response.status_code, error.response.headers
+    status = error.response.status_code
     if status != 429:
         return _STATUSES.get(status, f"the Hub answered with HTTP {status}; try again later")
-    wait = re.search(r"^(\d+)$", headers.get("Retry-After", "")) or re.search(
-        r"\bt=(\d+)", headers.get("RateLimit", "")
-    )
-    when = f"in {wait[1]} s" if wait else "later"
+    when = f"in {wait} s" if (wait := _wait_asked(error)) else "later"
     return f"the Hub's rate limit is reached; try again {when}, or {_LOG_IN} for a higher one"

@@ -5,6 +5,8 @@
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,11 +36,25 @@ class LocalFile:
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a named pipe or a device"
             raise InputError(path, f"{kind}, not a regular file")
         self.size = status.st_size
+        self._version = _version(status)
+
+    @contextmanager
+    def opened(self) -> Iterator[BufferedReader]:
+        """Open it, and refuse what was read if it is no longer the file that was first seen."""
+        with reading(self.name), open(self.name, "rb") as file:
+            yield file
+            if _version(os.fstat(file.fileno())) != self._version:
+                cause = "changed while it was being read; try again once it is written"
+                raise InputError(self.name, cause)
 
     def read(self, offset: int, length: int) -> bytes:
-        with reading(self.name), open(self.name, "rb") as file:
+        with self.opened() as file:
             file.seek(min(offset, self.size))
             return file.read(max(0, min(length, self.size - offset)))
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 class LocalFolder:

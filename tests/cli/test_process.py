@@ -41,13 +41,33 @@ def test_a_missing_extra_is_one_line(line):
     assert "[torch]" in done.stderr
 
 
-@pytest.mark.parametrize("line", ["size --d 4096", "size --d 4096 --format json", "--version"])
-def test_a_closed_pipe_is_quiet(line):
+SOUND = "lint sample_configs/swiglu-llama.json"
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("--help", 0), (SOUND, 0), (f"{SOUND} --format sarif", 0), ("lint sample_configs", 1)],
+)
+def test_a_closed_pipe_is_quiet_and_changes_no_status(line, status):
     reader, writer = os.pipe()
     os.close(reader)
     done = glu_process(*line.split(), stdout=writer)
     os.close(writer)
-    assert done.stderr == ""
+    assert (done.returncode, done.stderr) == (status, "")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("line", ["--version", SOUND, f"{SOUND} --format sarif"])
+def test_a_full_disk_is_one_line(line):
+    with open("/dev/full", "w") as full:
+        done = glu_process(*line.split(), stdout=full)
+    assert (done.returncode, done.stderr) == (2, "error: stdout: no space left on device\n")
+
+
+def test_output_may_be_stdout_or_nowhere():
+    assert glu_process(*SOUND.split(), "-o", "-").stdout.startswith("Checked 1")
+    done = glu_process(*SOUND.split(), "-o", os.devnull)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
 @pytest.mark.parametrize("line", ["size --d 4096", "audit sample_configs/moe.json", "explain silu"])

@@ -59,10 +59,7 @@ def test_sarif_has_what_code_scanning_requires(glu, monkeypatch):
     rules = {rule["id"]: rule for rule in run["tool"]["driver"]["rules"]}
     assert result["ruleId"] in rules
     assert all(0 < len(rule["fullDescription"]["text"]) <= 1024 for rule in rules.values())
-
-    write({"my model.yaml": f"# A new first line.\n{NAIVE}"})
-    [moved] = glu("lint", "--format", "sarif").json["runs"][0]["results"]
-    assert moved["partialFingerprints"] == result["partialFingerprints"]
+    assert "partialFingerprints" not in result
 
 
 def test_output_goes_to_a_file_but_never_over_an_input(glu):
@@ -105,3 +102,11 @@ def test_a_markdown_cell_renders_as_its_text(text):
 def test_a_code_span_renders_as_its_text(text):
     [span] = RENDERER.parseInline(markdown.code(text))[0].children
     assert (span.type, span.content) == ("code_inline", printable(text))
+
+
+@pytest.mark.parametrize("output_format", ["json", "sarif"])
+def test_json_holds_no_command_for_githubs_runner(glu, output_format):
+    write({"a.yaml": f"{NAIVE.replace('16384', '16384  # ##[error]x')}", "##[b.yaml": "d_ff: ["})
+    outcome = glu("lint", "a.yaml", "##[b.yaml", "--format", output_format)
+    assert "##[" not in outcome.out
+    assert "b.yaml" in str(outcome.json)

@@ -1,5 +1,10 @@
+import os
 import shutil
+import signal
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -165,10 +170,50 @@ def test_each_refusal_has_its_own_line(hub, where, status, headers, cause):
     assert "\n" not in str(refusal.value)
 
 
-def test_a_passing_fault_is_retried(hub):
-    faults = [(502, {})]
-    hub.intercept = lambda path: SHARD in path and faults and faults.pop()
-    assert shapes(open_source(REPOSITORY)) == TENSORS
+@pytest.mark.parametrize("where", ["/api/", "config.json", SHARD])
+@pytest.mark.parametrize("status", [408, 429, 500, 502, 503, 504])
+def test_a_passing_fault_is_retried(hub, where, status):
+    faults = [(status, {})] * 2
+    hub.intercept = lambda path: where in path and faults and faults.pop()
+    assert (shapes(open_source(REPOSITORY)), faults) == (TENSORS, [])
+
+
+def test_a_request_that_never_ends_meets_a_deadline(hub, monkeypatch):
+    monkeypatch.setattr("glucli.sources.hub_client._TIMEOUTS_TO_A_DEADLINE", 0.01)
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 10)
+    done = threading.Event()
+    hub.intercept = lambda path: done.wait(20) and None
+    with pytest.raises(InputError, match="did not answer in time; HF_HUB_DOWNLOAD_TIMEOUT"):
+        open_source(REPOSITORY)
+    done.set()
+
+
+def test_ctrl_c_does_not_wait_for_a_stalled_shard(hub, tmp_path):
+    stalled, done = threading.Event(), threading.Event()
+    hub.intercept = lambda path: SHARD in path and (stalled.set() or done.wait(60)) and None
+    env = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
+    env |= {"HF_HUB_DOWNLOAD_TIMEOUT": "60", "HF_HUB_OFFLINE": "0"}
+    # A shell starts background jobs with SIGINT ignored.
+    script = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); import glucli.__main__"
+    with subprocess.Popen([sys.executable, "-c", script, "audit", REPOSITORY], env=env) as process:
+        try:
+            assert stalled.wait(30)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 130
+        finally:
+            done.set()
+
+
+@pytest.mark.parametrize(("gone", "lacking"), [("model*", "weights"), ("config.json", "config")])
+def test_half_a_cached_model_does_not_stand_in_for_the_whole(hub, glu, gone, lacking):
+    fill_cache(hub)
+    for file in list(Path(constants.HF_HUB_CACHE).glob(f"*/snapshots/*/{gone}")):
+        file.unlink()
+    hub.intercept = lambda path: (429, {"Retry-After": 300})
+    outcome = glu("audit", REPOSITORY)
+    assert (outcome.status, len(hub.requests)) == (2, 1)
+    assert "rate limit" in outcome.err
+    assert f"the cache lacks the {lacking}" in outcome.err
 
 
 @pytest.mark.parametrize(
@@ -209,6 +254,9 @@ def test_a_shard_that_is_missing_or_cut_short_on_the_hub_is_named(hub):
         "acme/tiny/",
         "modles/config.json",
         "modles/tiny.safetensors",
+        "configs/llama/7b.yaml",
+        "recipes/llama/7b.json",
+        "checkpoints/run/model.safetensors",
         "my models/tiny",
         "acme\\tiny",
         "",

@@ -37,10 +37,11 @@ def test_output_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["{}"]
 
 
-def test_output_does_not_replace_a_pipe(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(InputError, match="not a regular file"):
-        write_whole(tmp_path / "pipe", b"x", [])
+def test_output_goes_through_a_pipe_and_leaves_it_there(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write_whole(pipe, b"x", [])
+        assert (reader.read(), pipe.is_fifo()) == (b"x", True)
 
 
 @pytest.fixture
