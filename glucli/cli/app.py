@@ -28,7 +28,9 @@ class _LazyCommands(TyperGroup):
             self.commands = dict.fromkeys(COMMANDS, self)  # Typer suggests from these names.
             return None
         single = typer.Typer(add_completion=False, rich_markup_mode=None)
-        single.command(cmd_name, cls=GroupedCommand)(import_module(f"glucli.cli.{cmd_name}").command)
+        single.command(cmd_name, cls=GroupedCommand)(
+            import_module(f"glucli.cli.{cmd_name}").command
+        )
         return typer.main.get_command(single)
 
 

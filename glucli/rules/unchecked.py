@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from glucli.ffn.model import KeyPath, SizeFact
 from glucli.formats.text.document import Span
+from glucli.reading.problems import Severity
 from glucli.rules.subject import Need, Subject
 from glucli.wording import listed
 
@@ -25,6 +27,8 @@ class Unchecked(Struct, frozen=True):
     why: str
     help: str
     at: KeyPath | Span | None = None
+    severity: Severity | None = None
+    """Where it is not the rule's own."""
 
 
 def unknown_facts(subject: Subject, need: Need, facts: Sequence[SizeFact]) -> Iterator[Unchecked]:
@@ -48,5 +52,5 @@ def merged(unchecked: Iterable[Unchecked]) -> Iterator[Unchecked]:
     """Say each cause once, with all that it kept from being checked."""
     asked: dict[Unchecked, dict[str, None]] = {}
     for each in unchecked:
-        asked.setdefault(Unchecked("", each.why, each.help, each.at), {})[each.asked] = None
-    return (Unchecked(listed(names), c.why, c.help, c.at) for c, names in asked.items())
+        asked.setdefault(replace(each, asked=""), {})[each.asked] = None
+    return (replace(cause, asked=listed(names)) for cause, names in asked.items())

@@ -221,7 +221,7 @@ def test_half_a_cached_model_does_not_stand_in_for_the_whole(hub, glu, gone, lac
     [
         ("modles/llama", "no such file or folder here; as a Hub id: no such repository"),
         (f"{REPOSITORY}@v9", "no such branch, tag or commit"),
-        (f"{REPOSITORY}/confg.json", "no such file or folder; did you mean config.json"),
+        (f"hf://{REPOSITORY}/confg.json", "no such file or folder; did you mean config.json"),
         ("hf://served/x", "hf://served/x: no such repository"),
         ("hf://acme/a--b", "not a valid Hub id"),
     ],

@@ -2,7 +2,10 @@
 
 import json
 import re
+from bisect import bisect
 from collections.abc import Callable, Mapping
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -49,11 +52,16 @@ class Document(Struct, frozen=True):
 
     def spell(self, key: str, value: object) -> str:
         """Write a key and its value as this file's syntax would."""
-        lines = (line.strip() for line in self.text.splitlines())
-        first = next((line for line in lines if line[:1] not in ("", "#") and line != "---"), "")
-        if self.syntax == "yaml" and first.startswith("{"):  # As GPT-NeoX's files are.
+        if self.syntax == "yaml" and _is_in_braces(self.text):
             return f"{spell('json', key, value)},"
         return spell(self.syntax, key, value)
+
+
+@lru_cache(maxsize=4)
+def _is_in_braces(text: str) -> bool:
+    """Say whether YAML is written like JSON, as GPT-NeoX's files are."""
+    lines = (line.strip() for line in text.splitlines())
+    return next((x for x in lines if x[:1] not in ("", "#") and x != "---"), "").startswith("{")
 
 
 def spell(syntax: Syntax, key: str, value: object) -> str:
@@ -87,9 +95,16 @@ def broken(file: str, text: str, cause: str, line: int, column: int) -> ParseErr
 
 def span_at(file: str, text: str, start: int, end: int) -> Span:
     """Turn character offsets into a Span, cut at the end of its first line."""
-    line_start = text.rfind("\n", 0, start) + 1
-    line_end = text.find("\n", start)
-    line = text[line_start : None if line_end < 0 else line_end]
+    lines, starts = _lines(text)
+    number = bisect(starts, start)
+    line, line_start = lines[number - 1], starts[number - 1]
     column = start - line_start + 1
     end_column = max(column + 1, min(end - line_start, len(line)) + 1)
-    return Span(file, text.count("\n", 0, start) + 1, column, end_column, line)
+    return Span(file, number, column, end_column, line)
+
+
+@lru_cache(maxsize=4)
+def _lines(text: str) -> tuple[list[str], list[int]]:
+    """Return the lines and their offsets, once for all of a file's findings."""
+    lines = text.split("\n")
+    return lines, list(accumulate((len(line) + 1 for line in lines[:-1]), initial=0))

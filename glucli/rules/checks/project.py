@@ -97,7 +97,7 @@ def not_checked(unchecked: Unchecked) -> Iterator[Problem]:
     its config. To accept the gap, ignore this rule for that file.
     """
     message = f"could not check {unchecked.asked}: {unchecked.why}"
-    yield Problem(message, unchecked.help, unchecked.at)
+    yield Problem(message, unchecked.help, unchecked.at, severity=unchecked.severity)
 
 
 class UnusedIgnore(Struct, frozen=True):
