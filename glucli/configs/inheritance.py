@@ -19,7 +19,7 @@ OpenRelative = Callable[[Document, str], Document | None] | None
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 _FOLDERS_UP = 4  # A name may count from the folder of all configs, taken to be at most so far up.
-_MOST_FILES = 8 * MAX_INHERITANCE
+_MOST_FILES = 16 * MAX_INHERITANCE
 _PACKAGE_LINE = re.compile(r"\A(?:\s*#.*\n)*?\s*# *@package +(\S+)")
 
 
@@ -38,6 +38,8 @@ class _Default(Struct, frozen=True):
     option: str
     package: str | None
     keywords: tuple[str, ...]
+    slot: str = ""
+    """What an override names to replace it. A plain file name is no choice, and has none."""
 
 
 def find_near(open_relative: OpenRelative, near: Document, name: str) -> Document | None:
@@ -50,7 +52,10 @@ def find_near(open_relative: OpenRelative, near: Document, name: str) -> Documen
 
 def layers_of(document: Document, open_relative: OpenRelative) -> list[Ancestor]:
     """Return the file and all that it inherits, the weakest first."""
-    return list(_Composer(document, open_relative).layers(document, (), (), {}))
+    composer = _Composer(document, open_relative)
+    layers = list(composer.layers(document, (), ()))
+    # An override may stand in a file that comes after the choice that it replaces.
+    return list(composer.layers(document, (), ())) if composer.chosen else layers
 
 
 class _Composer:
@@ -58,12 +63,11 @@ class _Composer:
         self.top = top
         self.open_relative = open_relative
         self.opened = 0
-        self.overridden: set[str] = set()
+        self.slots: set[str] = set()
+        self.chosen: dict[str, str] = {}
+        """The option that an override puts in each slot."""
 
-    def layers(
-        self, document: Document, at: KeyPath, above: tuple[str, ...], chosen: Mapping[str, str]
-    ) -> Iterator[Ancestor]:
-        """`chosen` holds the options that the files `above` put in place of a group's own."""
+    def layers(self, document: Document, at: KeyPath, above: tuple[str, ...]) -> Iterator[Ancestor]:
         self.opened += 1
         if document.file in above:
             raise InputError(self.top.file, f"inherits from itself, through {above[-1]}")
@@ -72,36 +76,28 @@ class _Composer:
         above = (*above, document.file)
         for name in _bases(document.data):
             parent = self._find(document, name)
-            yield from (
-                self.layers(parent, at, above, chosen) if parent else [Ancestor(name, None, at)]
-            )
+            yield from self.layers(parent, at, above) if parent else [Ancestor(name, None, at)]
         entries = list(_defaults(document.data))
         overrides = [entry for entry in entries if "override" in entry.keywords]
-        chosen = {**{entry.group.strip("/"): entry.option for entry in overrides}, **chosen}
+        self.chosen = {entry.slot: entry.option for entry in overrides} | self.chosen
         own: list[Ancestor] = []
-        for entry in (entry for entry in entries if entry not in overrides):
+        itself = [Ancestor(document.file, document, at)]
+        for entry in (entry for entry in entries if "override" not in entry.keywords):
+            self.slots.add(entry.slot)
             is_self = entry.option == "_self_"
-            itself = [Ancestor(document.file, document, at)]
-            own += itself if is_self else self._included(entry, document, at, above, chosen)
+            own += itself if is_self else self._included(entry, document, at, above)
         for entry in overrides:  # As in an experiment's file, whose main config is not in sight.
-            if entry.group.strip("/") not in self.overridden:
-                yield from self._included(entry, document, at, above, chosen)
+            if entry.slot not in self.slots:
+                yield from self._included(entry, document, at, above)
         yield from own
         if all(entry.option != "_self_" for entry in entries):
-            yield Ancestor(document.file, document, at)
+            yield from itself
 
     def _included(
-        self,
-        entry: _Default,
-        near: Document,
-        at: KeyPath,
-        above: tuple[str, ...],
-        chosen: Mapping[str, str],
+        self, entry: _Default, near: Document, at: KeyPath, above: tuple[str, ...]
     ) -> Iterator[Ancestor]:
-        group, option = entry.group.strip("/"), entry.option
-        if group in chosen:
-            option = chosen[group]
-            self.overridden.add(group)
+        group = entry.group.strip("/")
+        option = self.chosen.get(entry.slot, entry.option) if entry.slot else entry.option
         if option == "None" or group.partition("/")[0] == "hydra":
             return
         name = f"{group}/{option}".lstrip("/")
@@ -112,7 +108,7 @@ class _Composer:
         else:
             at = _package(at, group if entry.package is None else entry.package)
         if parent:
-            yield from self.layers(parent, at, above, chosen)
+            yield from self.layers(parent, at, above)
         elif "optional" not in entry.keywords:
             yield Ancestor(name, None, at)
 
@@ -147,7 +143,8 @@ def _defaults(data: Mapping[str, Any]) -> Iterator[_Default]:
             *keywords, path = str(key).split() or [""]
             group, at, package = path.partition("@")
             for each in options if isinstance(options, list) else [options]:
-                yield _Default(group, str(each), package if at else None, tuple(keywords))
+                slot = path.strip("/")
+                yield _Default(group, str(each), package if at else None, tuple(keywords), slot)
 
 
 def merged(document: Document, layers: Sequence[Ancestor]) -> Document:

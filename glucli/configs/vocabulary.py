@@ -112,9 +112,10 @@ MOE_NAMES: Mapping[str, tuple[str, ...]] = {
 # These count only beside the heads, or beside the number of experts.
 KV_HEADS = _names("num_key_value_heads n_kv_heads num_kv_heads n_kv_head kv_heads n_query_groups")
 ROUTING_NAMES: Mapping[str, tuple[str, ...]] = {
-    "scoring": _names("scoring_func score_func score_function router_score_function"),
+    "scoring": _names("""
+        scoring_func score_func score_function router_score_function moe_router_score_function"""),
     "renormalised": _names("norm_topk_prob route_norm"),
-    "scale": _names("routed_scaling_factor route_scale"),
+    "scale": _names("routed_scaling_factor route_scale moe_router_topk_scaling_factor"),
     "groups": _names("n_group n_expert_groups num_expert_groups num_expert_group"),
     "groups_chosen": _names("topk_group n_limited_groups num_limited_groups n_topk_groups"),
     "selection_bias": _names("use_expert_bias moe_router_enable_expert_bias"),

@@ -7,6 +7,7 @@ from msgspec import structs
 from glucli.configs.asides import (
     MIXTRAL_ROUTING,
     HeadCounts,
+    Keyed,
     StatedRouting,
     count_setting,
     heads_at,
@@ -145,9 +146,17 @@ def _read_flags(keys: Options) -> Reading:
         *_stacks(keys, ffn),
         tp=count_setting(keys, "--tensor-model-parallel-size"),
         ep=count_setting(keys, "--expert-model-parallel-size"),
-        expert_tp=count_setting(keys, "--expert-tensor-parallel-size"),
+        expert_tp=_expert_ranks(keys),
         dtype=next(dtypes, None),
     )
+
+
+def _expert_ranks(keys: Options) -> Keyed | None:
+    """DeepSpeed keeps each expert whole unless it is told to split them."""
+    flag = keys.written(*_DEEPSPEED_MOE)
+    if flag and _switch(quiet(keys), "--enable-expert-tensor-parallelism") is False:
+        return (*keys.path, flag), 1
+    return count_setting(keys, "--expert-tensor-parallel-size")
 
 
 def _switched(keys: Options, flag: str, value: bool | None) -> Found[bool]:

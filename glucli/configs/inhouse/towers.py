@@ -155,7 +155,7 @@ def _prefixed(entries: Mapping[str, Entry], facts: Facts) -> dict[str, Facts]:
     for prefix in (prefix for prefix in TOWER_PREFIXES if prefix in everything):
         plain = {name.replace(prefix, "", 1): e for name, e in entries.items() if prefix in name}
         found = match({name: e for name, e in plain.items() if name in _ALL_NAMES}, NAMES)
-        if found.keys() & {*SIZING, "layers"}:
+        if any(found[fact].value is not None for fact in found.keys() & {*SIZING, "layers"}):
             groups[prefix] = found
     if groups.keys() <= {"vision", "audio"}:
         return {"": {}} | groups

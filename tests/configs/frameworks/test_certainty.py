@@ -99,6 +99,17 @@ def test_whole_experts_are_a_target():
     assert read(SCRIPT + "--expert-tensor-parallel-size 1", "run.sh").target.expert_tp == 1
 
 
+def test_deepspeed_splits_experts_only_when_told_to():
+    moe = SCRIPT + "--num-experts 8 --topk 1 "
+    assert read(moe, "run.sh").target.expert_tp == 1
+    assert read(moe + "--enable-expert-tensor-parallelism", "run.sh").target.expert_tp is None
+
+
+def test_null_depths_make_no_towers():
+    text = "d_model: 64\nd_ff: 256\nnum_layers: 3\nencoder_num_layers: null\ndecoder_layers: null"
+    assert [count for *_, count in units(read(text))] == [3]
+
+
 def test_megatron_bridge():
     reading = read(BRIDGE)
     assert (units(reading), reading.model.params) == ([("swiglu", 2048, 8192, 16)], 805_306_368)

@@ -11,7 +11,7 @@ from glucli.sources.local import open_relative, read_document
 from tests.support.trainer_configs import doubts, first_block, units
 
 BASE = "d_model: 64\nd_ff: 256\nn_layers: 2\nactivation: gelu\n"
-GROUPS = {"model/base.yaml": BASE, "model/wide.yaml": "defaults: [base]\nd_ff: 512"}
+GROUPS = {"model/base.yaml": BASE, "model/wide.yaml": "defaults: [/model/base@_here_]\nd_ff: 512"}
 
 
 @pytest.fixture
@@ -36,6 +36,7 @@ def read(tmp_path):
         ("a.yaml", "defaults: [{model: base}]\nmodel: {d_ff: 128}", 128),
         ("a.yaml", "defaults: [{model@net.body: base}]\nnet: {body: {d_ff: 128}}", 128),
         ("a.yaml", "defaults: [main, {override model: wide}]", 512),
+        ("a.yaml", "defaults: [{model: base}, {runs: wider}]", 512),
         ("runs/a.yaml", "# @package _global_\ndefaults: [{override /model: wide}]", 512),
         ("a.yaml", "defaults: [{model: base}, {runs: narrow}]", 32),
         ("runs/a.yaml", "_base_: ../model/base.yaml\nd_ff: 128", 128),
@@ -47,6 +48,7 @@ def read(tmp_path):
 def test_the_layers_are_merged_in_order(read, name, text, d_ff):
     others = {
         "main.yaml": "defaults: [{model: base}]",
+        "runs/wider.yaml": "# @package _global_\ndefaults: [{override /model: wide}]",
         "runs/narrow.yaml": "# @package _global_\nmodel: {d_ff: 32}",
     }
     reading = read({name: text} | GROUPS | others)
