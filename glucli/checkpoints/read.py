@@ -1,7 +1,7 @@
 """Give the final account of a checkpoint: its tensors' structure, and what its config adds."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from glucli.checkpoints.adapters import is_adapter, read_adapter
 from glucli.checkpoints.banks import Clues
@@ -85,7 +85,12 @@ def _quantizer(source: Source) -> Quantizer:
     config = source.config.data if source.config else {}
     own = source.quantization_config.data if source.quantization_config else {}
     # Beside weights, MLX's section is no mere plan, even without a model type.
-    return quantizer_in(config, own_file=config.get("quantization") or own) or Quantizer()
+    section = (
+        config.get("quantization") or own.get("quantization") or own
+    )  # ModelOpt nests its own.
+    text = config.get("text_config")
+    configs = (config, text) if isinstance(text, Mapping) else (config,)
+    return quantizer_in(*configs, own_file=section) or Quantizer()
 
 
 def _usual_layout(banks: Sequence[PlacedBank]) -> Layout:

@@ -3,6 +3,7 @@
 # The tables read best with one case a line.
 # ruff: noqa: E501
 
+import json
 import re
 
 import pytest
@@ -13,6 +14,7 @@ import glucli
 from glucli.checkpoints.verify.exclusions import Exclusions
 from tests.support.checkpoints import write_checkpoint
 from tests.support.headers import D, config, gated, in_layers, without
+from tests.support.runnable import tiny_model
 
 PLAIN = in_layers(gated(128))
 FP8 = {"quant_method": "fp8", "weight_block_size": [64, 64]}
@@ -106,3 +108,27 @@ PIECES = [
 def test_a_pattern_is_read_between_what_it_surely_and_perhaps_matches(expression):
     exclusions = Exclusions([f"re:{expression}"])
     assert exclusions.surely(DOWN) <= bool(re.match(expression, DOWN)) <= exclusions.perhaps(DOWN)
+
+
+@pytest.mark.parametrize(("skipped", "count"), [("*.mlp.router", 1), ("*.mlp.experts", 0)])
+def test_gpt_oss_that_was_dequantized_must_drop_its_section(tmp_path, skipped, count):
+    model = tiny_model("gpt_oss")
+    section = {"quant_method": "mxfp4", "modules_to_not_convert": [f"model.layers.{skipped}"]}
+    tensors = {name: tuple(each.shape) for name, each in model.state_dict().items()}
+    declared = model.config.to_dict() | {"quantization_config": section}
+    assert len(faults(tmp_path, tensors, declared)) == count
+
+
+@pytest.mark.parametrize("place", ["hf_quant_config.json", "quantize_config.json", "text_config"])
+def test_settings_count_wherever_they_are_kept(tmp_path, place):
+    declared = config(intermediate_size=128, architectures=["LlamaForCausalLM"])
+    tensors = packed(fp8, but=DOWN)
+    if place == "text_config":
+        text = declared | {"quantization_config": FP8}
+        declared = {"model_type": "llava", "text_config": text}
+    else:
+        modelopt = {"quantization": {"quant_algo": "FP8", "exclude_modules": ["lm_head"]}}
+        (tmp_path / place).write_text(json.dumps(modelopt if "hf" in place else FP8))
+    assert any(
+        "does not exclude it, in layer 1" in each for each in faults(tmp_path, tensors, declared)
+    )

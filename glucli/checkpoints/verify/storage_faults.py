@@ -21,6 +21,10 @@ _PACKS_ALL = ("fp8", "fbgemm_fp8", "modelopt", "compressed-tensors", "gptq", "aw
 """Their loaders expect each linear layer to be packed, unless it is excluded."""
 _PICKS_MODULES = """dynamic extra_config modules_in_block_to_quantize modules_to_convert
     quantized_layers block_name_to_quantize"""
+_PACKS_STACKS = ("fp8", "mxfp4")
+"""They pack stacked experts, which are no linear layers. MXFP4 packs nothing else."""
+_LEFT_ALONE = ("c_fc", "c_proj", "DenseReluDense.wo")
+"""GPT-2's matrices are no linear layers either, and transformers keeps T5's down in float32."""
 _PACKS_ROUTERS = ("fp8", "modelopt", "compressed-tensors")
 _LINEAR_ROUTERS = ("qwen3_moe", "qwen3_vl_moe")
 """vLLM builds their routers as any other linear layer. Most families' are never quantized."""
@@ -123,14 +127,14 @@ def _against_config(
     if not quantizer.section:
         packed = (m for m in modules if _is_packed(m) and m.names.keys() - {"weight", "bias"})
         saved = config.document and config.document.data.get("architectures")
-        if config.certain and saved and (module := next(packed, None)):
+        if config.certain and saved and not config.quantized and (module := next(packed, None)):
             what = f"{described(module)} is {module.layout.label}, but the config has no {_KEY[0]}"
             advice = (
                 "loaders take it for plain weights: restore the section that the quantizer wrote"
             )
             yield fault(_RULE, "undeclared", what, advice), list(run.heads)
         return
-    if method not in _PACKS_ALL:
+    if method not in _PACKS_ALL + _PACKS_STACKS:
         return
     router = run.contents.router
     linear = method in _PACKS_ROUTERS and (config.family or "").startswith(_LINEAR_ROUTERS)
@@ -155,12 +159,15 @@ def _listing_fault(
         return fault(
             _RULE, "listed", what, "loaders expect plain weights: take it off the list", _KEY
         )
-    # Stacked experts and GPT-2's matrices are no linear layers, which alone are quantized.
-    linear = len(module.shape) == 2 and name != head + module.stored_name and "c_" not in name[-7:]
     pending = quantizer.section.get("quantization_status", "compressed") != "compressed"
-    if not linear or pending or not _uniform(quantizer) or not _packs_weights(quantizer):
+    if (
+        not _is_quantizable(module, quantizer)
+        or pending
+        or not _uniform(quantizer)
+        or not _packs_weights(quantizer)
+    ):
         return None
-    if exclusions.perhaps(name):
+    if exclusions.perhaps(name) or exclusions.perhaps(name.replace(".experts.", ".experts.0.")):
         return None
     what = f"{title}{name} is {module.layout.label}, but {_KEY[0]} does not exclude it"
     advice = (
@@ -168,6 +175,14 @@ def _listing_fault(
         "or remove the section if nothing is quantized"
     )
     return fault(_RULE, ("unlisted", title), what, advice, _KEY)
+
+
+def _is_quantizable(module: Module, quantizer: Quantizer) -> bool:
+    method = _method(quantizer)
+    if len(module.shape) == 3:
+        return method in _PACKS_STACKS
+    linear = module.stored_name.endswith(".weight") and not module.name.endswith(_LEFT_ALONE)
+    return linear and method != "mxfp4"
 
 
 def _packs_weights(quantizer: Quantizer) -> bool:
