@@ -9,7 +9,7 @@ inputs:
     description: The revision to compare each config with. Empty turns the comparison off.
     default: ${{ github.event.pull_request.base.sha }}
   args:
-    description: More flags for glu lint, separated by spaces, such as --tp 8 --quant gptq.
+    description: More flags for glu lint, separated by spaces, such as --tp 8 or --allow-empty.
     default: ""
   sarif-file:
     description: Where to write the findings for code scanning, if anywhere.

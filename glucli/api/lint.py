@@ -10,15 +10,15 @@ from msgspec import structs
 from glucli.api.lint_inputs import Input, find_inputs
 from glucli.api.lint_reading import open_input, syntax_finding
 from glucli.api.subjects import identified
-from glucli.errors import InputError, UsageError
-from glucli.ffn.change import compare_models
-from glucli.ffn.model import Model
+from glucli.errors import InputError
 from glucli.ffn.targets import make_targets
 from glucli.formats.text.document import Document
+from glucli.reading.reading import Reading
 from glucli.results.common import FailOn, Finding, fails
-from glucli.results.lint import CheckedFile, FileChange, Lint, Notice
-from glucli.rules.catalogue import run_rules, unmet_needs
+from glucli.results.lint import CheckedFile, Lint, Notice
+from glucli.rules.catalogue import judge, met_needs, run_rules, unmet_needs
 from glucli.rules.subject import Subject
+from glucli.rules.unchecked import Unchecked
 from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
 from glucli.settings.ignores import IgnoreFilter
@@ -29,7 +29,7 @@ from glucli.sources.walk import Walker
 from glucli.wording import listed
 
 if TYPE_CHECKING:
-    from glucli.sources.git import Revision
+    from glucli.api.lint_base import Baseline
 
 
 def lint(
@@ -62,13 +62,16 @@ def lint(
     discovery = Discovery(flags, config=config, isolated=isolated)
     walker = Walker(gitignore=respect_gitignore)
     inputs = find_inputs(named, discovery, walker, force_exclude, stdin_filename)
-    with nullcontext() if base is None else _revision(base, named) as revision:
-        run = _Run(revision)
+    baseline = None if base is None else _baseline(base, named)
+    with baseline.revision if baseline else nullcontext():
+        run = _Run(baseline)
         # Checkpoints first: each takes its config along, which is then not checked alone.
         for item in sorted(
             inputs, key=lambda item: isinstance(item, Input) and not item.checkpoint
         ):
             run.check(item)
+        if baseline:
+            baseline.record_deletions(list(filter(os.path.isdir, named)), discovery)
     run.report_unused_ignores(walked=[absolute(path) for path in named])
     result = run.result()
     if result.checked or result.errors or result.findings or allow_empty:
@@ -77,18 +80,15 @@ def lint(
     return structs.replace(result, errors=[nothing])
 
 
-def _revision(base: str, named: Sequence[str]) -> "Revision":
-    from glucli.sources.git import Revision
+def _baseline(base: str, named: Sequence[str]) -> "Baseline":
+    from glucli.api.lint_base import Baseline
 
-    revision = Revision(base, named[0])
-    if stranger := next((path for path in named if not revision.holds(path)), None):
-        raise UsageError(f"--base compares within one repository, and {stranger} is outside it")
-    return revision
+    return Baseline(base, named)
 
 
 class _Run:
-    def __init__(self, revision: "Revision | None") -> None:
-        self._revision = revision
+    def __init__(self, baseline: "Baseline | None") -> None:
+        self._baseline = baseline
         self._ignores = IgnoreFilter()
         self._seen: set[str] = set()
         self._inherited: dict[tuple[str, str], Document | None] = {}
@@ -97,33 +97,48 @@ class _Run:
         self._checked: list[CheckedFile] = []
         self._notices: list[Notice] = []
         self._errors: list[Notice] = []
-        self._changes: list[FileChange] = []
 
-    def check(self, item: Input | Notice) -> None:
+    def check(self, item: Input | Notice | InputError) -> None:
         if isinstance(item, Notice):
             self._notices.append(item)
-            return
-        if item.checkpoint and absolute(item.path) in self._seen:
-            return
-        try:
-            opened = open_input(item)
-            if isinstance(opened, Source):
-                self._judge(opened, item)
-            elif opened:
-                self._notices.append(opened)
-        except InputError as error:
-            self._refused(error, item)
+        elif isinstance(item, InputError):
+            self._errors.append(Notice(item.file, item.cause))
+        elif not (item.checkpoint and absolute(item.path) in self._seen):
+            try:
+                self._read(item)
+            except InputError as error:
+                self._refused(error, item)
+
+    def _read(self, item: Input) -> None:
+        opened = open_input(item)
+        if isinstance(opened, Source):
+            subject = identified(
+                structs.replace(opened, open_relative=self._inherit), item.settings
+            )
+            if subject.reading:
+                self._judge(subject, subject.reading, opened, item.settings)
+                return
+            if item.named and not item.checkpoint:
+                self._notices.append(Notice(item.path, "not a model config"))
+        elif opened:
+            self._notices.append(opened)
+        if self._baseline and not item.checkpoint:
+            lost = self._baseline.lost(item.path, item.settings, even_unedited=opened is not None)
+            for gap in lost:
+                self._keep(run_rules(gap, item.path), item.settings, Subject(item.path))
 
     def _refused(self, error: InputError, item: Input) -> None:
         """The file at fault may be one that the input inherits from, or lies beside."""
         finding = syntax_finding(error, item)
+        if self._baseline:
+            self._baseline.uncompared[item.path] = None
         if finding is None:
             self._errors.append(Notice(error.file, error.cause))
             return
         if error.file != item.path:
             self._notices.append(Notice(item.path, f"not checked, since {error.file} won't parse"))
         if self._is_new(finding.file):
-            self._checked.append(CheckedFile(finding.file, "unknown", certain=False))
+            self._checked.append(CheckedFile(finding.file, "unknown", False, width_known=False))
             self._keep([finding], item.settings, Subject(finding.file))
 
     def _inherit(self, document: Document, relative: str) -> Document | None:
@@ -138,48 +153,35 @@ class _Run:
         self._seen.add(absolute(file))
         return len(self._seen) > before
 
-    def _judge(self, source: Source, item: Input) -> None:
-        subject = identified(structs.replace(source, open_relative=self._inherit), item.settings)
-        reading = subject.reading
-        if reading is None:
-            if item.named and not item.checkpoint:
-                self._notices.append(Notice(item.path, "not a model config"))
-            return
+    def _judge(
+        self, subject: Subject, reading: Reading, source: Source, settings: Settings
+    ) -> None:
         own = source.tensors.name if source.tensors else source.config and source.config.file
         if not self._is_new(own or source.name):
             return
         for shard in source.tensors.shards if source.tensors else ():
             self._seen.add(absolute(shard.source.name))
+        gaps: list[Unchecked] = []
         if source.config:
             self._seen.add(absolute(source.config.file))
-            subject = self._with_history(subject, source.config.file, item.settings)
-        findings = run_rules(subject, source.name)
+        if source.config and self._baseline:
+            previous = self._baseline.previous(source.config.file, settings)
+            subject = structs.replace(subject, previous=previous)
+            gaps = self._baseline.compare(subject, source.config.file)
+        findings, unchecked = judge(subject, source.name)
+        findings += (each for gap in gaps for each in run_rules(gap, source.name, subject.document))
         if reading.model or findings:
-            self._checked.append(CheckedFile(source.name, reading.origin, reading.certain))
+            covered = (n for n in met_needs(subject, settings.disabled) if n not in unchecked)
+            entry = source.name, reading.origin, reading.certain, _knows_widths(reading)
+            self._checked.append(CheckedFile(*entry, tuple(covered)))
         elif reading.doubts:
             self._notices.append(Notice(source.name, reading.doubts[0].what))
-        self._subjects.append((subject, item.settings))
-        kept = self._keep(findings, item.settings, subject)
+        self._subjects.append((subject, settings))
+        kept = self._keep(findings, settings, subject)
         # Every in-house reading is inferred; of any other, say what a failure rests on.
         guess = next((doubt for doubt in reading.doubts if doubt.assumed), None)
         if guess and reading.origin != "in-house" and fails(kept, "warning"):
             self._notices.append(Notice(source.name, f"{guess.what}; {guess.how_to_know}"))
-
-    def _with_history(self, subject: Subject, file: str, settings: Settings) -> Subject:
-        if not self._revision or not subject.declared or not self._revision.holds(file):
-            return subject
-        try:
-            earlier = self._revision.earlier_self(file)
-            previous = earlier and identified(earlier, settings).declared
-        except InputError as error:
-            self._notices.append(Notice(file, f"not compared with the base revision: {error}"))
-            return subject
-        before, after = previous.model if previous else Model(()), subject.declared.model
-        if before and after and (change := compare_models(before, after)).differences:
-            was = earlier.name if earlier and previous else None
-            renamed = was not in (None, self._revision.name_of(file))
-            self._changes.append(FileChange(file, was, renamed, change))
-        return structs.replace(subject, previous=previous)
 
     def _keep(
         self, findings: Iterable[Finding], settings: Settings, subject: Subject
@@ -215,6 +217,7 @@ class _Run:
         return sorted(files.union(entry.file for entry in self._checked))
 
     def result(self) -> Lint:
+        baseline = self._baseline
         return Lint(
             findings=sorted(
                 self._findings, key=lambda f: (f.file, f.line or 0, f.column or 0, f.rule)
@@ -226,6 +229,13 @@ class _Run:
             skipped_rules=self._skipped_rules(),
             notices=self._notices,
             errors=list(dict.fromkeys(self._errors)),
-            base=self._revision.commit if self._revision else None,
-            changes=self._changes,
+            base=baseline.revision.commit if baseline else None,
+            changes=baseline.changes if baseline else [],
+            uncompared=list(baseline.uncompared) if baseline else [],
         )
+
+
+def _knows_widths(reading: Reading) -> bool:
+    if reading.model is None:
+        return reading.adapter is not None
+    return all(b.knows("d_ff") and not b.guesses("d_ff") for _, b in reading.model.blocks())

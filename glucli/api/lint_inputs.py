@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import stat
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -39,7 +40,7 @@ def find_inputs(
     walker: Walker,
     force_exclude: bool,
     stdin_filename: str | None,
-) -> Iterator[Input | Notice]:
+) -> Iterator[Input | Notice | InputError]:
     for path in paths:
         if path != "-":
             with reading(path):
@@ -74,7 +75,9 @@ def _guessed_name(piped: bytes) -> str:
     return "stdin.toml" if re.search(rb"(?m)^[\w.]+ *=", piped) else "stdin.yaml"
 
 
-def _walked(root: str, discovery: Discovery, walker: Walker) -> Iterator[Input | Notice]:
+def _walked(
+    root: str, discovery: Discovery, walker: Walker
+) -> Iterator[Input | Notice | InputError]:
     top = absolute(root)
     # A folder that was named is walked even if the settings exclude it.
     overruled = {glob for glob in discovery.for_folder(top).exclude if glob.matches(top)}
@@ -83,17 +86,29 @@ def _walked(root: str, discovery: Discovery, walker: Walker) -> Iterator[Input |
         globs = discovery.for_folder(path.rpartition("/")[0] or "/").exclude
         return bool(globs) and any(glob.matches(path) for glob in globs if glob not in overruled)
 
-    folders: dict[str, list[str]] = {}
+    def shown(path: str) -> str:
+        return posixpath.normpath(f"{root}/{path.removeprefix(top)}")
+
+    folders: dict[str, set[str]] = {}
     for path in walker.walk(top, excluded):
-        if isinstance(path, OSError):
+        if isinstance(path, InputError):
+            yield InputError(shown(path.file), path.cause)
+        elif isinstance(path, Exception):
             yield Notice(root, str(path).partition("\n")[0])
-        elif path.lower().endswith(_SUFFIXES) and os.path.isfile(path):
+        elif path.lower().endswith(_SUFFIXES) and _may_be_a_file(path):
             folder, _, file = path.rpartition("/")
-            folders.setdefault(folder, []).append(file)
+            folders.setdefault(folder, set()).add(file)
     for folder, files in sorted(folders.items()):
         settings = discovery.for_folder(folder or "/")
-        shown = posixpath.normpath(f"{root}/{folder.removeprefix(top)}")
-        yield from _in_folder(shown, sorted(files), settings, named=folder == top)
+        yield from _in_folder(shown(folder), sorted(files), settings, named=folder == top)
+
+
+def _may_be_a_file(path: str) -> bool:
+    """One that may not even be looked at counts, so that reading it says why."""
+    try:
+        return stat.S_ISREG(os.stat(path).st_mode)
+    except OSError as error:
+        return isinstance(error, PermissionError)
 
 
 def _in_folder(folder: str, files: list[str], settings: Settings, named: bool) -> Iterator[Input]:

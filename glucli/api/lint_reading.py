@@ -1,7 +1,6 @@
 """Opening one input of `lint`, which must pass over whatever is not a model, however broken."""
 
 import os
-import re
 
 from glucli.api.lint_inputs import CONFIG_SUFFIXES, Input
 from glucli.configs.sniffing import may_be_config
@@ -17,7 +16,6 @@ from glucli.sources.source import Source
 
 _MODEL_FILES = ("config.json", "params.json")
 _HEAD_BYTES = 2**16
-_PLACEHOLDER = r"(?<!\$)\{\{[^{}\n]+\}\}|\{%[^{}\n]+%\}"  # Jinja's, Helm's and cookiecutter's.
 
 
 def open_input(item: Input) -> Source | Notice | None:
@@ -42,16 +40,16 @@ def _open_config(item: Input) -> Source | Notice | None:
             Notice(item.path, "not a config or a checkpoint, by its name") if item.named else None
         )
     try:
-        document = parse_document(item.path, raw)
+        document = parse_document(item.path, raw, json5=True)
     except InputError as error:
-        if excuse := _excuse(error, raw, likely):
+        if excuse := _excuse(error, item, raw, likely):
             return Notice(item.path, excuse)
         raise
     trained = item.piped is None and has_weights_beside(item.path)
     return Source(item.path, document, has_weights=trained, open_relative=open_relative)
 
 
-def _excuse(error: InputError, raw: bytes, likely: bool) -> str | None:
+def _excuse(error: InputError, item: Input, raw: bytes, likely: bool) -> str | None:
     """Say why a file that can't be read is no concern of ours, if it is none."""
     if not isinstance(error, ParseError):
         data = len(raw) > MAX_CONFIG_BYTES and not (likely or may_be_config(raw[:_HEAD_BYTES]))
@@ -60,7 +58,9 @@ def _excuse(error: InputError, raw: bytes, likely: bool) -> str | None:
         return None if likely else error.cause
     if not likely:
         return f"not a model config, and at line {error.line}: {error.cause}"
-    template = re.search(_PLACEHOLDER, decode(raw, "replace"))
+    from glucli.formats.text.templates import is_template
+
+    template = is_template(item.path, raw) and not has_weights_beside(item.path)
     return "a template, which is not a config until it is filled in" if template else None
 
 

@@ -24,6 +24,7 @@ def identified(source: Source, settings: Settings) -> Subject:
             key_names=settings.key_names,
             aliases=settings.aliases,
         )
+        _require_strict_json(source, declared)
     if source.tensors:
         from glucli.checkpoints.read import read_tensors
 
@@ -44,6 +45,14 @@ def identified(source: Source, settings: Settings) -> Subject:
             replace(source, config=config, tensors=None, has_weights=False), settings
         ),
     )
+
+
+def _require_strict_json(source: Source, declared: Reading | None) -> None:
+    """A project may read its own files as JSON5. No framework does."""
+    if source.config and source.config.strict_error and declared:
+        published = source.has_weights or {"architectures", "auto_map"} & {*source.config.data}
+        if published or declared.origin != "in-house":
+            raise source.config.strict_error
 
 
 def open_subject(

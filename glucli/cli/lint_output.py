@@ -79,7 +79,9 @@ def _print_asides(result: Lint, view: View) -> None:
         asides[_MOST_NOTICES:] = [f"note: and {more:,} more, which --format json lists"]
     if view.format == "concise":
         asides += (f"{lint_lines.title_of(c)}: {c.change.summary}" for c in result.changes)
-        asides.append(lint_lines.summary(result))
+    if view.format in ("concise", "github"):
+        asides += filter(None, (lint_lines.comparison(result), lint_lines.summary(result)))
+        asides += filter(None, [lint_lines.coverage(result)])
     for aside in () if view.quiet else asides:
         print(printable(aside), file=sys.stderr)
     for error in result.errors:

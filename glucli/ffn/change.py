@@ -1,12 +1,12 @@
 """What differs between two models' FFNs, in structure and in cost."""
 
 from collections.abc import Callable, Iterator
-from typing import cast, get_args
+from typing import get_args
 
 from msgspec import Struct
 
 from glucli import wording
-from glucli.ffn.model import Block, Fact, Model, Role, RoutingFact, SizeFact, Unit, known_sum
+from glucli.ffn.model import Block, Fact, Model, Role, RoutingFact, Unit, known_sum
 
 _Part = tuple[str, Role]
 _PART_NAMES = {"dense": "dense FFN", "routed": "routed experts", "shared": "shared experts"}
@@ -19,7 +19,7 @@ class _Aspect(Struct, frozen=True):
 
 
 def _routing(fact: RoutingFact) -> _Aspect:
-    return _Aspect(lambda b: getattr(b.routing, fact) if b.role == "routed" else "none", (fact,))
+    return _Aspect(lambda block: value_of(block, fact), (fact,))
 
 
 _ASPECTS = {
@@ -29,7 +29,7 @@ _ASPECTS = {
     "d_out": _Aspect(lambda block: block.unit.d_out or "d_model"),
     "biases": _Aspect(lambda block: _biases(block.unit), ("biases",)),
     "experts": _Aspect(lambda block: block.per_layer, ("experts",)),
-    "top-k": _Aspect(lambda b: b.top_k if b.role == "routed" else "none", ("top_k",)),
+    "top-k": _Aspect(lambda block: value_of(block, "top_k"), ("top_k",)),
     "uses": _Aspect(lambda block: block.uses),
     **{f"routing {fact.replace('_', ' ')}": _routing(fact) for fact in get_args(RoutingFact)},
     "layers": _Aspect(lambda block: block.depth, ("layers",)),
@@ -75,11 +75,17 @@ class Change(Struct, frozen=True):
     """What could not be compared: two unknowns are not equal."""
 
 
-def compare_models(before: Model, after: Model) -> Change:
-    """Compare two FFNs. For one that is new, `before` is a model with no stacks."""
+def compare_models(before: Model, after: Model, *, revised: bool = False) -> Change:
+    """Compare two FFNs. For one that is new, `before` is a model with no stacks.
+
+    `revised` is for two versions of one file, where the heads count too, as does routing that
+    only one of them states.
+    """
     single = len(before.stacks) == len(after.stacks) == 1
     old, new = (_parts(model, after.stacks[0].name if single else "") for model in (before, after))
-    differences = tuple(_differences(old, new))
+    differences = tuple(_differences(old, new, revised))
+    if revised:
+        differences += tuple(_head_differences(before, after))
     per_layer = any(b.layers is None for model in (before, after) for _, b in model.blocks())
     costs = _cost(before, per_layer), _cost(after, per_layer)
     gaps = tuple(_gaps(old, new))
@@ -99,16 +105,20 @@ def _gaps(old: dict[_Part, list[Block]], new: dict[_Part, list[Block]]) -> Itera
     facts = [fact for aspect in _ASPECTS.values() for fact in aspect.rests_on]
     for part in filter(new.__contains__, old):
         for fact in facts:
-            if not all(_is_firm(block, fact) for block in old[part] + new[part]):
+            if not all(settles(block, fact) for block in old[part] + new[part]):
                 yield Gap(*part, fact)
 
 
-def _is_firm(block: Block, fact: Fact) -> bool:
+def value_of(block: Block, fact: Fact) -> object:
     if fact in get_args(RoutingFact):
-        known = block.role != "routed" or getattr(block.routing, fact) is not None
-    else:
-        known = block.knows(cast(SizeFact, fact))
-    return known and not block.guesses(fact)
+        return getattr(block.routing, fact) if block.role == "routed" else "none"
+    top_k = block.top_k if block.role == "routed" else "none"
+    counts = {"layers": block.layers, "experts": block.per_layer, "top_k": top_k}
+    return counts[fact] if fact in counts else getattr(block.unit, fact)
+
+
+def settles(block: Block, fact: Fact) -> bool:
+    return value_of(block, fact) is not None and not block.guesses(fact)
 
 
 def _variant(unit: Unit) -> str:
@@ -130,7 +140,7 @@ def _parts(model: Model, stack_name: str) -> dict[_Part, list[Block]]:
 
 
 def _differences(
-    old: dict[_Part, list[Block]], new: dict[_Part, list[Block]]
+    old: dict[_Part, list[Block]], new: dict[_Part, list[Block]], revised: bool
 ) -> Iterator[Difference]:
     for part in old | new:
         before, after = old.get(part), new.get(part)
@@ -139,10 +149,23 @@ def _differences(
             continue
         facts = [(fact, _values(before, fact), _values(after, fact)) for fact in _ASPECTS]
         # Routing that only one side states, as a config does beside a checkpoint, is just a gap.
-        facts = [f for f in facts if not (f[0].startswith("routing") and _UNKNOWN in f[1:])]
+        facts = [
+            f for f in facts if revised or not (f[0].startswith("routing") and _UNKNOWN in f[1:])
+        ]
         if all(a == b for _, a, b in facts):  # The same units may have moved between layers.
             facts = [("layers", _placement(before), _placement(after))]
         yield from (Difference(*part, fact, a, b) for fact, a, b in facts if a != b)
+
+
+def _head_differences(before: Model, after: Model) -> Iterator[Difference]:
+    earlier = {stack.name: stack for stack in before.stacks}
+    for new in after.stacks:
+        single = len(before.stacks) == len(after.stacks) == 1
+        if (old := before.stacks[0] if single else earlier.get(new.name)) and new.blocks:
+            pairs = ("heads", old.heads, new.heads), ("KV heads", old.kv_heads, new.kv_heads)
+            for fact, a, b in pairs:
+                if a and b and a.count != b.count:
+                    yield Difference(new.name, new.blocks[0].role, fact, str(a.count), str(b.count))
 
 
 def _values(blocks: list[Block], fact: str) -> str:
@@ -181,8 +204,11 @@ def _structure(differences: tuple[Difference, ...], parts: list[_Part]) -> str:
     """Word the differences. Parts that changed alike, as encoder and decoder do, are said once."""
     several_stacks = len({stack for stack, _ in parts}) > 1
     names_by_phrase: dict[str, list[str]] = {}
+    by_part: dict[_Part, list[Difference]] = {}
+    for each in differences:
+        by_part.setdefault((each.stack, each.role), []).append(each)
     for stack, role in parts:
-        if own := [each for each in differences if (each.stack, each.role) == (stack, role)]:
+        if own := by_part.get((stack, role)):
             name = f"{stack} {_PART_NAMES[role]}" if several_stacks else _PART_NAMES[role]
             names_by_phrase.setdefault(_phrase(own), []).append(name)
     return "; ".join(

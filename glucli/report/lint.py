@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from glucli.report.diagnostics import SEVERITY_STYLES, diagnostic
-from glucli.report.lint_lines import cost_step, skipped_rules, summary, title_of
+from glucli.report.lint_lines import comparison, cost_step, coverage, summary, title_of
 from glucli.report.styles import BAD, GOOD, QUIET
 from glucli.report.terminal import add_row, indented, line, table
 from glucli.results.lint import Lint
@@ -24,8 +24,8 @@ def lint_screen(
     if not quiet:
         yield from _changes(result)
         yield line((summary(result), f"bold {BAD if result.failed or result.errors else GOOD}"))
-        if skipped := skipped_rules(result):
-            yield line((skipped, QUIET))
+        if covered := coverage(result):
+            yield line((covered, QUIET))
 
 
 def _statistics(result: Lint) -> RenderableType:
@@ -39,10 +39,10 @@ def _statistics(result: Lint) -> RenderableType:
 def _changes(result: Lint) -> Iterator[RenderableType]:
     if result.base is None:
         return
-    if not result.changes:
-        yield line(f"No FFN has changed since {result.base[:7]}.")
     for entry in result.changes:
         yield line((title_of(entry), "bold"), (f"  against {result.base[:7]}", QUIET))
         yield indented(line(entry.change.summary))
         yield indented(line((cost_step(entry.change), QUIET)))
         yield line()
+    if compared := comparison(result):
+        yield line(compared)

@@ -1,5 +1,6 @@
 """`glu lint` as plain lines: concise, GitHub's annotations and Markdown."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from glucli.ffn.change import Change
@@ -10,22 +11,50 @@ from glucli.results.lint import FileChange, Lint
 from glucli.wording import listed, plural, printable
 
 _ANNOTATIONS = {"error": "error", "warning": "warning", "note": "notice"}
+_COVERED = {"a budget": "the budget", "a checkpoint": "tensors"}
 
 
 def summary(result: Lint) -> str:
+    models = plural(len(result.checked), "model")
+    if unknown := sum(not entry.width_known for entry in result.checked):
+        models += f", {unknown:,} with an unknown width"
     ignored = f", {result.ignored:,} ignored" if result.ignored else ""
     unread = f"; {len(result.errors):,} could not be read" if result.errors else ""
-    return (
-        f"Checked {plural(len(result.checked), 'file')}: {tally(result.findings)}{ignored}{unread}."
-    )
+    if not (result.checked or result.findings):
+        return "Checked no model."
+    return f"Checked {models}: {tally(result.findings)}{ignored}{unread}."
 
 
-def skipped_rules(result: Lint) -> str:
-    needs = listed(dict.fromkeys(result.skipped_rules.values()), "or")
-    return needs and f"Skipped {plural(len(result.skipped_rules), 'rule')} for lack of {needs}."
+def coverage(result: Lint) -> str:
+    """Say what the models were held against, and how many where it was not all of them."""
+    total = len(result.checked)
+    counts = Counter(need for entry in result.checked for need in entry.covered)
+    parts = [
+        _COVERED.get(need, need) + (f" ({count:,} of {total:,})" if count < total else "")
+        for need, count in counts.items()
+    ]
+    covered = f"Covered {listed(['sizes', 'settings', *parts])}" if total else ""
+    passed_over = {each.file for each in result.notices} - {each.file for each in result.checked}
+    if covered and passed_over:
+        covered += f"; passed over {plural(len(passed_over), 'input')}"
+    return covered and f"{covered}."
+
+
+def comparison(result: Lint) -> str:
+    """Say what the list of changes can't: that there are none, or that it may lack some."""
+    if result.base is None:
+        return ""
+    if result.uncompared:
+        return (
+            f"Could not compare {listed(result.uncompared, most=3)} with {result.base[:7]} in full."
+        )
+    quiet = result.changes or result.errors or not result.checked
+    return "" if quiet else f"No FFN has changed since {result.base[:7]}."
 
 
 def title_of(entry: FileChange) -> str:
+    if entry.deleted:
+        return f"{entry.file} (deleted)"
     if entry.earlier_file is None:
         return f"{entry.file} (new)"
     return f"{entry.file} (was {entry.earlier_file})" if entry.renamed else entry.file
@@ -81,15 +110,15 @@ def _encoded(text: str, characters: str) -> str:
 
 
 def as_markdown(result: Lint) -> Iterator[str]:
-    yield f"### glu lint\n\n{summary(result)}"
+    yield f"### glu lint\n\n{summary(result)} {markdown.escape(coverage(result))}".rstrip()
     if result.changes:
         rows = (
             (title_of(entry), entry.change.summary, cost_step(entry.change))
             for entry in result.changes
         )
         yield "\n" + markdown.table(("Config", "Change", "Size"), rows, left=3)
-    elif result.base:
-        yield f"\nNo FFN has changed since {result.base[:7]}."
+    if compared := comparison(result):
+        yield f"\n{markdown.escape(compared)}"
     if result.findings:
         yield "\n" + markdown.findings_list(result.findings)
     for notice in (*result.errors, *result.notices):

@@ -10,7 +10,7 @@ from glucli.results.common import Finding
 from glucli.results.lint import Lint, Notice
 from glucli.rules.catalogue import all_rules
 from glucli.rules.rule import Rule
-from glucli.sources.walk import repository_root
+from glucli.sources.git import repository_root
 from glucli.wording import printable
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"

@@ -11,6 +11,10 @@ class CheckedFile(Struct, frozen=True):
     origin: str
     """Whose conventions it was read by: transformers, a trainer's name, in-house or tensors."""
     certain: bool
+    width_known: bool = True
+    """Every FFN's width is known, and none is a guess."""
+    covered: tuple[str, ...] = ()
+    """What was checked in full beyond the config: a target's flag, a budget or a checkpoint."""
 
 
 class Notice(Struct, frozen=True):
@@ -24,6 +28,7 @@ class FileChange(Struct, frozen=True):
     """Its path in the repository at the base revision; null if it was no model config then."""
     renamed: bool
     change: Change
+    deleted: bool = False
 
 
 class Lint(Result, kw_only=True):
@@ -41,8 +46,10 @@ class Lint(Result, kw_only=True):
     notices: list[Notice]
     """What was left unchecked, and why. These don't change the exit status."""
     errors: list[Notice]
-    """Inputs that can't be read. Any of these makes the exit status 2."""
+    """Inputs that can't be read, or paths with no model at all. Any makes the exit status 2."""
     base: str | None
     """The commit that `--base` named."""
     changes: list[FileChange]
     """The configs whose FFN differs from that commit's."""
+    uncompared: list[str] = []
+    """The configs that may differ from that commit's in ways that glu can't tell."""

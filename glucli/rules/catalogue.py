@@ -1,5 +1,6 @@
 """Every rule, and running them."""
 
+from collections.abc import Collection
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
@@ -22,6 +23,13 @@ def all_rules() -> dict[str, Rule]:
 
 def run_rules(subject: object, file: str, document: Document | None = None) -> list[Finding]:
     """Apply the rules that judge this kind of subject. `file` is for findings with no line."""
+    return judge(subject, file, document)[0]
+
+
+def judge(
+    subject: object, file: str, document: Document | None = None
+) -> tuple[list[Finding], set[str]]:
+    """Return the findings, and what was asked for but could not be checked."""
     document = subject.document if isinstance(subject, Subject) else document
     findings, unchecked = [], []
     for rule in all_rules().values():
@@ -32,7 +40,14 @@ def run_rules(subject: object, file: str, document: Document | None = None) -> l
                 findings.append(rule.finding(outcome, file, document))
     for each in merged(unchecked):
         findings += run_rules(each, file, document)
-    return sorted(dict.fromkeys(findings), key=lambda f: (f.file, f.line or 0, f.column or 0))
+    ordered = sorted(dict.fromkeys(findings), key=lambda f: (f.file, f.line or 0, f.column or 0))
+    return ordered, {each.asked for each in unchecked}
+
+
+def met_needs(subject: Subject, disabled: Collection[str]) -> list[Need]:
+    """Return what the subject was held against, by a rule that is selected."""
+    served = {rule.needs for name, rule in all_rules().items() if name not in disabled}
+    return [need for need in get_args(Need) if need in served and subject.has(need)]
 
 
 def unmet_needs(subject: Subject) -> dict[str, str]:

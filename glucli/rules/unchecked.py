@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from glucli.ffn.model import KeyPath, SizeFact
 from glucli.formats.text.document import Span
 from glucli.reading.problems import Severity
+from glucli.reading.reading import Reading
 from glucli.rules.subject import Need, Subject
 from glucli.wording import listed
 
@@ -36,16 +37,23 @@ def unknown_facts(subject: Subject, need: Need, facts: Sequence[SizeFact]) -> It
     reading = subject.reading
     if reading is None or reading.adapter:
         return
-    how = reading.doubts[-1].how_to_know if reading.doubts else "`glu audit` shows what is unsaid"
     if reading.model is None:
-        yield Unchecked(need, "the file gives no sizes", how)
+        yield Unchecked(need, "the file gives no sizes", _advice(reading, "d_ff"))
     for _, block in subject.blocks():
         for fact in facts:
             noun, at = _NOUNS.get(fact, fact), block.key_of(fact, "d_model")
             if not block.knows(fact):
-                yield Unchecked(need, f"{noun} is unknown", how, at)
+                yield Unchecked(need, f"{noun} is unknown", _advice(reading, fact), at)
             elif block.guesses(fact):
-                yield Unchecked(need, f"{noun} is a guess ({block.evidence[fact].text})", how, at)
+                yield Unchecked(need, f"{noun} rests on a guess", _advice(reading, fact), at)
+
+
+def _advice(reading: Reading, fact: SizeFact) -> str:
+    """Take the doubt that is about this fact, or else the last."""
+    about = [doubt for doubt in reading.doubts if doubt.about is None or fact in doubt.about]
+    if doubts := about or reading.doubts:
+        return f"{doubts[-1].what}; {doubts[-1].how_to_know}"
+    return "`glu audit` shows what is unsaid"
 
 
 def merged(unchecked: Iterable[Unchecked]) -> Iterator[Unchecked]:

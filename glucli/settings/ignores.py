@@ -1,5 +1,6 @@
 """Dropping the findings that settings and comments accept, and noticing ignores that drop none."""
 
+import linecache
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -86,6 +87,9 @@ class IgnoreFilter:
         if file not in self._comments:
             if file == config.file:
                 self._comments[file] = _ignore_comments(config)
+            elif file.endswith(".py"):
+                code = Document(file, "python", "".join(linecache.getlines(file)), {}, lambda _: None)
+                self._comments[file] = _ignore_comments(code)
             elif os.path.isfile(file):  # It may be on the Hub.
                 self._comments[file] = _ignore_comments(read_document(file))
         return self._comments.get(file, {})

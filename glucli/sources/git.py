@@ -12,7 +12,6 @@ from glucli.formats.text.document import Document
 from glucli.formats.text.parsing import parse_document
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.sources.source import Source
-from glucli.sources.walk import repository_root
 
 
 class Revision(ExitStack):
@@ -33,10 +32,20 @@ class Revision(ExitStack):
     def name_of(self, path: str | Path) -> str:
         return Path(path).resolve().relative_to(self.root).as_posix()
 
+    def is_edited(self, path: str | Path) -> bool:
+        return self.holds(path) and self.name_of(path) in self._earlier_names
+
+    def deleted(self) -> list[str]:
+        """Return the absolute paths of the files that are gone."""
+        paths = ((self.root / then).as_posix() for status, then, _ in self._edits if status == "D")
+        return [path for path in paths if not os.path.lexists(path)]
+
     def earlier_self(self, path: str | Path) -> Source | None:
         """Return a config as it was, under the name that it had, or None if it is new."""
         name = self.name_of(path)
-        document = self._document(name if name in self._blobs else self._renames.get(name, name))
+        document = self._document(
+            name if name in self._blobs else self._earlier_names.get(name, name)
+        )
         if document is None:
             return None
         return Source(document.file, document, open_relative=self._open_relative)
@@ -58,7 +67,7 @@ class Revision(ExitStack):
         raw = replies.read(min(size, MAX_CONFIG_BYTES + 1))
         for left in range(size + 1 - len(raw), 0, -(2**20)):  # The rest, and a closing newline.
             replies.read(min(left, 2**20))
-        return parse_document(name, raw)
+        return parse_document(name, raw, json5=True)
 
     @cached_property
     def _reader(self) -> tuple[IO[bytes], IO[bytes]]:
@@ -75,11 +84,18 @@ class Revision(ExitStack):
         return {name: about.split()[2] for about, _, name in entries if about.startswith("100")}
 
     @cached_property
-    def _renames(self) -> dict[str, str]:
-        """From a file's name now to its name then."""
-        options = "-z", "--name-status", "--find-renames", "--diff-filter=R"
-        fields = self._git("diff-index", *options, self.commit, "--")
-        return dict(zip(fields[2::3], fields[1::3], strict=True))
+    def _edits(self) -> list[tuple[str, str, str]]:
+        """The status of each file that differs, with its name then and its name now."""
+        options = "-z", "--name-status", "--find-renames", "--ignore-submodules"
+        fields, edits = iter(self._git("diff-index", *options, self.commit, "--")), []
+        for status in fields:
+            then = next(fields)
+            edits.append((status, then, next(fields) if status[0] in "RC" else then))
+        return edits
+
+    @cached_property
+    def _earlier_names(self) -> dict[str, str]:
+        return {now: then for _, then, now in self._edits}
 
     def _resolve(self, ref: str) -> str:
         try:
@@ -94,17 +110,31 @@ class Revision(ExitStack):
         return commit.strip()
 
     def _git(self, *arguments: str) -> list[str]:
-        try:
-            done = subprocess.run(
-                ["git", *arguments],
-                cwd=self.root,
-                env=os.environ | {"LC_ALL": "C"},
-                capture_output=True,
-                check=False,
-            )
-        except FileNotFoundError:
-            raise UsageError("--base needs git, which is not installed") from None
-        if done.returncode:
-            complaint = done.stderr.decode(errors="replace").partition("fatal: ")[2]
-            raise UsageError(f"git {arguments[0]} failed: {complaint.partition(chr(10))[0]}")
-        return list(filter(None, os.fsdecode(done.stdout).split("\0")))
+        return _git(self.root, *arguments)
+
+
+def repository_root(path: str | Path) -> Path | None:
+    real = Path(path).resolve()
+    return next((each for each in (real, *real.parents) if os.path.exists(each / ".git")), None)
+
+
+def tracked_but_ignored(folder: str | Path) -> list[str]:
+    """Return the files below a folder that git tracks although a .gitignore matches them."""
+    return _git(folder, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+
+
+def _git(folder: str | Path, *arguments: str) -> list[str]:
+    try:
+        done = subprocess.run(
+            ["git", "-c", "core.fsmonitor=false", *arguments],  # It would name a program to run.
+            cwd=folder,
+            env=os.environ | {"LC_ALL": "C"},
+            capture_output=True,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise UsageError("git is not installed") from None
+    if done.returncode:
+        complaint = done.stderr.decode(errors="replace").partition("fatal: ")[2]
+        raise UsageError(f"git {arguments[0]} failed: {complaint.partition(chr(10))[0]}")
+    return list(filter(None, os.fsdecode(done.stdout).split("\0")))

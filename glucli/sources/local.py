@@ -97,7 +97,7 @@ def _real(path: str | Path) -> Path:
 
 
 def read_document(path: str | Path) -> Document:
-    return parse_document(str(path), LocalFile(path).read(0, MAX_CONFIG_BYTES + 1))
+    return parse_document(str(path), LocalFile(path).read(0, MAX_CONFIG_BYTES + 1), json5=True)
 
 
 def open_relative(document: Document, relative: str) -> Document | None:

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from glucli.formats.text.parsing import SYNTAXES
 from tests.support.projects import NAIVE, PLAIN, commit, git, write
 
 ACTION = yaml.safe_load((Path(__file__).parents[2] / "action.yml").read_text())
@@ -48,3 +50,14 @@ def test_no_input_is_run(run_action):
     assert run_action(paths="$(touch made)", args="; touch made").returncode == 2
     assert not Path("made").exists()
     assert not any("${{" in step.get("run", "") for step in ACTION["runs"]["steps"])
+
+
+def test_a_project_with_no_model_fails_the_action_unless_allowed(run_action):
+    assert run_action().returncode == 2
+    assert run_action(args="--allow-empty").returncode == 0
+
+
+def test_the_hook_is_given_every_kind_of_config():
+    [hook] = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
+    assert all(re.search(hook["files"], f"train{suffix}") for suffix in SYNTAXES)
+    assert "--allow-empty" in hook["entry"].split()

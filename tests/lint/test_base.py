@@ -97,8 +97,7 @@ def test_a_file_that_was_broken_is_still_checked():
     commit({"a.yaml": "d_model: [", "b.yaml": PLAIN})
     write({"a.yaml": NAIVE, "b.yaml": NAIVE})
     result = lint(base="HEAD")
-    assert [entry.file for entry in result.changes] == ["b.yaml"]
-    assert "not compared" in result.notices[0].message
+    assert [entry.earlier_file for entry in result.changes] == [None, "b.yaml"]
     assert len(result.findings) == 2
 
 
@@ -124,4 +123,92 @@ def test_many_files_take_no_more_git_processes_than_one(monkeypatch):
     lint("0.yaml", base="HEAD")
     for_one = len(started)
     lint(base="HEAD")
-    assert len(started) == 2 * for_one
+    assert len(started) == 2 * for_one + 1  # A walk also asks which ignored files are tracked.
+
+
+OPEN_WIDTH = SOUND.replace("11008", "${oc.env:FF}")
+FORMULA = SOUND.replace("11008", "${my_width:${d_model},${k}}") + "k: 4\nlr: 0.1\n"
+SCRIPT = """RATIO=4
+LR=0.1
+FF=$(python width.py $RATIO)
+torchrun pretrain_gpt.py --num-layers 32 --hidden-size 4096 --num-attention-heads 32 \\
+  --swiglu --ffn-hidden-size $FF --lr $LR
+"""
+NO_WIDTH = "d_model: 1024\nn_heads: 16\nn_layers: 8\nactivation: gelu\n"
+EXPERTS = SOUND + "num_experts: 8\nmoe_top_k: 2\n"
+
+
+def edited(name, text, old, new):
+    assert old in text
+    commit({name: text, "other.yaml": SOUND})
+    write({name: text.replace(old, new)})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "old", "new"),
+    [
+        ("a.yaml", OPEN_WIDTH, "FF", "FF_LARGE"),
+        ("a.yaml", SOUND, "11008", "${oc.env:FF}"),
+        ("a.yaml", FORMULA, "k: 4", "k: 16"),
+        ("a.sh", SCRIPT, "RATIO=4", "RATIO=16"),
+        ("a.yaml", NO_WIDTH + "widening: 4\n", "widening: 4", "widening: 16"),
+        ("a.yaml", NO_WIDTH + "ffn_blowup: 4\n", "blowup: 4", "blowup: 16"),
+        ("a.yaml", NO_WIDTH.replace("1024", "${oc.env:D}") + "mlp_ratio: 4\n", "o: 4", "o: 16"),
+        ("a.yaml", EXPERTS + "router_kind: hash\n", "hash", "sinkhorn"),
+        ("a.yaml", SOUND, SOUND, ""),
+        ("a.yaml", SOUND, "d_model", "d_modle"),
+        ("a.json", transformers_config(), transformers_config(), "{}"),
+    ],
+)
+def test_an_edit_that_cannot_be_worked_out_is_no_pass(glu, name, text, old, new):
+    edited(name, text, old, new)
+    assert (name, "not-checked") in found(lint(base="HEAD"))
+    assert "No FFN has changed" not in glu("lint", "--base", "HEAD").out
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "old", "new"),
+    [
+        ("a.yaml", FORMULA, "lr: 0.1", "lr: 0.2"),
+        ("a.sh", SCRIPT, "LR=0.1", "LR=0.2"),
+        ("a.yaml", OPEN_WIDTH, "d_model", "# Tidied.\nd_model"),
+        ("a.yaml", NO_WIDTH + "warmup_ratio: 0.1\n", "0.1", "0.2"),
+        ("a.yaml", EXPERTS + "router_aux_loss_coef: 0.1\nmlp_dropout: 0.1\n", "0.1", "0.2"),
+        ("a.yaml", SOUND, "swiglu", "SwiGLU"),
+    ],
+)
+def test_an_edit_that_sets_no_ffn_asks_for_nothing(glu, name, text, old, new):
+    edited(name, text, old, new)
+    outcome = glu("lint", "--base", "HEAD")
+    assert (outcome.status, "No FFN has changed" in outcome.out) == (0, True), outcome.out
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "says"),
+    [
+        (transformers_config("qwen3_moe", norm_topk_prob=True), "true", "false", "on to off"),
+        (transformers_config("deepseek_v3", routed_scaling_factor=2.5), "2.5", "1", "2.5 to 1"),
+        (transformers_config(num_attention_heads=16), "16", "8", "heads 16 to 8"),
+        (EXPERTS, "moe_top_k", "score_func: sigmoid\nmoe_top_k", "scoring unknown to sigmoid"),
+        (OPEN_WIDTH, "${oc.env:FF}", "11008", "d_ff unknown to 11008"),
+    ],
+)
+def test_routing_heads_and_newly_known_values_are_changes(text, old, new, says):
+    edited("a.yaml", text, old, new)
+    result = lint(base="HEAD")
+    assert says in result.changes[0].change.summary
+    assert result.uncompared == []
+
+
+def test_a_deleted_model_is_a_change_and_no_finding():
+    commit({"old/a.yaml": SOUND, "b.yaml": SOUND, "notes.yaml": "lr: 1"})
+    git("rm", "old/a.yaml", "notes.yaml")
+    result = lint(base="HEAD")
+    assert [(entry.file, entry.deleted) for entry in result.changes] == [("old/a.yaml", True)]
+    assert (result.findings, lint("b.yaml", base="HEAD").changes) == ([], [])
+
+
+def test_a_new_model_whose_width_is_open_is_not_checked():
+    commit({"b.yaml": SOUND})
+    write({"a.yaml": OPEN_WIDTH})
+    assert found(lint(base="HEAD")) == [("a.yaml", "not-checked")]

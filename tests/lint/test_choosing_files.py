@@ -2,6 +2,7 @@ import io
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support.projects import (
     GATED_RULE,
     NAIVE,
     SOUND,
+    commit,
     files_checked,
     found,
     git,
@@ -38,7 +40,7 @@ def test_the_naive_swiglu_fails_and_the_sound_one_passes(glu):
     assert outcome.status == 1
     assert "2 | d_ff: 16384" in outcome.out
     assert "+ d_ff: 11008" in outcome.out
-    assert "Checked 2 files: 1 warning." in outcome.out
+    assert "Checked 2 models: 1 warning." in outcome.out
 
 
 def test_what_is_not_a_model_passes_in_silence(glu):
@@ -46,7 +48,7 @@ def test_what_is_not_a_model_passes_in_silence(glu):
     for arguments in ([], ["--force-exclude", *NOT_MODELS]):
         outcome = glu("lint", "--format", "concise", "--allow-empty", *arguments)
         assert (outcome.status, outcome.out) == (0, "")
-        assert outcome.err == "Checked 0 files: no findings.\n"
+        assert outcome.err == "Checked no model.\n"
         assert glu("lint", "--exit-zero", *arguments).status == 2
 
 
@@ -90,11 +92,81 @@ def test_a_broken_base_is_one_finding_and_its_children_are_said_to_be_unchecked(
     assert [notice.file for notice in result.notices] == ["a.yml", "c.yml"]
 
 
-def test_a_template_of_a_config_is_no_syntax_error():
-    write({"a.yaml": "{% if big %}\nd_model: 8\nd_ff: 16\n{% endif %}\n"})
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yaml", "{% if big %}\nd_model: 8\nd_ff: 16\n{% endif %}\n"),
+        ("a.yaml", "{{- if .Values.on }}\nd_model: {{ .D }}\nd_ff: 16\n{{- end }}\n"),
+        ("a.json", '{"d_model": {% if big %}16{% else %}8{% endif %}, "d_ff": {{ f }}}'),
+        ("a.json", '{"d_model": ${WIDTH}, "d_ff": THE_FFN_WIDTH,\n"n_layers": @DEPTH@\n}'),
+        ("a.toml", "d_model = __WIDTH__\nd_ff = <inner>\n"),
+    ],
+)
+def test_a_template_of_a_config_is_no_syntax_error(name, text):
+    write({name: text})
     result = lint()
     assert result.findings == []
     assert "template" in result.notices[0].message
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yaml", f'<<<<<<< HEAD\n{SOUND}=======\n>>>>>>> main\nprompt: "{{{{ q }}}}"\n'),
+        ("a.json", '{"d_model": {{ d }}, "d_ff": 16 "n_layers": 2}'),
+        ("a.json", '{"d_model": 8, "d_ff": 16, "activation": SILU}'),
+        ("a.json", '{"d_model": 8, "d_ff": 16, "mlp_bias": TRUE}'),
+        ("a.json", transformers_config(chat_template="{{ x }}")[:-2] + ",}"),
+        ("a.json", '{"architectures": ["Mine"], "d_model": 8, "d_ff": 16,}'),
+    ],
+)
+def test_neither_placeholders_nor_json5_excuse_a_real_fault(name, text):
+    write({name: text})
+    assert found(lint()) == [(name, "syntax-error")]
+
+
+def test_a_projects_own_json5_is_checked_with_its_positions(glu):
+    text = """{ // a "brace": {
+      note: 'it\\'s [', /* } */ list: [{a: 1,},],
+      model: {d_model: 4096, 'd_ff': 16384, activation: "swiglu",},
+    }"""
+    write({"a.json": text})
+    [finding] = lint().findings
+    flagged = text.split("\n")[finding.line - 1][finding.column - 1 : finding.end_column - 1]
+    assert (finding.rule, flagged) == (GATED_RULE, "16384")
+    assert glu("audit", "a.json").status == 1
+
+
+def test_a_tracked_file_is_checked_whatever_gitignore_says():
+    commit({"sub/a.yaml": NAIVE, "old/b.yaml": NAIVE, "gone.yaml": NAIVE})
+    write({".gitignore": "*.yaml\nsub/", "c.yaml": NAIVE, "glu.toml": 'exclude = ["old"]'})
+    os.remove("gone.yaml")
+    assert files_checked(lint()) == files_checked(lint("sub")) == ["sub/a.yaml"]
+    assert files_checked(lint("sub/a.yaml", "c.yaml", force_exclude=True)) == ["sub/a.yaml"]
+
+
+@pytest.mark.parametrize(("mode", "named"), [(0o000, "locked"), (0o444, "locked/b.yaml")])
+def test_a_folder_that_cannot_be_read_is_status_2(glu, monkeypatch, mode, named):
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.chdir(folder)
+        write({"a.yaml": SOUND, "locked/b.yaml": SOUND})
+        assert glu("lint").status == 0
+        os.chmod(folder, 0o755)
+        os.chmod("locked", mode)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # Root may read anything.
+        try:
+            outcome = glu("lint")
+        finally:
+            os.seteuid(user)
+    assert (outcome.status, outcome.err) == (2, f"error: {named}: permission denied\n")
+
+
+def test_the_summary_says_what_was_covered(glu):
+    sound = SOUND + "n_heads: 32\n"
+    write({"a.yaml": sound, "b.yaml": sound.replace("11008", "${oc.env:FF}")})
+    assert glu("lint").out.startswith("Checked 2 models, 1 with an unknown width: no findings.")
+    assert "--tp (1 of 2)" in glu("lint", "--tp", 2, "--ignore", "not-checked").out
 
 
 def test_a_missing_path_is_status_2_even_with_exit_zero(glu):

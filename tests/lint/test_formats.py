@@ -34,7 +34,7 @@ def test_concise_is_sorted_lines_with_the_summary_apart(glu, monkeypatch):
     outcome = glu("lint")
     places = [line.split()[:2] for line in outcome.out.splitlines()]
     assert places == [["a/z.yaml:2:7:", GATED_RULE], ["b.yaml:2:7:", GATED_RULE]]
-    assert outcome.err == "Checked 2 files: 2 warnings.\n"
+    assert outcome.err == "Checked 2 models: 2 warnings.\nCovered sizes and settings.\n"
 
 
 def test_an_annotation_encodes_what_github_decodes(glu):

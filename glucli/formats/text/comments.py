@@ -32,7 +32,7 @@ def comments(document: Document) -> Iterator[Comment]:
 
 
 def _offsets(document: Document) -> Iterator[int]:
-    if document.syntax == "shell":
+    if document.syntax in ("shell", "python"):
         tokens = re.finditer(_SHELL_TOKEN, document.text)
         yield from (token.start() for token in tokens if token[0].startswith("#"))
     elif document.syntax != "json":

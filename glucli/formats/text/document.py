@@ -14,7 +14,7 @@ from glucli.errors import InputError, ParseError
 from glucli.ffn.model import KeyPath
 from glucli.limits import MAX_NESTING
 
-Syntax = Literal["json", "yaml", "toml", "shell"]
+Syntax = Literal["json", "yaml", "toml", "shell", "python"]
 
 TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
 HUGE_NUMBER = "holds a number with thousands of digits"
@@ -49,6 +49,8 @@ class Document(Struct, frozen=True):
     """Find the value at a path of keys. Positions are worked out only when asked for."""
     encoding: str = "utf-8"
     """As the file was saved: utf-8-sig has a byte-order mark, which some frameworks refuse."""
+    strict_error: ParseError | None = None
+    """Why a JSON parser refuses this file, which was read as JSON5."""
 
     def spell(self, key: str, value: object) -> str:
         """Write a key and its value as this file's syntax would."""

@@ -1,16 +1,21 @@
-"""JSON, with the position of each value."""
+"""JSON and JSON5, with the position of each value."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from glucli.errors import InputError
+from glucli.errors import InputError, ParseError
 from glucli.ffn.model import KeyPath
 from glucli.formats.text.document import HUGE_NUMBER, Document, Span, broken, check_nesting, span_at
 from glucli.limits import MAX_NESTING
 
 _DECODER = json.JSONDecoder()
-_BETWEEN_VALUES = re.compile(r"[\s,:]*")
+_COMMENT = r"//[^\n\u2028\u2029]*|/\*(?s:.*?)\*/"
+_BETWEEN_VALUES = re.compile(rf"(?:[\s\ufeff,:]+|{_COMMENT})*+")
+_JSON5_TOKEN = re.compile(
+    rf"""{_COMMENT}|"(?:\\(?s:.)|[^"\\])*+"|'(?:\\(?s:.)|[^'\\])*+'|[][{{}}]|[^][{{}}\s,:/]+"""
+)
 
 # What stands where the parser stopped, and what that means.
 _CAUSES = {
@@ -24,13 +29,38 @@ def parse_json(file: str, text: str) -> Document:
     try:
         data = json.loads(text)
     except json.JSONDecodeError as error:
-        raise broken(file, text, _cause(error), error.lineno, error.colno) from None
+        return _parse_json5(
+            file, text, broken(file, text, _cause(error), error.lineno, error.colno)
+        )
     except ValueError:
         raise InputError(file, HUGE_NUMBER) from None
     if text.count("[") + text.count("{") > MAX_NESTING:
         check_nesting(file, data)
     keys = data if isinstance(data, dict) else {}
-    return Document(file, "json", text, keys, _Positions(file, text).locate)
+    return Document(file, "json", text, keys, _Positions(file, text, _DECODER.raw_decode).locate)
+
+
+def _parse_json5(file: str, text: str, strict_error: ParseError) -> Document:
+    import pyjson5
+
+    try:
+        data = pyjson5.decode(text, MAX_NESTING)
+    except (pyjson5.Json5Exception, ValueError):
+        raise strict_error from None
+    if not isinstance(data, dict):
+        raise strict_error
+    locate = _Positions(file, text, _json5_step).locate
+    return Document(file, "json", text, data, locate, strict_error=strict_error)
+
+
+def _json5_step(text: str, start: int) -> tuple[str, int]:
+    """Return a key's name, and where the key or the value at `start` ends."""
+    depth = 0
+    for token in _JSON5_TOKEN.finditer(text, start):
+        depth += (token[0] in "{[") - (token[0] in "}]")
+        if depth == 0:
+            break
+    return token[0].strip("\"'"), token.end()
 
 
 def _cause(error: json.JSONDecodeError) -> str:
@@ -49,10 +79,10 @@ def _cause(error: json.JSONDecodeError) -> str:
 
 
 class _Positions:
-    """Steps through the text with the standard decoder, and through each container only once."""
+    """Steps through the text a value at a time, and through each container only once."""
 
-    def __init__(self, file: str, text: str) -> None:
-        self._file, self._text = file, text
+    def __init__(self, file: str, text: str, step: Callable[[str, int], tuple[Any, int]]) -> None:
+        self._file, self._text, self._step = file, text, step
         self._containers: dict[int, dict[str | int, tuple[int, int]]] = {}
 
     def locate(self, path: KeyPath) -> Span | None:
@@ -74,9 +104,9 @@ class _Positions:
         while text[position] not in "}]":
             key: str | int = index
             if text[start] == "{":
-                key, position = _DECODER.raw_decode(text, position)
+                key, position = self._step(text, position)
                 position = self._skip(position)
-            _, end = _DECODER.raw_decode(text, position)
+            _, end = self._step(text, position)
             yield key, (position, end)
             position, index = self._skip(end), index + 1
 

@@ -28,8 +28,11 @@ def decode(raw: bytes, errors: Literal["strict", "replace"] = "strict") -> str:
     return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), errors).read()
 
 
-def parse_document(file: str, raw: bytes) -> Document:
-    """Parse a config by its suffix. A file that holds no mapping has no keys."""
+def parse_document(file: str, raw: bytes, *, json5: bool = False) -> Document:
+    """Parse a config by its suffix. A file that holds no mapping has no keys.
+
+    With `json5`, JSON that only JSON5 allows is read too, and keeps its `strict_error`.
+    """
     if len(raw) > MAX_CONFIG_BYTES:
         raise InputError(file, f"larger than any config (limit {byte_size(MAX_CONFIG_BYTES)})")
     if failure := failed_download(file, raw):
@@ -38,6 +41,8 @@ def parse_document(file: str, raw: bytes) -> Document:
         document = _parser(file)(file, _text(file, raw))
     except RecursionError:
         raise InputError(file, TOO_DEEP) from None
+    if document.strict_error and not json5:
+        raise document.strict_error
     if document.syntax == "shell" and b"\\\r\n" in raw:
         from glucli.formats.text.shell.script import doubted_for_crlf
 

@@ -25,8 +25,9 @@ def syntax_error(subject: Subject) -> Iterator[Problem]:
     trainers that load JSON refuse one, and none of them reads UTF-16.
 
     ## How to fix it
-    Mend the place shown, and save the file as UTF-8 without a byte-order mark. If it is a
-    template and not yet a config, list it under `exclude` in the settings.
+    Mend the place shown, and save the file as UTF-8 without a byte-order mark. A project's own JSON
+    may be JSON5, and a file that parses once its placeholders are filled in is passed over as a
+    template. List any other template under `exclude` in the settings.
     """
     declared, document = subject.declared, subject.document
     if not declared or not document or declared.origin == "in-house":
@@ -90,7 +91,9 @@ def not_checked(unchecked: Unchecked) -> Iterator[Problem]:
 
     ## Why it matters
     A pass means that the check ran and held. A target or a budget asks for the widths, and a file
-    may leave them to an environment variable, a formula or the code.
+    may leave them to an environment variable, a formula or the code. A width that glu
+    only guessed counts as unknown. `--base` asks for every changed value that sets an FFN or its
+    routing, and for every file that was a model at that revision.
 
     ## How to fix it
     Do what the finding says to make the value known, or check the model's checkpoint in place of

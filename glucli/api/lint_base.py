@@ -1,0 +1,124 @@
+"""`lint --base`: what has happened to each model since a revision."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from glucli.api.lint_inputs import CONFIG_SUFFIXES
+from glucli.api.subjects import identified
+from glucli.configs.edits import opaque_edits
+from glucli.configs.keys import dotted
+from glucli.errors import InputError, UsageError
+from glucli.ffn.change import Change, compare_models
+from glucli.ffn.model import Model
+from glucli.formats.text.document import Document
+from glucli.reading.reading import Reading
+from glucli.results.lint import FileChange
+from glucli.rules.subject import Subject
+from glucli.rules.unchecked import Unchecked
+from glucli.settings.discovery import Discovery
+from glucli.settings.globs import absolute
+from glucli.settings.resolved import Settings
+from glucli.sources.git import Revision
+from glucli.sources.walk import NEVER_WALKED
+
+_NOTHING = Model(())
+_WRITE_IT = "write the value in the file; if the change is meant, ignore not-checked for it"
+_NAME_IT = "if it sizes the FFN, name it under [tool.glu.keys]; or check the code with --build"
+
+
+class Baseline:
+    def __init__(self, ref: str, named: Sequence[str]) -> None:
+        self.revision = Revision(ref, named[0])
+        if stranger := next((path for path in named if not self.revision.holds(path)), None):
+            raise UsageError(f"--base compares within one repository, and {stranger} is outside it")
+        self.changes: list[FileChange] = []
+        self.uncompared: dict[str, None] = {}
+
+    def previous(self, file: str, settings: Settings) -> Reading | None:
+        """Return a config as it read then. One that could not be read was no model."""
+        with suppress(InputError):
+            if earlier := self.revision.holds(file) and self.revision.earlier_self(file):
+                return identified(earlier, settings).declared
+        return None
+
+    def compare(self, subject: Subject, file: str) -> list[Unchecked]:
+        """Record how a config differs from `subject.previous`, and return what can't be told."""
+        before, after = subject.previous, subject.declared
+        if not self.revision.holds(file):
+            self.uncompared[file] = None
+            return []
+        if before and before.model and not (after and after.model):
+            return self._gaps(file, [_no_longer_a_model()])
+        if after is None:
+            return []
+        old, new = (before and before.model) or _NOTHING, after.model or _NOTHING
+        change = compare_models(old, new, revised=True)
+        if change.differences:
+            was = before.document.file if before and before.document else None
+            renamed = was not in (None, self.revision.name_of(file))
+            self.changes.append(FileChange(file, was, renamed, change))
+        gaps = [*_unsettled_additions(new, change)]
+        if before:
+            gaps += _edits(subject, before, after, change)
+        return self._gaps(file, gaps)
+
+    def lost(self, file: str, settings: Settings, *, even_unedited: bool) -> list[Unchecked]:
+        """Ask after a file that holds no model now. An unedited one may have inherited it."""
+        if not (even_unedited or self.revision.is_edited(file)):
+            return []
+        before = self.previous(file, settings)
+        return self._gaps(file, [_no_longer_a_model()] if before and before.model else [])
+
+    def record_deletions(self, folders: Sequence[str], discovery: Discovery) -> None:
+        roots = [os.path.join(os.path.realpath(folder), "") for folder in folders]
+        for path in self.revision.deleted():
+            root = next(filter(path.startswith, roots), None)
+            if root is None or not path.lower().endswith(CONFIG_SUFFIXES):
+                continue
+            file, steps = os.path.relpath(path), path.removeprefix(root).split("/")
+            if {*steps}.isdisjoint(NEVER_WALKED):
+                self._record_deletion(file, discovery)
+
+    def _record_deletion(self, file: str, discovery: Discovery) -> None:
+        settings = discovery.for_path(file)
+        before = None if settings.excludes(absolute(file)) else self.previous(file, settings)
+        if before and before.model:
+            change = compare_models(before.model, _NOTHING)
+            was = self.revision.name_of(file)
+            self.changes.append(FileChange(file, was, False, change, deleted=True))
+
+    def _gaps(self, file: str, gaps: list[Unchecked]) -> list[Unchecked]:
+        if gaps:
+            self.uncompared[file] = None
+        return gaps
+
+
+def _no_longer_a_model() -> Unchecked:
+    why = "the file was a model there, and glu finds no sizes in it now"
+    how = "look for a lost or misspelt key; if it is no longer a model, delete or exclude it"
+    return Unchecked("--base", why, how)
+
+
+def _edits(
+    subject: Subject, before: Reading, after: Reading, change: Change
+) -> Iterator[Unchecked]:
+    def reread(document: Document) -> Reading | None:
+        return subject.with_config(document).declared if subject.with_config else None
+
+    if after.model is None and before.doubts != after.doubts and after.doubts:
+        doubt = after.doubts[0]
+        yield Unchecked("--base", f"the model has changed, and {doubt.what}", doubt.how_to_know)
+    for edit in opaque_edits(before, after, change, reread):
+        why = f"{edit.what}, and glu can't tell what that builds"
+        yield Unchecked("--base", why, _WRITE_IT if edit.is_read else _NAME_IT, edit.at)
+
+
+def _unsettled_additions(model: Model, change: Change) -> Iterator[Unchecked]:
+    """A new part has nothing to be compared with, but a width written for it is a changed value."""
+    added = {(each.stack, each.role) for each in change.differences if each.before is None}
+    for stack, block in model.blocks():
+        key = block.key_of("d_ff")
+        if key and (stack.name, block.role) in added and not block.knows("d_ff"):
+            why = f"{dotted(key)} is new, and glu can't tell what it builds"
+            yield Unchecked("--base", why, _WRITE_IT, key)

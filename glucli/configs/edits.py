@@ -1,0 +1,160 @@
+"""The edits to a config that bear on its FFN, but whose effect no reader can work out."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+from msgspec import Struct, structs
+
+from glucli.configs.keys import dotted, shown
+from glucli.configs.unread import is_about_ffn
+from glucli.configs.vocabulary import FFN_NAMES, ROUTING_NAMES, fact_named
+from glucli.errors import InputError
+from glucli.ffn.change import Change, Gap, blocks_at, compare_models, settles, value_of
+from glucli.ffn.model import Evidence, KeyPath, Model
+from glucli.formats.text.document import Document
+from glucli.reading.reading import Reading
+from glucli.wording import bare
+
+_ABSENT = "absent"
+_NAME = re.compile(r"[A-Za-z_]\w*")
+_ASSIGNMENT = re.compile(r"(?m)(?:^|[\s;(])(\w+)\+?=(.*?)(?=\s#|$)")
+_ROUTING_KEYS = {name for names in ROUTING_NAMES.values() for name in names}
+_SIZING_WORDS = re.compile("|".join((*FFN_NAMES["ratio"], "expan", "widen", "hidden", "inner")))
+_TRAINING_WORDS = re.compile("lr|warmup|loss|mask|drop|decay|scale|init|split|batch")
+_NOT_OF_THE_FFN = ("tp", "ep", "dtype", "heads")
+_MOST_REREADINGS = 64
+
+
+class OpaqueEdit(Struct, frozen=True):
+    what: str
+    at: KeyPath | None
+    is_read: bool
+    """glu knows what the key means, though not its value."""
+
+
+class _Side:
+    def __init__(self, reading: Reading) -> None:
+        self.model = reading.model or Model(())
+        self.document = reading.document
+        self.values = dict(_leaves(self.document.data, ())) if self.document else {}
+
+    @cached_property
+    def evidence(self) -> list[Evidence]:
+        blocks = (block for stack in self.model.stacks for block in stack.blocks)
+        return [each for block in blocks for each in block.evidence.values()]
+
+    @cached_property
+    def _definitions(self) -> dict[str, list[str]]:
+        """What each name that a formula may use is set to: a script's variables, or else keys."""
+        pairs = [(str(key[-1]), str(value)) for key, value in self.values.items()]
+        if self.document and self.document.syntax == "shell":
+            pairs = _ASSIGNMENT.findall(self.document.text)
+        definitions: dict[str, list[str]] = {}
+        for name, value in pairs:
+            definitions.setdefault(name, []).append(value.strip())
+        return definitions
+
+    def behind(self, key: KeyPath | None) -> dict[str, list[str]]:
+        """Return a key's text, with the definitions of all the names that it leads to."""
+        found = {"": [str(self.values.get(key or (), ""))]}
+        waiting = [*found[""]]
+        while waiting:
+            for name in _NAME.findall(waiting.pop()):
+                if name in self._definitions and name not in found:
+                    found[name] = self._definitions[name]
+                    waiting += found[name]
+        return found
+
+    def basis(self, gap: Gap) -> list[object]:
+        """Return all that the file says about a fact that it does not settle."""
+        return [
+            (value_of(block, gap.fact), self.behind(block.key_of(gap.fact)))
+            for block in blocks_at(self.model, gap)
+        ]
+
+
+def opaque_edits(
+    before: Reading, after: Reading, change: Change, reread: Callable[[Document], Reading | None]
+) -> Iterator[OpaqueEdit]:
+    """Yield each edit that `change` can't account for. `reread` reads a version of the file."""
+    old, new = _Side(before), _Side(after)
+    for gap in change.gaps:
+        blocks = blocks_at(new.model, gap)
+        unsettled = next((block for block in blocks if not settles(block, gap.fact)), None)
+        if unsettled and old.basis(gap) != new.basis(gap):
+            key = unsettled.key_of(gap.fact)
+            name = dotted(key) if key else gap.fact
+            yield OpaqueEdit(f"what sets {name} has changed", key, is_read=True)
+    if before.certain and after.certain and not change.gaps:
+        return  # Its framework's reader has seen to every key.
+    width_is_open = any(gap.fact == "d_ff" for gap in change.gaps)
+    for number, key in enumerate(_suspects(old, new, width_is_open)):
+        if number >= _MOST_REREADINGS or not _is_followed(key, old, new, reread):
+            was, now = (shown(s.values[key]) if key in s.values else _ABSENT for s in (old, new))
+            at = key if key in new.values else None
+            yield OpaqueEdit(f"{dotted(key)} went from {was} to {now}", at, is_read=False)
+
+
+def _leaves(values: Mapping[str, Any], path: KeyPath) -> Iterator[tuple[KeyPath, object]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, (*path, name))
+        else:
+            yield (*path, name), value
+
+
+def _suspects(old: _Side, new: _Side, width_is_open: bool) -> Iterator[KeyPath]:
+    """Yield the edited keys that seem to be about the FFN, but that no fact is traced to."""
+    traced = {_whole_value(each.key) for each in old.evidence + new.evidence if each.key}
+    sections = {key[:-1] for key in traced}
+    for key in old.values | new.values:
+        if key in traced or old.values.get(key) == new.values.get(key):
+            continue
+        name = str(key[-1])
+        beside = key[:-1] in sections and _sizes_an_ffn(name, width_is_open)
+        if beside or is_about_ffn(name) or is_about_ffn("_".join(map(str, key[-2:]))):
+            yield key
+
+
+def _whole_value(key: KeyPath) -> KeyPath:
+    """An item of a list is edited with its list."""
+    return tuple(takewhile(lambda step: isinstance(step, str), key))
+
+
+def _sizes_an_ffn(name: str, width_is_open: bool) -> bool:
+    fact, word = fact_named(name), bare(name)
+    if fact == "multiple_of":  # Another multiple may well round to the same width.
+        return width_is_open
+    if fact:
+        return fact not in _NOT_OF_THE_FFN
+    loose = width_is_open and _SIZING_WORDS.search(word) and not _TRAINING_WORDS.search(word)
+    return word in _ROUTING_KEYS or bool(loose)
+
+
+def _is_followed(
+    key: KeyPath, old: _Side, new: _Side, reread: Callable[[Document], Reading | None]
+) -> bool:
+    """A reader follows a key if undoing the edit to that one key changes what it reads."""
+    if new.document is None:
+        return False
+    try:
+        undone = reread(structs.replace(new.document, data=_with(new.document.data, key, old)))
+    except InputError:
+        return True
+    model = undone.model if undone and undone.model else Model(())
+    return bool(compare_models(model, new.model, revised=True).differences)
+
+
+def _with(values: object, key: KeyPath, old: _Side, depth: int = 0) -> dict[str, Any]:
+    """Copy a mapping, with one key as the old side has it."""
+    copy, name = dict(values) if isinstance(values, Mapping) else {}, key[depth]
+    if depth + 1 < len(key):
+        copy[name] = _with(copy.get(name), key, old, depth + 1)
+    elif key in old.values:
+        copy[name] = old.values[key]
+    else:
+        copy.pop(name, None)
+    return copy
