@@ -14,7 +14,7 @@ from glucli.cli.help import GroupedCommand
 from glucli.cli.output import prepare_streams, print_error
 from glucli.errors import GluError
 
-COMMANDS = ("size", "audit", "lint", "forward", "diff", "probe", "bench", "explain")
+COMMANDS = ("size", "audit", "lint", "forward", "diff", "pad", "probe", "bench", "explain")
 
 
 class _LazyCommands(TyperGroup):

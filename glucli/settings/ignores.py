@@ -88,7 +88,9 @@ class IgnoreFilter:
             if file == config.file:
                 self._comments[file] = _ignore_comments(config)
             elif file.endswith(".py"):
-                code = Document(file, "python", "".join(linecache.getlines(file)), {}, lambda _: None)
+                code = Document(
+                    file, "python", "".join(linecache.getlines(file)), {}, lambda _: None
+                )
                 self._comments[file] = _ignore_comments(code)
             elif os.path.isfile(file):  # It may be on the Hub.
                 self._comments[file] = _ignore_comments(read_document(file))
