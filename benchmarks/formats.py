@@ -71,6 +71,7 @@ def _awq(weight: torch.Tensor) -> Packed:
 
 
 def _nf4(weight: torch.Tensor) -> Packed:
+    sys.modules["kernels"] = None  # Or bitsandbytes asks the Hub for a kernel to run.
     from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 
     packed, state = quantize_4bit(weight, compress_statistics=True, quant_type="nf4")

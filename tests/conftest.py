@@ -1,4 +1,5 @@
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,12 @@ def glu(capsys, monkeypatch):
         return Outcome(status, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def no_hub_kernels(monkeypatch):
+    """When it is imported, bitsandbytes asks the Hub for a kernel to run. peft imports it too."""
+    monkeypatch.setitem(sys.modules, "kernels", None)
 
 
 @pytest.fixture(scope="session")

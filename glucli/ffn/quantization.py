@@ -33,8 +33,6 @@ class Format(Struct, frozen=True):
     """Its zero points are stored less one."""
     planar: bool = False
     """At 3 bits, the low two bits of 32 fields are stored before their third."""
-    rescales_channels: bool = False
-    """Its quantizer may divide the activation's output by a factor for each channel."""
 
 
 class Packing(Struct, frozen=True):
@@ -74,7 +72,7 @@ FORMATS = {
         replace(_GPTQ, name="gptq-v2", config_names=("gptq_v2",)),
         replace(_GPTQ, name="gptq-p", config_names=("gptq_p",), planar=True),
         Format("marlin", "Marlin" + _BITS, placeholder_biases=True),
-        replace(_AWQ, config_names=("awq",), decoder="awq", rescales_channels=True),
+        replace(_AWQ, config_names=("awq",), decoder="awq"),
         replace(_AWQ, name="awq-gemv"),
         replace(_AWQ, name="awq-gemv-fast"),
         Format(

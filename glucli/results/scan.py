@@ -88,3 +88,5 @@ class Scan(Struct, frozen=True):
     layers: tuple[LayerScan, ...]
     defects: tuple[Defect, ...]
     unread: tuple[Unread, ...]
+    partial: bool = False
+    """Some FFNs were passed over, since the headers do not give their sizes."""

@@ -3,7 +3,6 @@
 Files are read and not mapped: touching a mapped file that was cut short kills the process.
 """
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from math import prod
@@ -11,7 +10,7 @@ from math import prod
 import numpy as np
 from msgspec import Struct
 
-from glucli.errors import InputError, reading
+from glucli.errors import InputError
 from glucli.ffn.ggml import GGML_TYPES
 from glucli.formats.binary.tensors import ByteSource, Chunk, Shard, Tensor
 from glucli.sources.local import LocalFile
@@ -189,10 +188,8 @@ class _Extent:
 
     def _rows(self, starts: Sequence[int], length: int) -> Raw:
         data = np.empty((len(starts), length), np.uint8)
-        with reading(self._file.name), open(self._file.name, "rb") as file:
+        with self._file.opened() as file:
             for start, row in zip(starts, data, strict=True):
                 file.seek(start)
                 file.readinto(row.data)
-            if os.fstat(file.fileno()).st_size != self._file.size:
-                raise InputError(self._file.name, "changed while it was being read")
         return data

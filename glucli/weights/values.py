@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import prod
 
 import numpy as np
 
 from glucli.errors import InputError
 from glucli.ffn.model import Matrix
-from glucli.ffn.quantization import Packing, ggml_format
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.stored import FusedPart, Projection
 from glucli.results.scan import CONVERT, undecoded
@@ -40,18 +38,6 @@ def open_channels(index: TensorIndex, matrix: Matrix, projection: Projection) ->
     """Return a matrix as [F, D], a row for each channel, which turns the down matrix over."""
     grid = open_matrix(index, projection)
     return grid.transposed() if matrix == "down" else grid
-
-
-def read_router(index: TensorIndex, name: str | None) -> Floats | None:
-    """Return a router's weight or bias in two axes, or None if it is absent or packed."""
-    if name is None or not (found := index.find(name)) or not (shape := found[0][1].shape):
-        return None
-    packing = None if found[0][1].dtype in FLOAT_TYPES else Packing(ggml_format(found[0][1].dtype))
-    try:
-        grid = open_matrix(index, Projection(name, (shape[0], prod(shape[1:])), packing=packing))
-    except UndecodedError:
-        return None
-    return grid.corner(*grid.shape)
 
 
 def read_bias(index: TensorIndex, projection: Projection) -> Floats | None:

@@ -17,7 +17,45 @@ def mxfp4(weight):
     return {"weight_packed": values, "weight_scale": scales}, None
 
 
+def made_up(**parts):
+    """Each part is a type and its columns for 64 inputs, or else a whole tensor."""
+
+    def one(part):
+        return part if torch.is_tensor(part) else torch.randint(1, 99, (64, part[1])).to(part[0])
+
+    def quantizer(weight):
+        return {suffix: one(part) for suffix, part in parts.items()}, None
+
+    return lambda: weights.quantized(weights.dense(1, 64, 64), quantizer)
+
+
+NF4_STATE = b'{"shape": [64, 64], "blocksize": 64, "nested_blocksize": 256}'
 BUILDERS = {
+    "ct-int": made_up(
+        weight_packed=(torch.int32, 8),
+        weight_scale=(torch.float16, 2),
+        weight_zero_point=torch.ones(8, 2, dtype=torch.int32),
+        weight_g_idx=torch.arange(64, dtype=torch.int32) % 2,
+        weight_shape=torch.tensor([64, 64]),
+    ),
+    "int8": made_up(
+        weight=(torch.int8, 64), weight_scale=(torch.float16, 2), weight_zero_point=(torch.int8, 2)
+    ),
+    "nvfp4": made_up(
+        weight_packed=(torch.uint8, 32),
+        weight_scale=(torch.float8_e4m3fn, 4),
+        weight_global_scale=torch.ones(1),
+    ),
+    "nf4": made_up(
+        **{
+            "weight": torch.ones(2048, 1, dtype=torch.uint8),
+            "weight.absmax": torch.ones(64, dtype=torch.uint8),
+            "weight.quant_map": torch.ones(16),
+            "weight.nested_absmax": torch.ones(1),
+            "weight.nested_quant_map": torch.ones(256),
+            "weight.quant_state.bitsandbytes__nf4": torch.tensor([*NF4_STATE], dtype=torch.uint8),
+        }
+    ),
     "biased": lambda: weights.cast(weights.dense(2, 32, 64, biases=True), torch.bfloat16),
     "fused": lambda: weights.fused(weights.dense(2, 32, 64)),
     "experts": lambda: weights.cast(weights.sparse(1, 3, 32, 32), torch.float16),

@@ -117,7 +117,7 @@ def test_nvfp4(tmp_path, modelopt):
         ("fp4", True, 128, torch.float32),
     ],
 )
-def test_bitsandbytes_4bit(tmp_path, kind, nested, block, storage):
+def test_bitsandbytes_4bit(tmp_path, no_hub_kernels, kind, nested, block, storage):
     from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 
     def quantizer(weight):
@@ -128,7 +128,7 @@ def test_bitsandbytes_4bit(tmp_path, kind, nested, block, storage):
     assert_decodes(tmp_path, quantizer, weights.dense(2, 160, 200))
 
 
-def test_bitsandbytes_8bit(tmp_path):
+def test_bitsandbytes_8bit(tmp_path, no_hub_kernels):
     from bitsandbytes.functional import int8_vectorwise_dequant, int8_vectorwise_quant
 
     def quantizer(weight):

@@ -1,14 +1,18 @@
 """A projection's values, whatever holds them, against what the formats' own libraries read."""
 
+import os
+
 import gguf
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
+from glucli.api.subjects import open_subject
 from glucli.errors import InputError
 from glucli.ffn.quantization import FORMATS, Packing, ggml_format
 from glucli.reading.stored import Projection
@@ -16,7 +20,7 @@ from glucli.runtime.networks import load_bias, load_matrix
 from glucli.sources.resolve import open_source
 from glucli.weights.arrays import widened
 from glucli.weights.grids import Grid, as_slice, stacked
-from glucli.weights.values import UndecodedError
+from glucli.weights.values import UndecodedError, open_matrix, stored_slices
 from tests.support import weights
 from tests.support.decoding import assert_holds, assert_reads
 from tests.support.weights import name
@@ -160,6 +164,73 @@ def test_gptq_zero_points_are_read_as_labelled(tmp_path, scheme, zeros, first):
     }
     matrix = load_matrix(*packed(tmp_path, parts, Packing(FORMATS[scheme], 4), (8, 32)))
     assert matrix[:2, 0].tolist() == first
+
+
+@pytest.mark.parametrize("planes", [(2, 1), (4,), (4, 1), (4, 2), (4, 2, 1)])
+def test_planar_gptq(tmp_path, planes):
+    bits = sum(planes)
+
+    def in_planes(words):
+        rows = []
+        for row in words.contiguous().numpy():
+            runs = np.unpackbits(row.view(np.uint8), bitorder="little").reshape(-1, 32, bits)
+            parts = np.split(runs, np.cumsum(planes)[:-1], axis=2)
+            digits = np.hstack([part.reshape(len(runs), -1) for part in parts])
+            rows.append(np.packbits(digits, bitorder="little").view("<i4"))
+        return torch.from_numpy(np.stack(rows))
+
+    parts, expected = weights.gptq(WEIGHT, bits, 64, version=2)
+    parts |= {"qweight": in_planes(parts["qweight"].T).T, "qzeros": in_planes(parts["qzeros"])}
+    assert_reads(*packed(tmp_path, parts, Packing(FORMATS["gptq-p"], bits, 64)), expected)
+
+
+def test_ggml_fp8_with_a_scale_for_each_expert(tmp_path):
+    codes = (100 * torch.stack([WEIGHT, -WEIGHT])).to(torch.float8_e4m3fn)
+    writer = gguf.GGUFWriter(tmp_path / "a.gguf", "qwen3moe")
+    writer.add_tensor("blk.0.ffn_gate_inp.weight", np.ones((2, 192), np.float32))
+    for matrix, stored in {"gate": codes, "up": codes, "down": codes.mT.contiguous()}.items():
+        writer.add_tensor(
+            f"blk.0.ffn_{matrix}_exps.weight", stored.view(torch.int8).numpy(), raw_dtype=43
+        )
+        writer.add_tensor(f"blk.0.ffn_{matrix}_exps.scale", np.float32([2, 3]))
+    stored = open_subject(weights.finish_gguf(writer, tmp_path / "a.gguf")).reading.weights
+    assert_reads(stored.index, list(stored.units())[1].up, 3 * codes[1].float())
+
+
+def test_gguf_rows_that_are_not_whole_blocks(tmp_path):
+    """ComfyUI quantizes such a matrix under another shape, and glu's index restores its own."""
+    path = weights.save_gguf(tmp_path / "a.gguf", {name(0, "up"): WEIGHT})
+    index, key = open_source(path).tensors, "blk.0.ffn_up.weight"
+    whole = load_matrix(index, Projection(key, (96, 192), packing=Packing(ggml_format("Q8_0"))))
+    tensors = index.shards[0].tensors
+    tensors[key] = structs.replace(tensors[key], shape=(128, 144))
+    projection = Projection(key, (128, 144), packing=Packing(ggml_format("Q8_0")))
+    assert_reads(index, projection, whole.reshape(128, 144))
+
+
+@given(st.permutations(range(3)), st.integers(0, 999))
+def test_any_run_of_boxes_from_any_view(tmp_path_factory, axes, seed):
+    """Narrow boxes go through the band that reads ahead."""
+    random, path = np.random.default_rng(seed), tmp_path_factory.getbasetemp() / "view.pt"
+    view = torch.arange(3 * 9 * 1500.0).reshape(3, 9, 1500)[:, 1:, :: 1 + seed % 2].permute(*axes)
+    torch.save({"w": view}, path)
+    (tensor,) = stored_slices(open_source(path).tensors, "w")
+    box = [range(size) for size in view.shape]
+    for axis in random.choice([axes.index(2), *range(3)], 8):
+        start = int(random.integers(size := view.shape[axis]))
+        box[axis] = range(start, min(size, start + int(random.integers(1, 200))), 1 + seed % 3)
+        np.testing.assert_array_equal(tensor.window(*box), view[tuple(map(as_slice, box))])
+
+
+@pytest.mark.parametrize("size", [0, None], ids=["truncated", "rewritten"])
+def test_a_file_that_changes_while_it_is_read(tmp_path, size):
+    grid = open_matrix(index_of(tmp_path, {"w": WEIGHT}), Projection("w", (96, 192)))
+    path = tmp_path / "model.safetensors"
+    grid.corner(1, 1)
+    path.write_bytes(bytes(path.stat().st_size)[:size])
+    os.utime(path, (0, 0))  # The clock may not have ticked since it was first written.
+    with pytest.raises(InputError, match=r"model\.safetensors: changed while"):
+        grid.corner(96, 192)
 
 
 def test_awq(tmp_path):

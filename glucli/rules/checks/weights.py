@@ -151,8 +151,8 @@ def fp16_unsafe_weights(scan: Scan) -> Iterator[Problem]:
 def _unread(scan: Scan) -> Iterator[Unchecked]:
     for unread in scan.unread:
         yield Unchecked("--deep", str(unread), CONVERT)
-    if not scan.layers:
-        why = "no FFN was found whose matrices are all there, with sizes that glu can tell"
+    if scan.partial or not scan.layers:
+        why = "the values of an FFN whose matrices are missing, or of unknown size, were not read"
         yield Unchecked("--deep", why, f"if the model is quantized, {CONVERT}")
 
 

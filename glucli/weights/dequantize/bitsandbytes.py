@@ -30,7 +30,7 @@ def four_bit(weight: StoredTensor, companions: Companions, packing: Packing) -> 
     codebook, peaks = companions["quant_map"].floats(), companions["absmax"]
     if "nested_absmax" in companions:
         outer = numbers(companions["nested_absmax"]).transposed()
-        codes = companions["nested_quant_map"].floats().take(peaks.window())
+        codes = companions["nested_quant_map"].floats().take(peaks.window().ravel())
         nested = tiled(np.multiply, _row(codes), outer, (1, state.nested_blocksize))
         blocks = nested.read(range(1), range(len(codes)))[0] + np.float32(state.nested_offset)
     else:

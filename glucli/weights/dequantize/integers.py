@@ -68,7 +68,7 @@ def compressed_tensors(weight: StoredTensor, companions: Companions, packing: Pa
     """weight_packed [O, I·b/32], weight_scale [O, I/g] and weight_zero_point [O·b/32, I/g]."""
     if not packing.bits:
         raise UnsupportedError
-    bits, inputs = int(packing.bits), int(companions["weight_shape"].window()[-1])
+    bits, inputs = int(packing.bits), int(companions["weight_shape"].window().flat[-1])
     outputs, words = weight.shape
     if words != -(-inputs * bits // 32):  # Early versions left the last bits of a word unused.
         raise UnsupportedError
