@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import PurePath
+from pathlib import PurePath, PurePosixPath
 from typing import Any, get_args
 
 from msgspec import Struct, structs
@@ -38,8 +38,14 @@ class _Default(Struct, frozen=True):
     option: str
     package: str | None
     keywords: tuple[str, ...]
-    slot: str = ""
-    """What an override names to replace it. A plain file name is no choice, and has none."""
+    home: str
+    """Its group, counted from the folder of all configs."""
+    is_choice: bool = False
+
+    @property
+    def slot(self) -> str:
+        """What an override names to replace it. A plain file name is no choice, and has none."""
+        return f"{self.home}@{self.package}" if self.is_choice else ""
 
 
 def find_near(open_relative: OpenRelative, near: Document, name: str) -> Document | None:
@@ -67,7 +73,9 @@ class _Composer:
         self.chosen: dict[str, str] = {}
         """The option that an override puts in each slot."""
 
-    def layers(self, document: Document, at: KeyPath, above: tuple[str, ...]) -> Iterator[Ancestor]:
+    def layers(
+        self, document: Document, at: KeyPath, above: tuple[str, ...], home: str = ""
+    ) -> Iterator[Ancestor]:
         self.opened += 1
         if document.file in above:
             raise InputError(self.top.file, f"inherits from itself, through {above[-1]}")
@@ -77,7 +85,7 @@ class _Composer:
         for name in _bases(document.data):
             parent = self._find(document, name)
             yield from self.layers(parent, at, above) if parent else [Ancestor(name, None, at)]
-        entries = list(_defaults(document.data))
+        entries = list(_defaults(document.data, home))
         overrides = [entry for entry in entries if "override" in entry.keywords]
         self.chosen = {entry.slot: entry.option for entry in overrides} | self.chosen
         own: list[Ancestor] = []
@@ -108,7 +116,7 @@ class _Composer:
         else:
             at = _package(at, group if entry.package is None else entry.package)
         if parent:
-            yield from self.layers(parent, at, above)
+            yield from self.layers(parent, at, above, entry.home)
         elif "optional" not in entry.keywords:
             yield Ancestor(name, None, at)
 
@@ -131,20 +139,23 @@ def _bases(data: Mapping[str, Any]) -> Iterator[str]:
                 yield name
 
 
-def _defaults(data: Mapping[str, Any]) -> Iterator[_Default]:
+def _defaults(data: Mapping[str, Any], home: str) -> Iterator[_Default]:
+    def absolute(group: str) -> str:
+        return str(PurePosixPath("/", home, group))
+
     entries = data.get("defaults")
     for entry in entries if isinstance(entries, list) else ():
         if isinstance(entry, str):
             path, at, package = entry.partition("@")
             group, _, option = path.rpartition("/")
-            yield _Default(group, option, package if at else None, ())
+            yield _Default(group, option, package if at else None, (), absolute(group))
         elif isinstance(entry, Mapping) and len(entry) == 1:
             [(key, options)] = entry.items()
             *keywords, path = str(key).split() or [""]
             group, at, package = path.partition("@")
             for each in options if isinstance(options, list) else [options]:
-                slot = path.strip("/")
-                yield _Default(group, str(each), package if at else None, tuple(keywords), slot)
+                written = (group, str(each), package if at else None, tuple(keywords))
+                yield _Default(*written, absolute(group), is_choice=True)
 
 
 def merged(document: Document, layers: Sequence[Ancestor]) -> Document:

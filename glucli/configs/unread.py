@@ -30,7 +30,7 @@ _ELSEWHERE = re.compile(
     r"|fuse|fused|fusion|gemm|grouped|kernels?|backend|impl|implementation|dispatch\w*|combine"
     r"|permute|deepep|hybridep|ncclep|overlap|checkpoint\w*|recompute|remat|offload\w*|stash"
     r"|parallel\w*|tp|ep|fsdp|shard\w*|axis|tile|chunks?|pad|padding|dtype|fp|quant\w*|cuda|nccl"
-    r"|sglang|vllm|export|target|log|logging|output|pipeline|ring|inference|standalone|te"
+    r"|memory|world|sglang|vllm|export|target|log|logging|output|pipeline|ring|inference|standalone|te"
     # and the other parts of a model.
     r"|attn|flashattn|attention|qkv?|indexer|mamba|conv|\w*norms?|ln|projector|projection|pooler|classifier"
     r"|summary|head|embed|embedding|logits"

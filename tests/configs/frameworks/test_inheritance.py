@@ -56,6 +56,13 @@ def test_the_layers_are_merged_in_order(read, name, text, d_ff):
     assert "not there" not in doubts(reading)
 
 
+def test_an_override_reaches_a_group_within_a_group(read):
+    files = {"a.yaml": "defaults: [{model: gpt}, {override /model/size: l}]"}
+    files |= {"model/gpt.yaml": "defaults: [{size: s}]"}
+    files |= {"model/size/s.yaml": BASE, "model/size/l.yaml": BASE.replace("256", "512")}
+    assert units(read(files)) == [("gelu", 64, 512, 2)]
+
+
 def test_a_key_is_located_in_the_file_that_sets_it(read):
     locate = read({"a.yaml": "defaults: [{model: wide}]"} | GROUPS).document.locate
     files = [Path(locate(("model", key)).file).name for key in ("d_model", "d_ff")]
