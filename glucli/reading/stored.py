@@ -34,6 +34,8 @@ class Projection(Struct, frozen=True):
     packing: Packing | None = None
     companions: Mapping[str, str] = {}
     """The quantizer's other tensors, from their suffix (scales, qzeros) to their full name."""
+    last_inputs: bool = False
+    """It is only the tensor's last columns. Those before them are the attention's."""
 
 
 class Router(Struct, frozen=True):
