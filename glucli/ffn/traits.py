@@ -105,6 +105,16 @@ FFN_NORMS = {family: place for place, names in _NORM_PLACES.items() for family i
 Offshoots change their norms, so none inherits this trait."""
 
 
+_OUTPUT_FIRST = """deepseek_v2 deepseek_v3 glm4_moe gpt_bigcode gpt_neo granitemoe mixtral olmoe phimoe
+    qwen2_moe qwen3_moe qwen3_next starcoder2"""
+LOADS_INPUT_FIRST = {
+    **dict.fromkeys(_OUTPUT_FIRST.split(), False),
+    **dict.fromkeys(("gpt2", "gpt_oss", "llama4_text"), True),
+}
+"""Which way round transformers needs the matrices that files hold either way: stacked experts,
+and those with GPT-2's names. Some other families take both."""
+
+
 @cache
 def traits_of(family: str | None) -> Traits:
     """A part or an offshoot, such as gemma3_text, has the traits of the family before its `_`."""
