@@ -1,6 +1,6 @@
 """The user's config with some values changed. Every change is proved by reading it again."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast, get_args
 
 from msgspec import Struct
@@ -87,7 +87,7 @@ class Draft(Struct, frozen=True):
         if works(self):
             return self
         for keys in choices:
-            for section in _sections(block, fact):
+            for section in self._sections(block, fact):
                 draft = self._edited({(*section, key): value for key, value in keys.items()})
                 if draft and works(draft):
                     return draft
@@ -108,10 +108,17 @@ class Draft(Struct, frozen=True):
     def _stack(self, at: BlockAddress) -> Stack:
         return next(stack for stack in self.model.stacks if stack.name == at.stack)
 
+    def _sections(self, block: Block, fact: SizeFact) -> list[KeyPath]:
+        """Return where a key for this fact may belong. One that the file lacks has no place yet."""
+        keys = (block.key_of(each) for each in (fact, *block.evidence))
+        data = self.subject.document.data if self.subject.document else {}
+        nested = ((name,) for name, value in data.items() if isinstance(value, Mapping))
+        return list(dict.fromkeys([*(key[:-1] for key in keys if key), (), *nested]))
+
     def _resized_lists(self, block: Block, at: BlockAddress, depth: int) -> dict[str, object]:
         """A list with an entry for each layer, such as layer_types, must keep up with them."""
         section: Any = self.subject.document.data if self.subject.document else {}
-        for name in next(_sections(block, "layers")):
+        for name in self._sections(block, "layers")[0]:
             section = section.get(name, {}) if isinstance(section, Mapping) else {}
         own = cast("int", self.value(at, "layers"))
         return {
@@ -150,12 +157,6 @@ def first_draft(subject: Subject) -> Draft:
 
 def _address(stack: Stack, block: Block) -> BlockAddress:
     return BlockAddress(stack.name, block.role, min(block.layers or [0]))
-
-
-def _sections(block: Block, fact: SizeFact) -> Iterator[KeyPath]:
-    """Yield where a key for this fact may belong. A key that the file lacks has no known place."""
-    keys = (block.key_of(each) for each in (fact, *block.evidence))
-    return iter(dict.fromkeys([*(key[:-1] for key in keys if key), ()]))
 
 
 def _continued(entries: list[object], length: int) -> list[object]:

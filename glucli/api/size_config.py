@@ -1,6 +1,7 @@
 """Start `glu size` from the user's own model."""
 
 from functools import partial
+from os.path import exists
 
 from glucli.api.drafts import Draft, first_draft
 from glucli.api.size_costs import Costing
@@ -9,7 +10,7 @@ from glucli.api.size_shapes import GivenSizes, main_ffn
 from glucli.api.size_starts import Sizing, Snippet
 from glucli.api.subjects import open_subject
 from glucli.configs.frameworks.registry import HOMES
-from glucli.errors import InputError
+from glucli.errors import InputError, UsageError
 from glucli.ffn.choosing import Choice
 from glucli.ffn.designing import Budget
 from glucli.progress import Progress
@@ -25,6 +26,8 @@ def start_from_config(
     settings: Settings,
     progress: Progress,
 ) -> Sizing:
+    if name.isdecimal() and not exists(name):
+        raise UsageError(f"{name} is no file; for a model of that width, write --d {name}")
     subject = open_subject(name, settings, progress=progress)
     current = first_draft(subject)
     origin = (subject.declared or current.reading).origin

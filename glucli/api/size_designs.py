@@ -17,6 +17,7 @@ from glucli.ffn.constraints import Constraints
 from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, PREFERRED_MULTIPLE
 from glucli.ffn.designing import (
     ACTIVE_WIDTH,
+    DENSE_WIDTH,
     EXPERTS,
     Budget,
     DesignSpace,
@@ -132,7 +133,8 @@ def solve(
         raise InputError(draft.subject.name, "its keys can't give any width near the budget")
     tried.sort(key=lambda pair: (len(pair[1]), not budget.is_met(*_counts(pair[0]))))
     best, objections = tried[0]
-    drafts = [each for each, faults in tried if len(faults) == len(objections)][:_SHOWN]
+    others = (each for each, faults in tried[1:] if each.changes and len(faults) == len(objections))
+    drafts = [best, *others][:_SHOWN]
     missed = [] if budget.is_met(*_counts(best)) else [_why_missed(draft, space, budget, given)]
     return Solution(drafts, [*missed, *objections])
 
@@ -253,7 +255,7 @@ def _why_missed(draft: Draft, space: DesignSpace, budget: Budget, given: GivenSi
         return bool(found) and budget.is_met(*other.growth.counts(found[0]))
 
     if space.growth.fixed >= (budget.active or budget.total or 0):
-        cause = f"all but the FFNs that glu resizes already holds {rounded(space.growth.fixed)}"
+        cause = f"the rest of the model already holds {rounded(space.growth.fixed)}"
         return cause + _other_depth(draft, budget)
     flags = [f"--{name.replace('_', '-')}" for name in space.pinned if getattr(given, name)]
     if flags and can_meet(replace(space, pinned=frozenset())):
@@ -266,19 +268,16 @@ def _why_missed(draft: Draft, space: DesignSpace, budget: Budget, given: GivenSi
 
 
 def _out_of_range(space: DesignSpace, budget: Budget) -> str:
-    start, d_model = space.start, space.d_model
+    start, allowed = space.start, space.for_structure(ACTIVE_WIDTH if space.routed else DENSE_WIDTH)
+    searched = f"released models have about {allowed.low:g}d to {allowed.high:g}d"
     if not space.routed:
-        needed, allowed = space.growth.width_for(budget.total or 0, 1, 1), space.widths(1)
-        known = f"{ratio(allowed.low, d_model)} to {ratio(allowed.high, d_model)}"
-        return f"it takes a d_ff of {ratio(needed, d_model)}, and released models use {known}"
+        needed = space.growth.width_for(budget.total or 0, 1, 1)
+        return f"it takes a d_ff of {ratio(needed, space.d_model)}, and {searched}"
     if budget.active:
         d_ff = space.growth.width_for(budget.active, start.experts, start.top_k)
         needed = space.active_width(replace(start, d_ff=round(d_ff)))
-        allowed = space.in_widths(ACTIVE_WIDTH, space.active_width(start))
-        if not allowed.low <= needed <= allowed.high:
-            known = f"{ratio(allowed.low, d_model)} to {ratio(allowed.high, d_model)}"
-            wide = ratio(needed, d_model)
-            return f"--active takes running experts {wide} wide in all; released models use {known}"
+        if not allowed.low <= needed / space.d_model <= allowed.high:
+            return f"it takes an active width of {ratio(needed, space.d_model)}, and {searched}"
     counts = f"{EXPERTS.low} to {EXPERTS.high} experts, of which at most a quarter run"
     return f"it takes sizes beyond those of released mixtures, which have {counts}"
 

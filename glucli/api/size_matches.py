@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from glucli.api.size_shapes import main_ffn, rules_for
+from glucli.api.size_shapes import main_ffn, rules_for, shared_step
 from glucli.api.size_starts import Sizing, snippet
 from glucli.ffn.activations import ACTIVATIONS
 from glucli.ffn.constraints import Constraints
@@ -43,6 +43,8 @@ def match_for(start: Sizing, variant: Variant, multiple_of: int) -> Match:
         reasons = filter(None, [_why_no_keys(start, variant), pasted.refusal or pasted.note])
         cautions += filter(None, ["; ".join(reasons)])
     change = params / (start.model.params or 1) - 1
+    if abs(change) > 2 * _FAIR:
+        cautions.append("no nearer width is aligned and meets the targets")
     changes = arm.named_changes() if arm else None
     return Match(variant.name, variant.title, main.d_ff, params, change, changes, lines, cautions)
 
@@ -54,18 +56,34 @@ def _why_no_keys(start: Sizing, variant: Variant) -> str | None:
     if family and block.unit.gated != variant.gated and not block.key_of("gated"):
         structure = "gated" if block.unit.gated else "plain"
         return f"{family} stays {structure} under any keys, so replace its FFN class and no more"
-    return f"glu finds no value of the config's keys that builds {variant.title}"
+    return f"no value of its keys builds {variant.title}, so replace the FFN's own lines"
 
 
 def _matched_model(model: Model, variant: Variant, constraints: Constraints, step: int) -> Model:
     """Give every FFN of the main towers this variant, at as near its parameters as can be."""
-    stacks = (
-        replace(stack, blocks=tuple(_matched(b, variant, constraints, step) for b in stack.blocks))
-        if stack.kind == model.stacks[0].kind
-        else stack
-        for stack in model.stacks
+    main = main_ffn(model)
+    shared, odd = divmod(main.shared_width, main.d_ff)
+    # Shared experts that are a count of the routed ones stay so, and so constrain their width.
+    tied = bool(shared and not odd)
+    sharing = shared_step(main.d_model, variant.gated, shared, constraints) if tied else 1
+    d_ff = _matched(main.block, variant, constraints, lcm(step, sharing)).unit.d_ff or 0
+
+    def matched(block: Block) -> Block:
+        other = _matched(block, variant, constraints, step)
+        if block.unit == main.block.unit or (tied and block.role == "shared"):
+            width = d_ff * (block.unit.d_ff or 0) // main.d_ff
+            return replace(other, unit=replace(other.unit, d_ff=width))
+        return other
+
+    kind = model.stacks[0].kind
+    return Model(
+        tuple(
+            replace(stack, blocks=tuple(map(matched, stack.blocks)))
+            if stack.kind == kind
+            else stack
+            for stack in model.stacks
+        )
     )
-    return Model(tuple(stacks))
 
 
 def _matched(block: Block, variant: Variant, constraints: Constraints, step: int) -> Block:

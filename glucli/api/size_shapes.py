@@ -71,16 +71,18 @@ def rules_for(block: Block, constraints: Constraints) -> list[WidthRules]:
     return constraints.rules(unit.d_model or 0, routed=routed, gated=bool(unit.gated))
 
 
+def shared_step(d_model: int, gated: bool, count: int, constraints: Constraints) -> int:
+    """Shared experts are one network of their summed width, which is split as a dense one is."""
+    return lcm(constraints.rules(d_model, routed=False, gated=gated)[0].common_step, count) // count
+
+
 def width_rules(
     d_model: int, gated: bool, given: GivenSizes, constraints: Constraints
 ) -> list[WidthRules]:
-    """Shared experts are one network of their summed width, which is split as a dense one is."""
     rules = constraints.rules(d_model, routed=given.routed, gated=gated)
-    if not (shared := given.shared_experts):
+    if not given.shared_experts:
         return rules
-    step = (
-        lcm(constraints.rules(d_model, routed=False, gated=gated)[0].common_step, shared) // shared
-    )
+    step = shared_step(d_model, gated, given.shared_experts, constraints)
     return [replace(fit, common_step=lcm(fit.common_step, step)) for fit in rules]
 
 

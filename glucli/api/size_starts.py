@@ -89,6 +89,8 @@ def snippet(framework: str, model: Model, with_layers: bool) -> Snippet:
     layers = len(main.stack.layers) if with_layers else None
     experts = main.block.per_layer if main.routed else None
     dense = (b.unit.d_ff for b in main.stack.blocks if main.routed and b.role == "dense")
+    if main.shared_width % main.d_ff or min(main.block.layers or [0]) != main.dense_layers:
+        return Snippet(writer.rounding.title, refusal="glu writes no lines for this layout")
     extras = Extras(main.shared_width // main.d_ff, main.dense_layers, next(dense, None))
     try:
         design = writer.design(main.block.unit, layers, experts, main.block.top_k, extras)

@@ -7,14 +7,14 @@ from glucli.cli import options
 from glucli.cli.jobs import run_job
 
 _design = partial(Option, rich_help_panel="Design")
-_shape = partial(Option, rich_help_panel="The FFN (with CONFIG, its sizes change that)")
+_shape = partial(Option, rich_help_panel="The FFN, from nothing or in place of CONFIG's sizes")
 _memory = partial(Option, rich_help_panel="Training memory")
 
 
 def command(
     source: Annotated[
         str | None,
-        Argument(metavar="[CONFIG]", help="Start from this config, checkpoint, folder or Hub id."),
+        Argument(metavar="CONFIG", help="Start from this config, checkpoint, folder or Hub id."),
     ] = None,
     total: Annotated[
         str | None, _design(metavar="N", help="Fit CONFIG to so many parameters, such as 1.5B.")

@@ -111,9 +111,11 @@ class DesignSpace(Struct, frozen=True):
         return sizes.d_ff * (sizes.top_k + self.shared_experts) + self.shared_width
 
     def in_widths(self, ratios: Range, own: float) -> Range:
+        return self.for_structure(ratios).including(own, self.d_model)
+
+    def for_structure(self, ratios: Range) -> Range:
         """A plain FFN needs half as much width again for the same weights."""
-        plain = ratios if self.gated else Range(ratios.low, 1.5 * ratios.high)
-        return plain.including(own, self.d_model)
+        return ratios if self.gated else Range(ratios.low, 1.5 * ratios.high)
 
     def widths(self, top_k: int) -> Range:
         if not self.routed:

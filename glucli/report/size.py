@@ -18,6 +18,9 @@ _Row = tuple[Styled, Callable[[Option], str]]
 
 def size_screen(size: Size) -> Iterator[RenderableType]:
     yield from design_verdict(size) if size.source else _width_verdict(size)
+    if size.matches:
+        arms = (f"{match.title} at {match.d_ff}" for match in size.matches)
+        yield indented(line(f"compare it with {listed(arms)}"))
     yield from memory_verdict(size)
     yield from cautioned(size.cautions)
     if size.alternatives:

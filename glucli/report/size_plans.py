@@ -62,7 +62,7 @@ def _targets(size: Size) -> str:
 
 def design_table(size: Size) -> Iterator[RenderableType]:
     counts = ("experts", "top-k", "parameters", "active") if size.experts else ("parameters",)
-    asked = (*["off"] * bool(size.budget), *["a device"] * bool(size.memory))
+    asked = (*["off"] * bool(size.budget), *["FFNs/GPU"] * bool(size.memory))
     grid = table("design", "d_ff", *counts, *asked)
     rows = {"now": size.current, **{str(n): each for n, each in enumerate(size.designs, 1)}}
     for label, design in rows.items():

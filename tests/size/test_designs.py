@@ -81,11 +81,11 @@ def test_a_design_with_no_obstacle_holds_and_any_other_says_why(write, seed):
     ("own", "flags", "condition"),
     [
         (QWEN, "--total 20M", "already holds 29M"),
-        (QWEN, "--total 200M", "released models use 1.5d to 8d; try --layers 15"),
+        (QWEN, "--total 200M", "released models have about 1.5d to 8d; try --layers 15"),
         (QWEN, "--total 85M --tp 8 --quant gptq", "multiples of 1024"),
         (QWEN, "--total 90M --d-ff 3072", "only without --d-ff"),
         (QWEN, "--total 90M --tp 3", "tp-indivisible"),
-        (QWEN_MOE, "--total 600M --active 35M", "--active takes running experts 0.4"),
+        (QWEN_MOE, "--total 600M --active 35M", "an active width of 0.4"),
     ],
 )
 def test_when_nothing_fits_it_names_the_condition(glu, write, own, flags, condition):
@@ -121,8 +121,9 @@ def test_a_given_size_stays_while_the_others_are_solved(write):
     assert ({design.experts for design in size.designs}, size.obstacles) == ({64}, [])
 
 
-def test_changes_name_the_section_that_they_belong_in(write):
-    own = {"model_type": "llava", "text_config": LLAMA}
+@pytest.mark.parametrize("text", [LLAMA, {"model_type": "llama"}])
+def test_changes_name_the_section_that_they_belong_in(write, text):
+    own = {"model_type": "llava", "text_config": text}
     design = glucli.size(source=write(own), d_ff=2560).designs[0]
     assert design.changes == {"text_config.intermediate_size": 2560}
 
@@ -151,6 +152,12 @@ def test_an_arm_that_the_class_cannot_build_gets_no_changes(write):
 def test_an_arm_obeys_the_targets_and_says_what_that_costs():
     (arm,) = glucli.size(1024, d_ff=3072, match="gelu", tp=8, quant="gptq").matches
     assert (arm.d_ff % 1024, abs(arm.change)) == (0, pytest.approx(1 / 9))
+
+
+def test_an_arms_shared_experts_stay_a_count_of_the_routed_ones():
+    flags = {"d_ff": 1408, "experts": 64, "shared_experts": 2, "tp": 4, "ep": 4, "quant": "awq"}
+    (arm,) = glucli.size(2048, match="relu2", **flags).matches
+    assert (2 * arm.d_ff % (4 * 128), arm.params) == (0, 66 * 2 * 2048 * arm.d_ff)
 
 
 def test_a_megatron_script_gets_megatrons_defaults_and_flags(write):

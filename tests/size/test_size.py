@@ -186,6 +186,7 @@ def test_whatever_size_proposes_passes_lint(
         ("--d 4096 --kernel fast", "unknown kernel"),
         ("--d 4096 --match relu3", "did you mean relu"),
         ("--d 4096 --quant gptq --group-size 256", "groups of 256"),
+        ("4096", "write --d 4096"),
         ("--d 576 --quant gptq", "use --d 512 or 640"),
     ],
 )
