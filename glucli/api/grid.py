@@ -46,9 +46,13 @@ def _usual_schemes(subject: Subject) -> tuple[str | None, ...]:
     return (None, "q8_0", "q4_k") if _is_gguf(subject) else _USUAL_SCHEMES
 
 
-def _ranks(subject: Subject, quant: str | None) -> list[int]:
+def _has_own_runtime(subject: Subject, quant: str | None) -> bool:
     """llama.cpp and MLX are none of the engines, and get only the ranks that are asked."""
-    if _is_gguf(subject) or (quant and SCHEMES[quant].runtime):
+    return _is_gguf(subject) or bool(quant and SCHEMES[quant].runtime)
+
+
+def _ranks(subject: Subject, quant: str | None) -> list[int]:
+    if _has_own_runtime(subject, quant):
         return sorted({1, *subject.asked.tp})
     return sorted({*_USUAL_RANKS, *(target.tp or 1 for target in subject.constraints.targets)})
 
@@ -75,7 +79,7 @@ def _cell(subject: Subject, constraints: Constraints) -> Deployment:
         cell.status, cell.causes = "unknown", unknown
     elif causes == ["d_ff"]:
         cell.pad_to = pad_to
-    if not (_is_gguf(subject) or (target.quant and SCHEMES[target.quant].runtime)):
+    if cell.tp > 1 or not _has_own_runtime(subject, target.quant):
         cell.engine = constraints.engine
     return cell
 

@@ -7,14 +7,14 @@ from math import lcm
 from msgspec import Struct, structs
 
 from glucli.ffn.constraints import Constraints
-from glucli.ffn.deployment import Culprit
+from glucli.ffn.deployment import ESSENTIAL_MULTIPLE, Culprit
 from glucli.ffn.engines import Counted
 from glucli.ffn.model import KeyPath, Stack
 from glucli.ffn.schemes import SCHEMES, Requirement
 from glucli.ffn.sizing import neighbours
 from glucli.reading.problems import Problem, Severity
 from glucli.rules.subject import Subject
-from glucli.rules.widths import Width, whole_heads, widths
+from glucli.rules.widths import Width, unquantized, whole_heads, widths
 from glucli.wording import listed
 
 _USUAL_RANKS = (1, 2, 4, 8, 16, 32, 64)
@@ -157,13 +157,21 @@ class Adviser:
                 ways.insert(0, f"use d_model {listed(self._d_models(miss), 'or')}")
         elif miss.side == "d_ff":
             at, label = width.block.key_of("d_ff", "d_model"), _share(miss)
-            advice, fix = width.remedy(subject)
+            advice, fix = self._as_deployed(miss).remedy(subject)
             ways.insert(len(ways) if subject.trained else 0, advice)
         if width.in_side_tower and not miss.is_split:
             ways, severity = [f"leave the {width.stack.name} tower unquantized", *ways], "note"
         message = f"{fit.describe(miss.need, width.name, miss.side)}: {consequence}"
         advice = "; or ".join(ways) or "choose another quantization"
         return Problem(message, advice, at, label, fix, severity)
+
+    def _as_deployed(self, miss: Miss) -> Width:
+        """A side tower has to split evenly, but need not suit a quantizer that will skip it."""
+        if not (miss.is_split and miss.width.in_side_tower):
+            return miss.width
+        step = ESSENTIAL_MULTIPLE * self._constraints.heads_step()
+        fit = structs.replace(unquantized(miss.width.fit), common_step=step)
+        return structs.replace(miss.width, fit=fit)
 
     def _d_models(self, miss: Miss) -> Iterator[int]:
         width, d_model = miss.width, miss.width.fit.d_model

@@ -191,3 +191,22 @@ def test_the_grid_is_firm_only_about_known_sizes(tmp_path, text, cell):
 def test_quantized_weights_are_tried_only_in_their_own_scheme(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(llama(quantization_config=FP8)))
     assert {quant for quant, _ in grid(tmp_path)} == {"fp8-block"}
+
+
+def test_a_gguf_gets_no_ranks(tmp_path):
+    gguf, np = pytest.importorskip("gguf"), pytest.importorskip("numpy")
+    writer = gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
+    for name, shape in {"gate": (512, 288), "up": (512, 288), "down": (288, 512)}.items():
+        writer.add_tensor(f"blk.0.ffn_{name}.weight", np.zeros(shape, np.float16))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    expected = {(None, 1): ("ok",), ("q8_0", 1): ("ok",), ("q4_k", 1): ("fallback", "d_model")}
+    assert grid(tmp_path / "a.gguf") == expected
+
+
+def test_a_vision_tower_is_not_resized_for_a_quantizer_that_skips_it(findings):
+    found = findings({"model_type": "qwen2_5_vl"}, tp=8, quant="awq", trained=True)
+    (tower,) = (each for each in found if each.rule == "tp-indivisible")
+    assert "zero channels to 3456" in tower.help

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 import glucli
+from tests.support.projects import commit, write
 
 QWEN_72B = {"model_type": "qwen2", "hidden_size": 8192, "intermediate_size": 29568}
 DEEPSEEK = {"model_type": "deepseek_v3"}
@@ -143,3 +146,22 @@ def test_modules_that_the_quantizer_skips_are_not_judged(findings, skipped, fire
     settings = GPTQ | {"modules_to_not_convert": skipped}
     config = llama(2048, 10944, num_hidden_layers=2, quantization_config=settings)
     assert any(finding.rule == "quant-indivisible" for finding in findings(config)) == fires
+
+
+@pytest.mark.parametrize(
+    ("before", "severity"),
+    [
+        (llama(2048, 8192, num_hidden_layers=19), "note"),
+        (llama(2048, 5632, num_hidden_layers=19), "warning"),
+    ],
+)
+def test_only_a_new_width_warns_against_a_base(tmp_path, monkeypatch, before, severity):
+    monkeypatch.chdir(tmp_path)
+    commit({"config.json": json.dumps(before)})
+    write({"config.json": json.dumps(llama(2048, 8192, num_hidden_layers=19, use_cache=False))})
+    assert [finding.severity for finding in glucli.lint(base="HEAD").findings] == [severity]
+
+
+def test_own_code_may_take_two_thirds_even_of_a_written_width(findings):
+    (finding,) = findings({"d_model": 1024, "d_ff": 4096, "activation": "swiglu"})
+    assert (finding.severity, "--build" in finding.help) == ("warning", True)
