@@ -1,8 +1,10 @@
 """The widths that a model really builds, as the rules about sizes see them."""
 
+import shlex
 from collections.abc import Mapping
 from functools import cache
 from math import lcm
+from pathlib import Path
 
 from msgspec import Struct, structs
 
@@ -64,13 +66,17 @@ class Width(Struct, frozen=True):
         fit = structs.replace(self.fit, common_step=lcm(self.fit.common_step, step))
         return structs.replace(self, fit=fit)
 
-    def remedy(self, subject: Subject, multiple_of: int = 1) -> tuple[str, Mapping[str, object]]:
-        """Return advice on reaching a working width, and the lines to write if it is a choice."""
-        padded = round_up(self.d_ff, lcm(self.fit.working_step(), multiple_of))
-        padding = f"pad the weights with zero channels to {self._against(padded)}"
+    def remedy(self, subject: Subject, multiple_of: int = 0) -> tuple[str, Mapping[str, object]]:
+        """Return advice on reaching a working width, and the lines to write if it is a choice.
+
+        `multiple_of` asks for more than the targets do.
+        """
+        padded = round_up(self.d_ff, lcm(self.fit.working_step(), multiple_of or 1))
+        flags = f"--d-ff {padded}" if multiple_of else _target_flags(subject)
+        padding = _padding(subject, self._against(padded), flags)
         if subject.trained:
             return padding, {}
-        nearest = self.fit.nearest(self.d_ff, gated=self.gated, multiple_of=multiple_of)
+        nearest = self.fit.nearest(self.d_ff, gated=self.gated, multiple_of=multiple_of or 1)
         advice = f"use {listed(map(self._against, nearest), 'or')}"
         if self.released:
             return f"before training, {advice}; after it, {padding}", {}
@@ -78,6 +84,25 @@ class Width(Struct, frozen=True):
 
     def _against(self, other: int) -> str:
         return f"{other} ({change(other / self.d_ff - 1)})"
+
+
+def _padding(subject: Subject, width: str, flags: str) -> str:
+    """`glu pad` takes a folder of unquantized safetensors."""
+    reading, what, source = subject.reading, "weights", "MODEL"
+    weights = subject.stored.weights if subject.stored else None
+    if (reading and reading.quantized) or (weights and weights.index.format != "safetensors"):
+        what, source = "original safetensors", "ORIGINAL"
+    elif subject.trained and (path := Path(subject.name)).exists():
+        source = shlex.quote(str(path.parent if path.is_file() else path))
+    return f"pad the {what} with zero channels to {width}: `glu pad {source} -o NEW {flags}`"
+
+
+def _target_flags(subject: Subject) -> str:
+    targets, flags = subject.constraints.targets, []
+    for name in ("tp", "ep", "quant", "group_size"):
+        if values := dict.fromkeys(filter(None, (getattr(target, name) for target in targets))):
+            flags.append(f"--{name.replace('_', '-')} {','.join(map(str, values))}")
+    return " ".join(flags + [f"--engine {subject.asked.engine}"] * bool(subject.asked.engine))
 
 
 def widths(subject: Subject, constraints: Constraints | None = None) -> list[Width]:

@@ -82,10 +82,16 @@ def test_the_naive_width_gets_the_line_to_write(findings):
     assert (finding.line, finding.column, finding.fix) == (4, 23, ('"intermediate_size": 11008',))
 
 
-def test_trained_weights_are_padded_and_never_edited(findings):
+def test_trained_weights_are_padded_and_never_edited(findings, tmp_path):
     (finding,) = findings(QWEN_72B, trained=True, tp=8, quant="gptq")
     assert "pad the weights with zero channels to 29696" in finding.help
+    assert f"`glu pad {tmp_path} -o NEW --tp 8 --quant gptq`" in finding.help
     assert finding.fix == ()
+
+
+def test_quantized_weights_are_padded_before_quantizing(findings):
+    (finding,) = findings(QWEN_72B | {"quantization_config": GPTQ}, tp=8)
+    assert "`glu pad ORIGINAL -o NEW --tp 8 --quant gptq --group-size 128`" in finding.help
 
 
 def test_a_released_models_config_gets_no_line_to_write(findings):

@@ -65,7 +65,7 @@ def tp_indivisible(subject: Subject) -> Iterator[Problem | Unchecked]:
             yield from _unknown_counts(subject, stack)
         if subject.reading and subject.reading.quantized and not subject.has("--quant"):
             why = "what this quantization asks of each rank is unknown"
-            yield Problem(why, "name a scheme like it with --quant", severity="note")
+            yield Unchecked("--tp", why, "name a scheme like it with --quant", severity="note")
 
 
 def _uneven(subject: Subject, adviser: Adviser, counts: list[Count], tp: int) -> Problem:
@@ -87,7 +87,7 @@ def _uneven(subject: Subject, adviser: Adviser, counts: list[Count], tp: int) ->
     )
 
 
-def _unknown_counts(subject: Subject, stack: Stack) -> Iterator[Problem | Unchecked]:
+def _unknown_counts(subject: Subject, stack: Stack) -> Iterator[Unchecked]:
     unresolved = [
         key
         for key, value in keys_beside(subject, stack)
@@ -101,10 +101,8 @@ def _unknown_counts(subject: Subject, stack: Stack) -> Iterator[Problem | Unchec
     elif not stack.heads:
         why, at = "the number of attention heads is unknown", stack.blocks[0].key_of("d_model")
         how = "the ranks must divide it too: state it in the model's config"
-        if subject.declared is None or subject.declared.origin in _MAY_LACK_HEADS:
-            yield Problem(f"only the FFN was checked: {why}", how, at, severity="note")
-        else:
-            yield Unchecked("--tp", why, how, at)
+        optional = subject.declared is None or subject.declared.origin in _MAY_LACK_HEADS
+        yield Unchecked("--tp", why, how, at, severity="note" if optional else None)
     dealt = "experts" in subject.constraints.deployer.splits
     if dealt and not all(block.knows("experts") for block in stack.blocks):
         yield Unchecked("--tp", "the number of experts is unknown", "write it in the file")
