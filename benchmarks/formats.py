@@ -6,6 +6,7 @@ python -m benchmarks.formats [NAME ...]
 import json
 import sys
 import tempfile
+import time
 import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -172,11 +173,13 @@ def _write(folder: Path, matrices: dict[str, Parts]) -> Path:
 
 
 def _best(job: Callable[[], object]) -> float:
-    return min(timeit.repeat(job, number=1, repeat=5))
+    """Processor time, so that neither side gains by its threads."""
+    return min(timeit.repeat(job, timer=time.process_time, number=1, repeat=5))
 
 
 def rows(root: Path, names: list[str]) -> Iterator[str]:
     torch.manual_seed(0)
+    torch.set_num_threads(1)
     shapes = {"gate": (F, D), "up": (F, D), "down": (D, F)}
     dense = {name: (0.02 * torch.randn(shape)).bfloat16() for name, shape in shapes.items()}
     reference = _write(root / "reference", {name: {"weight": w} for name, w in dense.items()})

@@ -124,6 +124,8 @@ def _slice(projection: Projection, weight: StoredTensor, companions: Companions,
         grid = grid.take_rows(_share(grid.shape[0], *projection.expert))
     if projection.transposed:
         grid = grid.transposed()
+    if projection.last_inputs:
+        grid = grid.transposed().take_rows(slice(-projection.shape[1], None)).transposed()
     return grid.take_rows(part_of(grid.shape[0], projection.part))
 
 
