@@ -71,7 +71,7 @@ def pad(
             _verify(model, draft, progress)
         after = open_subject(output, settings)
     left = _findings(after, settings)
-    remaining = {finding.message for finding in left}
+    remaining = set(map(_cause, left))
     schemes = [SCHEMES[name] for name in settings.targets.quant]
     sizes = (QuantizedSize(s.name, _bytes_in(s, before), _bytes_in(s, after)) for s in schemes)
     return Pad(
@@ -80,7 +80,7 @@ def pad(
         widened=plan.widened if plan else [],
         params_before=sum(block.params or 0 for _, block in before.blocks()),
         params_after=sum(block.params or 0 for _, block in after.blocks()),
-        mended=[f.message for f in found if f.message not in remaining and f.severity != "note"],
+        mended=[f.message for f in found if _cause(f) not in remaining and f.severity != "note"],
         sizes=[size for size in sizes if size.after < size.before],
         left_out=left_out,
         findings=left,
@@ -90,6 +90,12 @@ def pad(
 
 def _findings(subject: Subject, settings: Settings) -> list[Finding]:
     return without_ignored(run_rules(subject, subject.name), settings, subject)
+
+
+def _cause(finding: Finding) -> tuple[str, str]:
+    """A finding is the same one if it flags the same value, though its figures may differ."""
+    at = finding.excerpt
+    return finding.rule, at.text[at.start : at.end] if at else ""
 
 
 def _paddable(subject: Subject) -> StoredWeights:
@@ -155,7 +161,7 @@ def _bytes_in(scheme: Scheme, subject: Subject) -> int:
         depth = max(stack.layers, default=0) + 1
         for name, (rows, row) in (block.unit.shapes or {}).items():
             for site in (MatrixSite(row, name == "down", n, depth) for n in block.layers or ()):
-                stored = scheme.substitute(site)
+                stored = scheme.substitute(site) if row % scheme.group else None
                 each = stored.bits if stored else scheme.meant_bits(site)
                 bits += (block.per_layer or 0) * rows * row * each
     return int(bits / 8)

@@ -144,3 +144,12 @@ def test_it_refuses_with_the_reason(tmp_path, name, keys, reason):
     transformers.AutoModelForCausalLM.from_config(settings).save_pretrained(tmp_path / "m")
     with pytest.raises(glucli.GluError, match=reason):
         glucli.pad(tmp_path / "m", tmp_path / "out", d_ff=256)
+
+
+def test_only_what_is_gone_is_called_mended(tmp_path):
+    tiny_model("llama").save_pretrained(tmp_path / "m")
+    result = glucli.pad(tmp_path / "m", tmp_path / "out", quant="q4_k")
+    assert [message.split()[0] for message in result.mended] == ["intermediate_size"]
+    assert [
+        finding.message.split()[0] for finding in result.findings if finding.severity != "note"
+    ] == ["d_model"]
