@@ -25,7 +25,7 @@ FFN = re.compile(r"mlp|intermediate|DenseReluDense")
 
 def unfound(folder):
     (report,) = glucli.audit(folder).models
-    return [finding for finding in report.findings if "won't find" in finding.message]
+    return [f for f in report.findings if re.search("won't find|is transposed", f.message)]
 
 
 @pytest.mark.parametrize("family", ["llama", "mixtral", "phi3", "gpt2", "gpt_oss", "bert", "t5"])
@@ -44,6 +44,8 @@ def unfound(folder):
         (r"(_proj|c_fc)\.weight", r"\1.parametrizations.weight.original"),
         (r"\.mlp\.", ".feed_forward."),
         ("block_sparse_moe", "mlp"),
+        (r"moe\.gate\.", "moe.router."),
+        (r"(experts\.\w+_proj)$", r"\1.weight"),
         (r"\.(layers|h|layer|block)\.", ".blocks."),
     ],
 )
@@ -66,6 +68,20 @@ def test_a_model_saved_with_its_adapters_unmerged_loses_its_ffns(tmp_path):
     adapted.get_base_model().save_pretrained(tmp_path)
     (finding,) = unfound(tmp_path)
     assert "merge_and_unload" in finding.help
+
+
+@pytest.mark.parametrize("family", ["mixtral", "gpt_oss", "gpt2"])
+def test_matrices_that_lie_the_other_way_round_do_not_load(tmp_path, family):
+    model = tiny_model(family)
+    model.save_pretrained(tmp_path, save_original_format=False)
+    assert unfound(tmp_path) == []
+    path = tmp_path / "model.safetensors"
+    turn = re.compile(r"experts\.\w+_proj$|mlp\.c_\w+\.weight").search
+    save_file({n: t.mT.contiguous() if turn(n) else t for n, t in load_file(path).items()}, path)
+    with pytest.raises(RuntimeError):
+        type(model).from_pretrained(tmp_path)
+    (error,) = (f for f in glucli.audit(tmp_path).models[0].findings if f.severity == "error")
+    assert "is transposed" in error.message
 
 
 META = in_layers(gated(names=("w1", "w3", "w2")))

@@ -1,4 +1,4 @@
-"""Find FFN matrices that are stored under names which the declared class won't load.
+"""Find FFN matrices that the declared class won't load, by their names or their arrangement.
 
 transformers only warns of those, and fills the matrices that it misses at random.
 """
@@ -13,11 +13,12 @@ from typing import Any
 from msgspec import Struct
 
 from glucli.checkpoints.banks import Bank
-from glucli.checkpoints.blocks import same_size
+from glucli.checkpoints.blocks import described, same_size
 from glucli.checkpoints.packing import SUFFIXES
 from glucli.checkpoints.search import LayerModules
 from glucli.checkpoints.towers import Tower
 from glucli.checkpoints.verify.faults import Sighting, fault
+from glucli.ffn.traits import LOADS_INPUT_FIRST
 from glucli.ffn.words import FFN_PLACE, mentions
 from glucli.reading.problems import Problem
 from glucli.reading.reading import Reading
@@ -101,7 +102,7 @@ def unloadable(
     built_in = config.certain and "auto_map" not in data and not other_variant
     known = _words_of(data, len({s.kind for s in stacks} - {"mtp"})) if built_in else None
     loader = _Loader(str(data.get("model_type")), known)
-    found = [(tower, list(_in_tower(tower, loader))) for tower in towers]
+    found = [(tower, list(_in_tower(tower, loader, config.family or ""))) for tower in towers]
     # Of two copies of the weights, such as an EMA, one that loads is enough.
     loaded = [tower.census for tower, seen in found if not seen and not tower.declared]
     for tower, sightings in found:
@@ -147,14 +148,38 @@ def _sections(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
             yield from _sections(value)
 
 
-def _in_tower(tower: Tower, loader: _Loader) -> Iterator[Sighting]:
+def _in_tower(tower: Tower, loader: _Loader, family: str) -> Iterator[Sighting]:
     for run in tower.runs:
         head = next(iter(run.heads.values()))
         units = [dict(_names(head, bank)) for bank in run.banks]
         if any(all(not same_size(b.unit, block.unit) for b in run.banks) for block in run.declared):
             units.append(_unplaced(run.contents))
-        problems = filter(None, map(loader.misses, units))
+        if (router := run.contents.router) and any(b.role == "routed" for b in run.declared):
+            units.append({head + router.stored_name: head + router.name})
+        problems = [*filter(None, map(loader.misses, units))]
+        if loader.words is not None and not problems:
+            plain = (b for b in run.banks if not b.flaw and not b.first.layout.packing)
+            problems += filter(None, (_misarranged(head, bank, family) for bank in plain))
         yield from ((problem, tower.name, run.heads) for problem in problems)
+
+
+def _misarranged(head: str, bank: Bank, family: str) -> Problem | None:
+    """Check what words can't show: the class's own names, on tensors that are laid out otherwise."""
+    name, unit = head + bank.first.stored_name, bank.unit
+    if bank.parent.endswith(".experts.") and bank.naming.down == "down_proj" and unit.gated:
+        apart = bank.first.group.experts and not bank.fused
+        if not (apart or (bank.stacked and bank.fused and not name.endswith(".weight"))):
+            what = f"transformers won't find {name}: it loads experts in two other forms"
+            forms = "experts.0.gate_proj.weight and so on, or one stacked experts.gate_up_proj"
+            return fault("missing-tensor", "form", what, f"{_RANDOM}: store them as {forms}")
+    either_way = (bank.stacked or bank.naming.either_way) and (
+        bank.fused or unit.d_model != unit.d_ff
+    )
+    if either_way and LOADS_INPUT_FIRST.get(family) == (not bank.transposed):
+        wanted = "[out, in]" if bank.transposed else "[in, out]"
+        what = f"{described(bank.first)} is transposed: {family} loads it as {wanted}"
+        return fault("shape-mismatch", "transposed", what, "convert again, and transpose the FFN")
+    return None
 
 
 def _names(head: str, bank: Bank) -> Iterator[tuple[str, str]]:
