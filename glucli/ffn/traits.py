@@ -105,8 +105,8 @@ FFN_NORMS = {family: place for place, names in _NORM_PLACES.items() for family i
 Offshoots change their norms, so none inherits this trait."""
 
 
-_OUTPUT_FIRST = """deepseek_v2 deepseek_v3 glm4_moe gpt_bigcode gpt_neo granitemoe mixtral olmoe phimoe
-    qwen2_moe qwen3_moe qwen3_next starcoder2"""
+_OUTPUT_FIRST = """deepseek_v2 deepseek_v3 glm4_moe gpt_bigcode gpt_neo granitemoe mixtral olmoe
+    phimoe qwen2_moe qwen3_moe qwen3_next starcoder2"""
 LOADS_INPUT_FIRST = {
     **dict.fromkeys(_OUTPUT_FIRST.split(), False),
     **dict.fromkeys(("gpt2", "gpt_oss", "llama4_text"), True),

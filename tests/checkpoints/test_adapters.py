@@ -15,7 +15,7 @@ from tests.support.checkpoints import write_safetensors
 from tests.support.runnable import tiny_model
 from tests.support.weights import finish_gguf
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("no_hub_kernels")]
 LLAMA_NAMES = ["gate_proj", "up_proj", "down_proj"]
 
 

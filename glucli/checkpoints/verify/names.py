@@ -164,7 +164,7 @@ def _in_tower(tower: Tower, loader: _Loader, family: str) -> Iterator[Sighting]:
 
 
 def _misarranged(head: str, bank: Bank, family: str) -> Problem | None:
-    """Check what words can't show: the class's own names, on tensors that are laid out otherwise."""
+    """Find the class's own names on tensors that are laid out otherwise."""
     name, unit = head + bank.first.stored_name, bank.unit
     if bank.parent.endswith(".experts.") and bank.naming.down == "down_proj" and unit.gated:
         apart = bank.first.group.experts and not bank.fused
