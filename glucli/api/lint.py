@@ -93,7 +93,8 @@ class _Run:
         self._seen: set[str] = set()
         self._inherited: dict[tuple[str, str], Document | None] = {}
         self._subjects: list[tuple[Subject, Settings]] = []
-        self._findings: dict[Finding, FailOn] = {}
+        self._findings: dict[tuple[object, ...], Finding] = {}
+        self._failed = False
         self._checked: list[CheckedFile] = []
         self._notices: list[Notice] = []
         self._errors: list[Notice] = []
@@ -187,7 +188,11 @@ class _Run:
         self, findings: Iterable[Finding], settings: Settings, subject: Subject
     ) -> list[Finding]:
         kept = list(self._ignores.sift(findings, settings, subject))
-        self._findings |= dict.fromkeys(kept, settings.fail_on)
+        for finding in kept:
+            # Each heir of a faulty file meets its fault, and would word the advice its own way.
+            fault = finding.rule, absolute(finding.file), finding.line, finding.column
+            self._findings.setdefault((*fault, finding.severity, finding.message), finding)
+            self._failed |= fails([finding], settings.fail_on)
         return kept
 
     def report_unused_ignores(self, walked: Sequence[str]) -> None:
@@ -220,9 +225,9 @@ class _Run:
         baseline = self._baseline
         return Lint(
             findings=sorted(
-                self._findings, key=lambda f: (f.file, f.line or 0, f.column or 0, f.rule)
+                self._findings.values(), key=lambda f: (f.file, f.line or 0, f.column or 0, f.rule)
             ),
-            failed=any(fails([finding], level) for finding, level in self._findings.items()),
+            failed=self._failed,
             checked=self._checked,
             files_read=self._files_read(),
             ignored=len(self._ignores.ignored),

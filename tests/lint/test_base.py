@@ -212,3 +212,14 @@ def test_a_new_model_whose_width_is_open_is_not_checked():
     commit({"b.yaml": SOUND})
     write({"a.yaml": OPEN_WIDTH})
     assert found(lint(base="HEAD")) == [("a.yaml", "not-checked")]
+
+
+def test_a_parents_edit_changes_each_heir_and_its_fault_is_reported_once():
+    heirs = {
+        f"{name}.yaml": f"extends: base.yaml\nn_layers: {n}\n" for n, name in enumerate("xy", 8)
+    }
+    commit({"base.yaml": SOUND, **heirs})
+    write({"base.yaml": NAIVE})
+    result = lint(base="HEAD")
+    assert [entry.file for entry in result.changes] == ["base.yaml", *heirs]
+    assert found(result) == [("base.yaml", GATED_RULE)]
