@@ -85,9 +85,8 @@ def opaque_edits(
         blocks = blocks_at(new.model, gap)
         unsettled = next((block for block in blocks if not settles(block, gap.fact)), None)
         if unsettled and old.basis(gap) != new.basis(gap):
-            key = unsettled.key_of(gap.fact)
-            name = dotted(key) if key else gap.fact
-            yield OpaqueEdit(f"what sets {name} has changed", key, is_read=True)
+            what = f"what sets {gap.fact} has changed"
+            yield OpaqueEdit(what, unsettled.key_of(gap.fact), is_read=True)
     if before.certain and after.certain and not change.gaps:
         return  # Its framework's reader has seen to every key.
     width_is_open = any(gap.fact == "d_ff" for gap in change.gaps)

@@ -28,12 +28,14 @@ def summary(result: Lint) -> str:
 def coverage(result: Lint) -> str:
     """Say what the models were held against, and how many where it was not all of them."""
     total = len(result.checked)
-    counts = Counter(need for entry in result.checked for need in entry.covered)
+    counts = Counter("sizes" for entry in result.checked if entry.width_known)
+    counts["settings"] = total
+    counts.update(need for entry in result.checked for need in entry.covered)
     parts = [
         _COVERED.get(need, need) + (f" ({count:,} of {total:,})" if count < total else "")
         for need, count in counts.items()
     ]
-    covered = f"Covered {listed(['sizes', 'settings', *parts])}" if total else ""
+    covered = f"Covered {listed(parts)}" if total else ""
     passed_over = {each.file for each in result.notices} - {each.file for each in result.checked}
     if covered and passed_over:
         covered += f"; passed over {plural(len(passed_over), 'input')}"
