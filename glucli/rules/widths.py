@@ -32,6 +32,8 @@ class Width(Struct, frozen=True):
     blocks: list[Block]
     released: bool
     """The config has a release's sizes, and so most likely stands for its weights."""
+    is_main: bool
+    """It is the width of the first stack's largest FFN."""
 
     @property
     def block(self) -> Block:
@@ -72,7 +74,9 @@ class Width(Struct, frozen=True):
         `multiple_of` asks for more than the targets do.
         """
         padded = round_up(self.d_ff, lcm(self.fit.working_step(), multiple_of or 1))
-        flags = f"--d-ff {padded}" if multiple_of else _target_flags(subject)
+        flags = _target_flags(subject)
+        if multiple_of:  # --d-ff widens only the main FFN.
+            flags = f"--d-ff {padded}" if self.is_main else ""
         padding = _padding(subject, self._against(padded), flags)
         if subject.trained:
             return padding, {}
@@ -94,7 +98,8 @@ def _padding(subject: Subject, width: str, flags: str) -> str:
         what, source = "original safetensors", "ORIGINAL"
     elif subject.trained and (path := Path(subject.name)).exists():
         source = shlex.quote(str(path.parent if path.is_file() else path))
-    return f"pad the {what} with zero channels to {width}: `glu pad {source} -o NEW {flags}`"
+    command = f": `glu pad {source} -o NEW {flags}`" if flags else ""
+    return f"pad the {what} with zero channels to {width}{command}"
 
 
 def _target_flags(subject: Subject) -> str:
@@ -110,6 +115,8 @@ def widths(subject: Subject, constraints: Constraints | None = None) -> list[Wid
     constraints = constraints or subject.constraints
     mistaken, released = _built_by_mistake(subject), _is_released(subject)
     own = {target for target in constraints.targets if is_quantized_as(subject, target)}
+    first = next((stack for stack, _ in subject.blocks()), None)
+    main = first and max(first.blocks, key=lambda block: block.params or 0).unit.d_ff
     fits = cache(constraints.rules)
     found: dict[tuple[object, ...], Width] = {}
     steps: dict[KeyPath | None, int] = {}
@@ -122,7 +129,8 @@ def widths(subject: Subject, constraints: Constraints | None = None) -> list[Wid
         for each in fits(unit.d_model or 0, routed=routed, gated=gated):
             fit = unquantized(each) if skipped and each.target in own else each
             cause = unit.d_ff, fit, unit.gated, stack.kind != "text", key
-            found.setdefault(cause, Width(unit.d_ff, fit, stack, [], released)).blocks.append(block)
+            new = Width(unit.d_ff, fit, stack, [], released, unit.d_ff == main and stack is first)
+            found.setdefault(cause, new).blocks.append(block)
             steps[key] = lcm(steps.get(key, 1), fit.common_step) if key else 1
     # One key may size both routed and shared experts, which are split differently.
     return [width.with_step(steps[width.key]) for width in found.values()]
