@@ -125,7 +125,7 @@ def solve(
         raise UsageError(f"--active is for experts, and {draft.subject.name} is dense; use --total")
     _counts(draft)
     followers = _followers(draft)
-    draft = _with_others_aligned(draft, followers, constraints)
+    draft = _with_others_mended(draft, followers, constraints, settings)
     space = _space(draft, followers, budget, given, constraints)
     ranked = ranked_sizes(space, budget) or [_narrowest(space)]
     tried = list(_linted(draft, ranked, settings))
@@ -162,15 +162,21 @@ def _followers(draft: Draft) -> dict[BlockAddress, Fraction]:
     return {at: Fraction(w, own.d_ff) for at, w in widths if _width(doubled.block(at)) != w}
 
 
-def _with_others_aligned(
-    draft: Draft, followers: dict[BlockAddress, Fraction], constraints: Constraints
+def _with_others_mended(
+    draft: Draft,
+    followers: dict[BlockAddress, Fraction],
+    constraints: Constraints,
+    settings: Settings,
 ) -> Draft:
-    """A mixture's dense layers and shared experts must pass the targets too."""
+    """A mixture's dense layers and shared experts must pass too, and move only if they don't."""
     for at, block in draft.blocks().items():
+        if at in followers:
+            continue
         fit = most_split(rules_for(block, constraints))
-        if at not in followers and _width(block) % fit.working_step():
-            width = fit.recommend(_width(block), gated=bool(block.unit.gated))
-            draft = draft.with_fact(at, "d_ff", width) or draft
+        moved = draft.with_fact(at, "d_ff", fit.recommend(_width(block), gated=fit.gated)) or draft
+        mends = len(lint_objections(moved, settings)) < len(lint_objections(draft, settings))
+        if mends or _width(block) % fit.working_step():
+            draft = moved
     return draft
 
 

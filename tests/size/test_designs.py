@@ -50,6 +50,7 @@ def assert_built_as_stated(changed, design):
         (QWEN_MOE, 400e6, 67e6, {"ep": [4, 8], "quant": "awq,fp8-block,q4_k_m"}),
         (QWEN_MOE, 1.2e9, None, {"tp": 4, "ep": 16, "engine": "megatron"}),
         (GLM, 700e6, 80e6, {"tp": [2, 4], "ep": 8, "quant": "awq,fp8-block"}),
+        (GLM | {"intermediate_size": 4096}, 500e6, None, {}),  # Its dense layer is gated at 4d.
         (GROUPED, 300e6, 75e6, {"tp": 8, "ep": 4}),
         (MIXTRAL, 600e6, 110e6, {"tp": 2}),
     ],
