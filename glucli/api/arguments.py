@@ -5,13 +5,23 @@ from functools import wraps
 from inspect import Parameter, signature
 from numbers import Integral, Real
 from os import PathLike, fsdecode
-from typing import Any
+from typing import Any, Protocol, get_args, runtime_checkable
 
 from msgspec import convert
 
 from glucli.errors import UsageError
 
+
+@runtime_checkable
+class TorchModule(Protocol):
+    """A `torch.nn.Module`, known without importing torch."""
+
+    def named_modules(self) -> Any: ...
+    def named_parameters(self) -> Any: ...
+
+
 _PATHS_AS_TEXT: dict[object, object] = {
+    str | PathLike[str] | TorchModule: str,
     str | PathLike[str]: str,
     str | PathLike[str] | None: str | None,
 }
@@ -37,8 +47,16 @@ def checked(job: Callable[..., object]) -> Callable[..., object]:
 def _converted(value: Any, parameter: Parameter) -> object:
     kind = _PATHS_AS_TEXT.get(parameter.annotation, parameter.annotation)
     if parameter.kind is Parameter.VAR_POSITIONAL:
-        return tuple(convert(_plain(each), kind) for each in value)
+        takes_modules = TorchModule in get_args(parameter.annotation)
+        return tuple(
+            each if takes_modules and _is_module(each) else convert(_plain(each), kind)
+            for each in value
+        )
     return convert(_plain(value), kind)
+
+
+def _is_module(value: object) -> bool:
+    return isinstance(value, TorchModule) and not isinstance(value, type)
 
 
 def _plain(value: object) -> object:

@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 from os import PathLike, fspath
 
-from glucli.api.figures import block_reports, deployments, ffn_figures, layer_reports, total_figures
-from glucli.api.subjects import identified, required_reading
+from msgspec.structs import replace
+
+from glucli.api.arguments import TorchModule
+from glucli.api.built import module_subject, open_built, settings_path, split_code
+from glucli.api.figures import block_reports, ffn_figures, layer_reports, total_figures
+from glucli.api.grid import deployments
+from glucli.api.subjects import open_subject, required_reading
 from glucli.errors import InputError, needs_extra
 from glucli.ffn.targets import make_targets
 from glucli.progress import Progress, silent
@@ -13,14 +18,16 @@ from glucli.results.audit import Audit, FfnFigures, ModelReport, TotalFigures
 from glucli.results.common import FailOn, fails
 from glucli.results.scan import Scan
 from glucli.rules.catalogue import run_rules
+from glucli.rules.subject import Subject
 from glucli.settings.discovery import Discovery
 from glucli.settings.ignores import without_ignored
 from glucli.settings.resolved import Flags, Settings
-from glucli.sources.resolve import open_source
 
 
 def audit(
-    *sources: str | PathLike[str],
+    *sources: str | PathLike[str] | TorchModule,
+    build: bool = False,
+    verbose: bool = False,
     layers: bool = False,
     deep: bool = False,
     device: str = "auto",
@@ -36,6 +43,10 @@ def audit(
 ) -> Audit:
     """Audit configs, checkpoints, folders or Hub ids, reading only their headers.
 
+    A source may also be a `torch.nn.Module`, which is left as it was. `build` runs code: that of
+    a source such as `model.py:GPT(Config())`, or the library's for a transformers or diffusers
+    config. `verbose` then shows what it prints, and its traceback.
+
     With `deep`, every FFN value is read too, which needs the torch extra.
 
     A source that can't be read gets an entry with its `error`, and the others are still audited.
@@ -44,9 +55,12 @@ def audit(
     discovery = Discovery(flags, config=config, isolated=isolated)
     models, failed = [], False
     for source in sources:
-        name, settings = fspath(source), discovery.for_path(source)
+        given = source if isinstance(source, TorchModule) else fspath(source)
+        name = given if isinstance(given, str) else type(given).__name__
+        settings = discovery.for_path(settings_path(name) if given is name else ".")
         try:
-            model = _audit_one(name, settings, layers, device if deep else None, progress)
+            subject = _open(given, settings, build, verbose, progress)
+            model = _report(subject, settings, layers, device if deep else None, progress)
         except InputError as error:
             model = ModelReport(
                 source=name, error=str(error), ffn=FfnFigures(), total=TotalFigures()
@@ -56,12 +70,22 @@ def audit(
     return Audit(models, failed)
 
 
-def _audit_one(
-    name: str, settings: Settings, layers: bool, scan_on: str | None, progress: Progress
+def _open(
+    source: str | TorchModule, settings: Settings, build: bool, verbose: bool, progress: Progress
+) -> Subject:
+    if not isinstance(source, str):
+        return module_subject(source, settings)
+    if build:
+        return open_built(source, settings, verbose=verbose, progress=progress)
+    if split_code(source):
+        raise InputError(source, "this is code, which glu runs only with --build")
+    return open_subject(source, settings, progress=progress)
+
+
+def _report(
+    subject: Subject, settings: Settings, layers: bool, scan_on: str | None, progress: Progress
 ) -> ModelReport:
-    source = open_source(name, progress=progress)
-    subject = identified(source, settings)
-    reading = required_reading(subject)
+    name, reading = subject.name, required_reading(subject)
     findings, scan = run_rules(subject, name), None
     if scan_on:
         scan = _scan(reading, name, scan_on, progress)
@@ -72,7 +96,7 @@ def _audit_one(
         certain=reading.certain,
         family=reading.family,
         origin=(subject.declared or reading).origin,
-        format=source.tensors.format if source.tensors else None,
+        format=subject.format,
         ffn=ffn,
         total=total_figures(reading.total_params, ffn),
         blocks=block_reports(reading, prediction=False),
@@ -82,7 +106,7 @@ def _audit_one(
         deployment=deployments(subject),
         scan=scan,
         unknowns=list(reading.doubts),
-        notes=list(source.notes),
+        notes=list(subject.notes),
         findings=without_ignored(findings, settings, subject),
     )
 
@@ -94,4 +118,5 @@ def _scan(reading: Reading, name: str, device: str, progress: Progress) -> Scan:
         from glucli.api.engines import engine_for
         from glucli.weights.scan import scan_weights
 
-        return scan_weights(reading.weights, engine_for(device), progress)
+        scan = scan_weights(reading.weights, engine_for(device), progress)
+    return replace(scan, partial=reading.model is None or reading.model.params is None)

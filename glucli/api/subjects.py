@@ -14,10 +14,13 @@ from glucli.settings.resolved import Settings
 from glucli.sources.source import Source
 
 
-def identified(source: Source, settings: Settings) -> Subject:
-    """Identify a source. Its `reading` is None when it is a config of something else."""
-    declared = stored = None
-    if source.config:
+def identified(source: Source, settings: Settings, declared: Reading | None = None) -> Subject:
+    """Identify a source. Its `reading` is None when it is a config of something else.
+
+    `declared` takes the place of reading the config, when that was built.
+    """
+    stored = None
+    if source.config and declared is None:
         declared = read_config(
             source.config,
             open_relative=source.open_relative,
@@ -41,6 +44,7 @@ def identified(source: Source, settings: Settings) -> Subject:
         notes=source.notes,
         unread=source.unread,
         files=(*source.files, *settings.files),
+        format=source.tensors.format if source.tensors else None,
         with_config=lambda config: identified(
             replace(source, config=config, tensors=None, has_weights=False), settings
         ),

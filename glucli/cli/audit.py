@@ -10,8 +10,13 @@ from glucli.cli.output import print_error
 def command(
     sources: Annotated[
         list[str],
-        Argument(metavar="SOURCE", help="A config, checkpoint, index, folder or Hub id."),
+        Argument(
+            metavar="SOURCE",
+            help="A config, checkpoint, folder or Hub id; with --build, also model.py:GPT().",
+        ),
     ],
+    build: options.Build = False,
+    verbose: options.Verbose = False,
     layers: Annotated[bool, Option("--layers", help="Add a table with a row a layer.")] = False,
     deep: Annotated[
         bool, Option("--deep", help="Read every FFN value, for NaNs, zeros and dead channels.")

@@ -40,3 +40,9 @@ GroupSize = Annotated[
     int | None,
     Option(rich_help_panel=_TARGETS, help="Weights per scale, if not the scheme's default."),
 ]
+Build = Annotated[
+    bool, Option("--build", help="Build the model and watch it compute. This runs its code.")
+]
+Verbose = Annotated[
+    bool, Option("--verbose", help="With --build, show what the code prints, and tracebacks.")
+]

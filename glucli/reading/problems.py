@@ -13,6 +13,7 @@ Severity = Literal["error", "warning", "note"]
 ReaderRule = Literal[
     "activation-mismatch",
     "activation-unknown",
+    "ffn-miswired",
     "ignored-key",
     "invalid-value",
     "layer-count-mismatch",

@@ -35,6 +35,8 @@ class Subject(Struct, frozen=True):
     """Those that were read."""
     unread: str | None = None
     """Why its weights were not read, and how to make them readable."""
+    format: str | None = None
+    """Of the checkpoint, if one was read."""
     with_config: Callable[[Document], "Subject"] | None = None
     """Read another version of its config in the same way, as a model that has no weights yet."""
 

@@ -1,0 +1,206 @@
+"""Call a module without knowing what it takes, by trying the usual inputs."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from typing import Any
+
+import torch
+from msgspec import Struct
+from torch import Tensor, nn
+
+from glucli.observe.standins import StandIn
+from glucli.observe.tape import Operation, Tape, TooLongError, tensors_in
+from glucli.observe.tree import Node, Tree
+
+TOKENS = 5
+"""Seldom the number of anything else, such as experts."""
+_MOST_STEPS = 8_000
+_TOO_LARGE = "it is too large to run whole"
+
+
+class Attempt(Struct):
+    tape: Tape
+    results: list[Operation] = []
+    """The steps that made what the module returned."""
+    error: str | None = None
+    skipped: str | None = None
+    """Why a module inside it failed, and had its result made up."""
+
+    @property
+    def failure(self) -> str | None:
+        return self.skipped or self.error
+
+
+class Blank:
+    """An argument that goes with anything and changes nothing, as for rotary tables or a mask."""
+
+    def _itself(self, *_: object, **__: object) -> "Blank":
+        return self
+
+    def _other(self, other: object) -> object:
+        return other if isinstance(other, Tensor) else self
+
+    __call__ = __getitem__ = __neg__ = __invert__ = _itself
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _other
+
+    def __getattr__(self, name: str) -> "Blank":
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __iter__(self) -> Iterator["Blank"]:
+        return iter((self, self))
+
+    def chunk(self, chunks: int, *_: object, **__: object) -> tuple["Blank", ...]:
+        return (self,) * chunks
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not any(isinstance(arg, Blank) for arg in args):
+            given = {k: None if isinstance(v, Blank) else v for k, v in (kwargs or {}).items()}
+            if given:
+                return func(*args, **given)
+        is_sum = getattr(func, "__name__", "").startswith(("add", "mul", "cat"))
+        first = next(tensors_in(args if is_sum else args[:1]), None)
+        return cls() if first is None or isinstance(first, StandIn) else first
+
+
+def attempts(tree: Tree, node: Node, vectors: dict[int, int]) -> Iterator[Attempt]:
+    """Run a borrowed module on one input after another. The caller stops when it has enough."""
+    required, steps, fits = _required(node.module), 0, False
+    for x in _inputs(tree, node):
+        for fillers in _fillings(len(required) - 1):
+            arguments = {p: _argument(p, x, f) for p, f in zip(required[1:], fillers, strict=True)}
+            for results in (1, 2, 3):
+                attempt = _attempt(node, vectors, x.clone(), arguments, results)
+                yield attempt
+                steps += len(attempt.tape.steps)
+                fits |= not attempt.failure
+                if steps > _MOST_STEPS or attempt.error == _TOO_LARGE:
+                    return
+                if not (attempt.skipped and attempt.error):
+                    break
+        if fits:
+            return
+
+
+def _attempt(
+    node: Node,
+    vectors: dict[int, int],
+    x: Tensor,
+    arguments: dict[inspect.Parameter, object],
+    results: int,
+) -> Attempt:
+    attempt = Attempt(Tape(vectors, [x, *tensors_in(arguments)]))
+    args = [value for p, value in arguments.items() if p.kind is not p.KEYWORD_ONLY]
+    kwargs = {p.name: value for p, value in arguments.items() if p.kind is p.KEYWORD_ONLY}
+    parts = [vars(child.module) for child in _parts(node)]
+    for child, attributes in zip(_parts(node), parts, strict=True):
+        call = partial(nn.Module._call_impl, child.module)
+        attributes["_call_impl"] = partial(_forgiving, call, attempt, results)
+    try:
+        with attempt.tape:
+            result = node.module(x, *args, **kwargs)
+        attempt.results = attempt.tape.makers([result, getattr(result, "__dict__", None)])
+    except TooLongError:
+        attempt.error = _TOO_LARGE
+    except (Exception, SystemExit) as error:
+        attempt.error = describe_error(error)
+    finally:
+        for attributes in parts:
+            attributes.pop("_call_impl", None)
+    return attempt
+
+
+def describe_error(error: BaseException) -> str:
+    words = " ".join(str(error).split())
+    return f"{type(error).__name__}: {words[:200]}".removesuffix(": ")
+
+
+def _parts(node: Node) -> Iterator[Node]:
+    """Yield the modules that this one calls, and can go on without."""
+    for child in node.children:
+        if not can_be_called(child.module):
+            yield from _parts(child)
+        elif child.matrices > 1:
+            yield child
+
+
+def _forgiving(
+    call: Callable[..., object], attempt: Attempt, results: int, /, *args: object, **kwargs: object
+) -> object:
+    """Go past attention that lacks its tables, since the FFN comes after it."""
+    try:
+        return call(*args, **kwargs)
+    except Exception as error:
+        given = [t for t in tensors_in((args, kwargs)) if t.is_floating_point()]
+        if not given:
+            raise
+        attempt.skipped = attempt.skipped or describe_error(error)
+        made = [attempt.tape.stand_in_for(given[min(i, len(given) - 1)]) for i in range(results)]
+        return tuple(made) if results > 1 else made[0]
+
+
+def can_be_called(module: nn.Module) -> bool:
+    return type(module).forward is not nn.Module.forward or "forward" in vars(module)
+
+
+def _required(module: nn.Module) -> list[inspect.Parameter]:
+    try:
+        parameters = inspect.signature(module.forward).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    return [p for p in named if p.default is p.empty]
+
+
+def _inputs(tree: Tree, node: Node) -> Iterator[Tensor]:
+    slots = [tree.slots[number] for number in node.slots]
+    if any(isinstance(slot.node.module, nn.Embedding) for slot in slots[:3]):
+        yield torch.arange(TOKENS)[None] % 2
+    widths: list[int] = []
+    images = False
+    for slot in (slot for slot in slots if slot.is_matrix):
+        if isinstance(slot.node.module, nn.modules.conv._ConvNd):
+            widths.append(slot.node.module.in_channels)
+            images = True
+        else:
+            is_linear = isinstance(slot.node.module, nn.Linear)
+            widths += slot.shape[-1:] if is_linear else sorted(slot.shape[-2:])
+    # A norm is as wide as the stream, and the first matrix mostly is.
+    norms = [slot.shape[0] for slot in slots if len(slot.shape) == 1 and slot.shape[0] in widths]
+    likely = list(dict.fromkeys([*widths[:1], max(widths[:64], key=widths[:64].count), *norms[:1]]))
+    likely = list(dict.fromkeys(likely + widths))[:4]
+    shapes: Sequence[tuple[int, ...]] = [(1, TOKENS, -1), (TOKENS, -1), (1, 4, 4, -1)]
+    if images:
+        shapes = [(1, TOKENS, -1), (1, -1, 4, 4), (1, -1, TOKENS), (1, -1, 2, 4, 4), (1, 4, 4, -1)]
+    for shape in shapes:
+        for width in likely:
+            yield torch.randn([width if size < 0 else size for size in shape])
+
+
+Filler = Callable[[Tensor], object]
+_FILLERS: tuple[Filler, ...] = (
+    lambda x: Blank(),
+    lambda x: None,
+    lambda x: torch.randn(x.shape),
+    lambda x: torch.randn(1, x.shape[-1]),
+    lambda x: 1,
+    lambda x: (1, TOKENS),  # A picture's height and width.
+)
+
+
+def _fillings(count: int) -> list[tuple[Filler, ...]]:
+    """Fill all other arguments alike, then with a second stream and a condition among them."""
+    blank, _, stream, condition, *_ = _FILLERS
+    mixed = product((stream, condition, blank), repeat=min(max(count, 0), 2))
+    fillings = [(f,) * count for f in _FILLERS] + [(*m, *(blank,) * (count - 2)) for m in mixed]
+    return list(dict.fromkeys(fillings))
+
+
+def _argument(parameter: inspect.Parameter, x: Tensor, filler: Filler) -> object:
+    hint = getattr(parameter.annotation, "__name__", parameter.annotation)
+    plain = {"bool": False, "int": 1, "float": 1.0}
+    return plain[hint] if isinstance(hint, str) and hint in plain else filler(x)

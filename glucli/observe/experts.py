@@ -1,0 +1,92 @@
+"""Tell which units are experts, and how many of them a token uses."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from glucli.observe.calling import Attempt
+from glucli.observe.facts import Observations, Routed
+from glucli.observe.hidden import projection_of
+from glucli.observe.sightings import main_slot
+from glucli.observe.tape import Operation, reach
+from glucli.observe.tree import Node, Tree
+
+
+def note_experts(
+    tree: Tree, node: Node, attempt: Attempt, known: Observations, facts: Observations
+) -> None:
+    runs: dict[int, list[Operation]] = defaultdict(list)
+    for step in attempt.tape.steps:
+        if step.projection and step.outputs[0].numel():
+            runs[main_slot(tree, step)].append(step)
+    for members, count in _groups(tree, node, known, facts):
+        downs = [step for slot in members for step in runs[slot]]
+        if count < 2 or not downs:
+            continue
+        if _are_chained(downs):
+            facts.chained |= dict.fromkeys(members, True)
+        elif found := _top_k(attempt, downs, count):
+            for slot in members:
+                height = list(tree.slots[slot].node.lineage()).index(node)
+                facts.choices[slot] = Routed(count, found[0], height, found[1])
+
+
+def _groups(
+    tree: Tree, node: Node, known: Observations, facts: Observations
+) -> Iterator[tuple[list[int], int]]:
+    """Yield the slots and number of units in one stack, or with one name but for its numbers."""
+    listed: dict[str, list[int]] = defaultdict(list)
+    for slot in node.slots:
+        sighting = known.units.get(slot) or facts.units.get(slot)
+        if sighting and slot not in known.choices and known.fates.get(slot) != "joins":
+            if sighting.copies > 1:
+                yield [slot], sighting.copies
+            else:
+                listed[re.sub(r"\d+", "", tree.slots[slot].path)].append(slot)
+    yield from ((members, len(members)) for members in listed.values())
+
+
+def _are_chained(downs: list[Operation]) -> bool:
+    later = set(reach(downs[0].children, "children", lambda _: True))
+    return any(step in later for step in downs[1:])
+
+
+def _top_k(attempt: Attempt, downs: list[Operation], experts: int) -> tuple[int | None, str] | None:
+    steps = attempt.tape.steps[: None if attempt.results else downs[-1].number]
+    choosers = [step for step in steps if step.kind == "selection" and _options(step) >= experts]
+    exact = [step for step in choosers if _options(step) == experts]
+    routers = [s for s in steps if s.projection and s.projection.d_out == experts]
+    x = attempt.tape.steps[0].outputs[0]
+    tokens = _rows(routers[0]) if routers else x.numel() // (x.shape[-1] if x.ndim > 2 else 1)
+    share = sum(map(_rows, downs)) / tokens
+    counted = int(share) if share.is_integer() and share < experts and not attempt.error else None
+    tops = [int(step.args[1]) for step in exact or choosers if step.name == "topk"]
+    if tops and (exact or counted in tops):
+        top_k = counted if counted in tops else tops[-1]
+        if counted is None or counted <= top_k or len(tops) == 1:
+            return top_k, f"topk of {top_k} among {experts}"
+    if counted and (choosers or routers or len(downs) > 1):
+        return counted, f"each token reached {counted} of {experts}"
+    if [step.name for step in exact] in (["argmax"], ["max"]):
+        return 1, f"the best of {experts}"
+    weighs = any(s.name == "_softmax" and s.outputs[0].shape[-1] == experts for s in steps)
+    if routers and weighs and share == experts and not any(map(_cuts, steps)):
+        return experts, f"a softmax weighs all {experts}"
+    return (None, "") if routers or (share < experts and not attempt.failure) else None
+
+
+def _cuts(step: Operation) -> bool:
+    return step.kind == "selection" or step.name in ("gt", "ge", "lt", "le")
+
+
+def _options(step: Operation) -> int:
+    """How many values a selection chooses among."""
+    position = 2 if step.name in ("topk", "kthvalue") else 1
+    axis = step.kwargs.get("dim", step.args[position] if len(step.args) > position else -1)
+    scores = step.args[0]
+    fits = scores.is_floating_point() and scores.ndim and type(axis) is int
+    return int(scores.shape[axis]) if fits else 0
+
+
+def _rows(step: Operation) -> int:
+    return step.outputs[0].numel() // projection_of(step).d_out

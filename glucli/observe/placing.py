@@ -1,0 +1,145 @@
+"""Decide which units are the model's FFNs, and where each stands.
+
+An embedder, a head or a modulation can compute just what an FFN does. An FFN is the one whose
+result joins the stream that it read, or that stands in a layer where nothing else does.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from glucli.ffn import words
+from glucli.ffn.model import Role
+from glucli.observe.facts import Fate, Recognised, Routed
+from glucli.observe.tour import Tour
+from glucli.observe.tree import Node, Tree
+
+
+class SeenUnit(Struct, eq=False):
+    slot: int
+    sighting: Recognised
+    owner: Node
+    layer: tuple[Node, ...]
+    """The numbered modules that it is in, outermost first. An expert's own number is not one."""
+    fate: Fate | None
+    choice: Routed | None
+    chooser: Node | None
+    uses: int = 1
+    role: Role = "dense"
+
+    @property
+    def widening(self) -> float:
+        return (self.sighting.unit.d_ff or 0) / (self.sighting.unit.d_model or 1)
+
+    @property
+    def home(self) -> Node | None:
+        """The layer, less a list that is only the unit's own or a wrapper's."""
+        return next((n for n in reversed(self.layer) if n.matrices > self.owner.matrices), None)
+
+
+class Tally(Struct):
+    ffns: list[SeenUnit] = []
+    left_out: list[SeenUnit] = []
+    """Those that would pass for FFNs, in a module named as a head or a bridge between towers."""
+    unexplained: list[tuple[Node, str]] = []
+
+
+def placed(tour: Tour) -> Tally:
+    tally, candidates = Tally(), list(_candidates(tour))
+    sure = [c for c in candidates if c.choice or c.fate == "joins"]
+    neighbours: dict[Node | None, list[SeenUnit]] = defaultdict(list)
+    for candidate in sure:
+        neighbours[candidate.home].append(candidate)
+    choosers = {candidate.chooser for candidate in sure if candidate.choice}
+    for candidate in candidates:
+        if candidate.choice:
+            candidate.role = "routed"
+        elif choosers.intersection(candidate.owner.lineage()) and candidate.fate != "aside":
+            candidate.role = "shared"
+        beside = neighbours[candidate.home] if candidate.home else []
+        verdict = candidate.role != "dense" or _is_ffn(tour.tree, candidate, beside, bool(sure))
+        if _is_named_otherwise(candidate.owner):
+            tally.left_out += [candidate] if verdict else []
+        elif verdict:
+            tally.ffns.append(candidate)
+        elif verdict is None:
+            reason = "it computes what an FFN does, but where its result goes was not seen"
+            tally.unexplained.append((candidate.owner, reason))
+    if not tally.ffns and any(c.layer for c in tally.left_out):
+        tally.ffns, tally.left_out = tally.left_out, []
+    tally.unexplained += _unexplained(tour, tally.ffns)
+    return tally
+
+
+def _candidates(tour: Tour) -> Iterator[SeenUnit]:
+    """Yield each unit once, however many layers share it."""
+    tree, facts = tour.tree, tour.facts
+    places: dict[int, list[int]] = defaultdict(list)
+    for slot in sorted(facts.units):
+        places[id(tree.slots[slot].tensor)].append(slot)
+    for slots in places.values():
+        slot = next((s for s in slots if s in facts.choices or s in facts.fates), slots[0])
+        sighting, choice = facts.units[slot], facts.choices.get(slot)
+        if sighting.copies > 1 and not choice and slot not in facts.chained:
+            choice = Routed(sighting.copies, None, 0, "")
+        owner = tree.owner(slot, *(slot + up for up in sighting.ups))
+        lineage = list(tree.slots[slot].node.lineage())
+        chooser = lineage[choice.height] if choice else None
+        layer = layer_of(chooser or owner)
+        if not choice and not layer and slot in facts.chained:  # A list for each matrix.
+            layer = layer_of(lineage[0])
+        fate = facts.fates.get(slot)
+        yield SeenUnit(slot, sighting, owner, layer, fate, choice, chooser, len(slots))
+
+
+def layer_of(node: Node) -> tuple[Node, ...]:
+    return tuple(n for n in node.lineage() if n.is_numbered)[::-1]
+
+
+def _is_ffn(tree: Tree, unit: SeenUnit, beside: list[SeenUnit], any_sure: bool) -> bool | None:
+    """Return None where what was seen doesn't tell."""
+    if unit.fate == "joins":
+        is_adapter = unit.widening <= 0.5 and any(c.widening > unit.widening for c in beside)
+        return not is_adapter
+    if unit.owner.matrices == tree.root.matrices <= 3:
+        return True
+    if any(other.sighting.unit == unit.sighting.unit for other in beside):
+        return True
+    if unit.fate == "aside":
+        return None if unit.home and not beside and unit.widening > 1 else False
+    if not unit.layer:
+        holder = unit.owner.parent or unit.owner
+        is_lone_layer = not any_sure and not any(n.is_numbered for n in holder.children)
+        return None if is_lone_layer and unit.widening > 1 else False
+    return True if unit.widening > 1 and not beside and (unit.home or not any_sure) else None
+
+
+def _is_named_otherwise(node: Node) -> bool:
+    return words.mentions(f"{node.path}.", words.NOT_TOWER)
+
+
+def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]:
+    tree, facts = tour.tree, tour.facts
+    served = {node for ffn in ffns for node in ffn.owner.lineage()}
+    ran = {id(tree.slots[slot].tensor) for slot in facts.ran}
+    idle = {slot + s.unused for slot, s in facts.units.items() if s.unused is not None}
+
+    def matters(node: Node, *, even_beside_an_ffn: bool) -> bool:
+        layers = [n for n in layer_of(node) if n is not node or n.matrices > 3]
+        if _is_named_otherwise(node) or (ffns and not layer_of(node)):
+            return False
+        return even_beside_an_ffn or not (layers and layers[-1] in served)
+
+    for slot, puzzle in facts.puzzles.items():
+        node = tree.slots[slot].node.parent or tree.root
+        excused = slot in facts.units or (puzzle.mixes_tokens and bool(ffns))
+        if not excused and matters(node, even_beside_an_ffn=False):
+            yield node, puzzle.reason
+    for up, down in tour.suspects(tree.root):
+        unseen = [s for s in (up, down) if id(tree.slots[s].tensor) not in ran and s not in idle]
+        node, shape = tree.owner(up, down), tree.slots[down].shape
+        is_square = len(shape) == 2 and tree.slots[up].shape == shape == shape[::-1]
+        if unseen and matters(node, even_beside_an_ffn=not is_square):
+            name = tree.slots[unseen[0]].path.removeprefix(f"{node.path}.")
+            yield node, facts.failures.get(unseen[0]) or f"{name} was never used"

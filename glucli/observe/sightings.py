@@ -1,0 +1,179 @@
+"""Draw the facts from one run of a module."""
+
+from collections.abc import Iterator
+
+from glucli.observe.calling import Attempt
+from glucli.observe.facts import Fate, Observations, Puzzle, Recognised
+from glucli.observe.hidden import NONLINEAR, Circuit, Oddity, is_view, projection_of, wiring_into
+from glucli.observe.tape import Operation, reach
+from glucli.observe.tree import Tree
+
+
+def main_slot(tree: Tree, step: Operation) -> int:
+    """A weight may be made from several parameters, such as a matrix and its mask."""
+    return max(sorted(projection_of(step).slots), key=lambda slot: tree.slots[slot].size)
+
+
+def facts_from(tree: Tree, attempt: Attempt, known: Observations) -> Observations:
+    facts = Observations()
+    steps = [s for s in attempt.tape.steps if s.projection and s.outputs[0].numel()]
+    facts.ran = {slot: True for step in steps for slot in projection_of(step).slots}
+    facts.ran |= dict.fromkeys(attempt.tape.used, True)
+    facts.explained = dict.fromkeys(attempt.tape.used, True)
+    for slot, step in {main_slot(tree, step): step for step in reversed(steps)}.items():
+        if slot not in known.units and slot not in known.explained:
+            _look_into(tree, attempt, step, facts)
+    for step in steps:
+        if _serves_a_mixer(step):
+            facts.explained |= dict.fromkeys(projection_of(step).slots, True)
+    _follow_results(tree, attempt, steps, known, facts)
+    return facts
+
+
+def _look_into(tree: Tree, attempt: Attempt, down: Operation, facts: Observations) -> None:
+    slot, last = main_slot(tree, down), projection_of(down)
+    try:
+        found = wiring_into(attempt.tape, down)
+    except (RuntimeError, IndexError, ValueError, TypeError):
+        facts.puzzles[slot] = Puzzle("what leads to it could not be run again")
+        return
+    if found is None:
+        return
+    first = projection_of(found.ups[0])
+    if isinstance(found, Circuit):
+        found = _sighting(tree, attempt, down, found)  # type: ignore[assignment]
+    if isinstance(found, Oddity):
+        if first.d_in == last.d_out < last.d_in:
+            facts.puzzles[slot] = Puzzle(found.reason, found.mixes_tokens)
+    elif isinstance(found, Recognised):
+        unit = found.unit
+        is_linear = not unit.gated and unit.activation == "identity"
+        if unit.d_out is None and not (is_linear and last.d_in <= last.d_out):
+            facts.units[slot] = found
+            facts.explained |= {slot + at: True for at in (0, *found.ups)}
+        elif unit.d_out and not is_linear and first.d_in < last.d_in > last.d_out:
+            facts.puzzles[slot] = Puzzle(f"it takes {first.d_in} features and gives {last.d_out}")
+
+
+def _sighting(
+    tree: Tree, attempt: Attempt, down: Operation, wiring: Circuit
+) -> Recognised | Oddity:
+    slot, last, unit = main_slot(tree, down), projection_of(down), wiring.unit
+    ups = list(dict.fromkeys(s for up in wiring.ups for s in sorted(projection_of(up).slots)))
+    copies, rest = divmod(tree.slots[slot].size, last.d_in * last.d_out)
+    unused = None if attempt.failure else _unused(tree, attempt, down, wiring, ups)
+    stored = sum(tree.slots[s].size for s in {*ups, ups[0] if unused is None else unused})
+    needed = copies * len(wiring.ups) * (unit.d_model or 0) * (unit.d_ff or 0)
+    if rest or stored < needed * (1 + (slot in ups)) or (copies > 1 and stored % needed):
+        return Oddity(wiring.ups, "its projections share weights, or use only some of them")
+    if slot in ups:  # One parameter holds all of the unit.
+        return Oddity(wiring.ups, "one parameter holds its way in and its way out")
+    return Recognised(
+        unit,
+        tuple(up - slot for up in ups),
+        copies,
+        wiring.joint,
+        wiring.order,
+        wiring.guessed,
+        None if unused is None else unused - slot,
+    )
+
+
+def _unused(
+    tree: Tree, attempt: Attempt, down: Operation, wiring: Circuit, ups: list[int]
+) -> int | None:
+    """Find a lone matrix of the unit's own shape, or half of a fused one, that has no effect."""
+    slot, up = main_slot(tree, down), wiring.ups[0]
+    useful = reach(attempt.results, "parents", lambda _: True)
+    if down not in useful:
+        return None
+    used = attempt.tape.used.union(*(s.projection.slots for s in useful if s.projection))
+    kept = {id(tree.slots[s].tensor) for s in used}
+    shapes = tree.slots[ups[0]].shape, tree.slots[slot].shape
+    owner = tree.owner(slot, *ups)
+    idle = [
+        number
+        for number in owner.slots
+        if (other := tree.slots[number]).shape in shapes
+        and id(other.tensor) not in kept
+        and owner in (other.node, other.node.parent)
+    ]
+    if len(idle) == 1 and (wiring.unit.d_ff != wiring.unit.d_model or owner.matrices == 3):
+        return idle[0]
+    if not wiring.unit.gated and projection_of(up).d_out == 2 * (wiring.unit.d_ff or 0):
+        after = reach(up.children, "children", lambda step: step.kind == "plain")
+        if all(step is down or step.kind == "plain" for step in after) and owner.matrices == 2:
+            return ups[0]
+    return None
+
+
+def _serves_a_mixer(step: Operation) -> bool:
+    """It feeds attention or the like, or is fed by it. A split into heads is sign enough."""
+    before = reach(step.parents, "parents", is_view)
+    after = reach(step.children, "children", is_view)
+    width = projection_of(step).d_out
+    shapes = (t.shape for later in after if is_view(later) for t in later.outputs)
+    in_heads = any(len(s) > 2 and s[-1] * s[-2] == width and min(s[-2:]) > 2 for s in shapes)
+    onward = reach(step.children, "children", lambda s: s.kind == "plain" and s.name != "add")
+    if any(s.name == "convolution" and s.outputs[0].ndim == 3 for s in onward):
+        return True
+    return in_heads or any(s.kind == "mixing" and s.name != "skipped" for s in before + after)
+
+
+def _follow_results(
+    tree: Tree, attempt: Attempt, steps: list[Operation], known: Observations, facts: Observations
+) -> None:
+    undecided = set()
+    for down in steps:
+        slot = main_slot(tree, down)
+        sighting = facts.units.get(slot) or known.units.get(slot)
+        if sighting is None or slot in known.fates or slot in known.choices or slot in facts.fates:
+            continue
+        if function := next(_activations_after(attempt, down), None):
+            facts.activated[slot] = function
+        if fate := _fate(attempt, down, sighting, function):
+            facts.fates[slot] = fate
+        else:
+            undecided.add(slot)
+    fates = (known.fates.get(s) or facts.fates.get(s) for s in facts.ran)
+    if not attempt.failure and "joins" in fates:
+        for slot in undecided:
+            facts.fates.setdefault(slot, "aside")
+
+
+def _activations_after(attempt: Attempt, down: Operation) -> Iterator[str]:
+    def shifts(step: Operation) -> bool:
+        constants = sum(parent.kind != "constant" for parent in step.parents) == 1
+        return is_view(step) or (step.name == "add" and constants)
+
+    return (s.name for s in reach(down.children, "children", shifts) if s.name in NONLINEAR)
+
+
+def _fate(
+    attempt: Attempt, down: Operation, sighting: Recognised, activation: str | None
+) -> Fate | None:
+    d_model, d_ff = sighting.unit.d_model or 0, sighting.unit.d_ff or 0
+
+    def carries_stream(step: Operation) -> bool:
+        fits = any(t.is_floating_point() and d_model in t.shape for t in step.outputs)
+        return fits and step.kind != "constant"
+
+    def passes(step: Operation) -> bool:
+        return not step.projection and carries_stream(step)
+
+    hidden = reach(down.parents, "parents", lambda step: step.kind == "plain")
+    ups = [step for step in hidden if step.projection and step.projection.d_in == d_model]
+    entries = [parent for up in ups for parent in up.parents]
+    pooled = any(s.name == "mean" for s in reach(entries, "parents", is_view))
+    if d_ff < d_model and (activation or pooled):
+        return "aside"  # Squeeze and excite.
+    after = set(reach([down], "children", lambda step: step is down or not step.projection))
+    before = list(filter(carries_stream, reach(entries, "parents", passes)))
+    onward = reach(before, "children", lambda s: s not in after and (s in before or passes(s)))
+    stream = {step for step in onward if step in before or passes(step)} - after
+    for step in after:
+        adds = step.name.startswith(("add", "index_add", "scatter_add", "lerp"))
+        if adds and not step.projection and stream.intersection(step.parents):
+            return "joins"
+    returned = any(not step.projection or step is down for step in after & set(attempt.results))
+    return None if attempt.failure or returned or not attempt.results else "aside"
