@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _PLAIN = dict(zip("→×≥²…µ⊙·•○█░▁▂▃▄▅▆▇σβΦ√±", ">x>2.u***o#.__..==#sbFV~", strict=True))
 _PLAIN |= dict.fromkeys("┌┐└┘├┤┬┴┼", "+") | {"─": "-", "│": "|"}
+_TRAILING_SPACES = re.compile(r"(?m)(?<! ) ++(?=(?:\x1b\[[\d;]*m| )*+$)")
 
 
 def _plain_signs(error: UnicodeError) -> tuple[str, int]:
@@ -76,7 +78,10 @@ def print_screen(screen: Iterable["RenderableType"], *, color: bool | None = Non
         force_terminal=color,
         no_color=None if color is None else not color,
     )
-    console.print(Group(*screen), crop=False)
+    with console.capture() as capture:
+        console.print(Group(*screen), crop=False)
+    # Rich pads a table's cells, and leaves a space where it wraps a line.
+    sys.stdout.write(_TRAILING_SPACES.sub("", capture.get()))
 
 
 def print_error(message: str) -> None:

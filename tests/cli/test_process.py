@@ -116,3 +116,8 @@ def test_bad_usage_is_one_line(glu, line):
 
 def test_the_list_of_commands_cuts_no_summary_short(glu):
     assert "..." not in glu().out.partition("Commands:")[2]
+
+
+@pytest.mark.parametrize("line", ["size --d 4096", f"lint {ROOT}/sample_configs", "explain glu"])
+def test_no_line_ends_in_a_space(glu, line):
+    assert " \n" not in glu(*line.split()).out
