@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test lint bench generated
+.PHONY: demo quick test lint lowest bench generated
 
 demo: .venv/.base
 	$(BIN)/glu size --d 4096
@@ -11,7 +11,7 @@ demo: .venv/.base
 quick: .venv/.dev
 	$(BIN)/pytest -n auto -m "not slow"
 
-test: lint
+test: lint lowest
 	$(BIN)/pytest -n auto
 
 lint: .venv/.dev
@@ -19,6 +19,16 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The base install, with each dependency at the lowest version that it declares.
+lowest: build/lowest/.ready
+	build/lowest/bin/python -m tests.lowest.smoke
+
+build/lowest/.ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python tests/lowest/requirements.py > $(@D)/pins.txt
+	$(@D)/bin/pip install --quiet --constraint $(@D)/pins.txt --editable .
+	touch $@
 
 bench: .venv/.bench
 	$(BIN)/python -m compileall -q glucli
