@@ -61,6 +61,10 @@ class Bank(Struct, frozen=True):
     @property
     def stored_bytes(self) -> int:
         size = sum(module.stored_bytes for module in self.modules.values())
+        if self.naming.shares_down and self.unit.d_model and self.unit.d_ff:
+            down = self.modules["down"]
+            matrix = down.stored_bytes - (down.tensor("bias").stored_bytes if down.biased else 0)
+            size -= matrix * self.unit.d_model // (self.unit.d_model + self.unit.d_ff)
         return size * (len(self.first.group.experts) or 1)
 
     def fits_bias(self, module: Module) -> bool:
@@ -137,11 +141,13 @@ def _unit(naming: Naming, matrices: Mapping[Matrix, Shape]) -> Unit | None:
     if matrices.get("gate", matrices["up"]) != matrices["up"]:
         return None
     d_model = d_model or d_out
+    if naming.shares_down and d_ff and d_model:
+        d_ff = max(d_ff - d_model, 0)
     d_out = None if d_out == d_model else d_out
     gated = True if naming.gate or naming.fused else None
     if rows is None or d_ff is None:  # A packed format gave one side of each matrix.
         d_ff = d_ff or (rows // (1 + naming.fused) if rows and gated else None)
-    elif rows == 2 * d_ff and not naming.gate and d_out is None:
+    elif rows == 2 * d_ff and not (naming.gate or naming.shares_down) and d_out is None:
         gated = True
     elif rows == d_ff and not naming.fused:
         gated = bool(gated)

@@ -29,6 +29,8 @@ class Naming(Struct, frozen=True):
     """Some files store all its matrices as [in, out]. Stacked experts always may."""
     flattened: Literal["routed", "rows"] | None = None
     """Experts lie end to end in one matrix: as many as the router scores, or one a row."""
+    shares_down: bool = False
+    """`down` takes the attention's output first, and then the FFN's."""
 
     @property
     def names(self) -> dict[Matrix, str]:
@@ -125,6 +127,7 @@ NAMINGS = (
     _pair("proj_1", "proj_2", "gate-first"),  # OpenELM
     _pair("linear_in", "linear_out", "gate-first"),  # Moshi
     _pair("net.0.proj", "net.2", "up-first"),  # diffusers
+    Naming(None, "proj_mlp", "proj_out", shares_down=True),  # Flux's single-stream blocks
     _pair("net.0", "net.3"),  # NeMo
     _pair("ffn.0", "ffn.2"),  # CTRL
     _pair("mlp.0", "mlp.2"),  # OpenAI's Whisper
@@ -158,7 +161,7 @@ NAMINGS = (
     _pair("channel_mix_key", "channel_mix_value"),
 )
 
-_VAGUE_NAMES = """c_proj output.dense dense.dense linear_1 linear_2 proj_1 proj_2"""
+_VAGUE_NAMES = """c_proj output.dense dense.dense linear_1 linear_2 proj_1 proj_2 proj_out"""
 _VAGUE = frozenset(_VAGUE_NAMES.split())
 
 

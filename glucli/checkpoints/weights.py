@@ -128,6 +128,7 @@ class Weights(Struct, frozen=True):
             bias=whole.bias if matrix in unit.biases else None,
             part=_PARTS[self._order(bank) or "gate-first"][matrix] if fused else "whole",
             transposed=holder in bank.transposed,
+            last_inputs=matrix == "down" and bank.naming.shares_down,
             expert=(slot.position or 0, bank.stacked) if bank.stacked else None,
         )
 

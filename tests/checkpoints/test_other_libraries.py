@@ -3,8 +3,11 @@
 # The table reads best with one case a line.
 # ruff: noqa: E501
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
+from glucli.api.subjects import open_subject
 from tests.support.headers import D, F, gated, in_layers, read, units
 
 ROUTER = {"moe.router.gate.weight": (4, D)}
@@ -34,6 +37,24 @@ def test_torchvision_joins_a_layers_number_to_its_name(tmp_path):
     shapes = {"mlp.0.weight": (F, D), "mlp.3.weight": (D, F)}
     tensors = {f"layers.encoder_layer_{n}.{name}": s for n in (0, 1) for name, s in shapes.items()}
     assert units(read(tmp_path, tensors)) == [(False, D, F, 2)]
+
+
+def test_flux_shares_down_with_the_attention(tmp_path, glu):
+    rng = np.random.default_rng(0)
+    up, down = rng.normal(size=(F, D)).astype("f"), rng.normal(size=(D, D + F)).astype("f")
+    for name, matrix in {"sound": down, "zero": down * (np.arange(D + F) < D)}.items():
+        save_file({"blocks.0.proj_mlp.weight": up, "blocks.0.proj_out.weight": matrix}, tmp_path / f"{name}.safetensors")  # fmt: skip
+        assert ("zero-weights" in glu("audit", tmp_path / f"{name}.safetensors", "--deep").out) == (name == "zero")  # fmt: skip
+    reading = open_subject(tmp_path / "sound.safetensors").stored
+    assert (units(reading), reading.model.stored_bytes) == ([(False, D, F, 1)], 8 * D * F)
+
+
+def test_torchtitans_first_slab_is_the_gate(tmp_path, glu):
+    gate, up, down = np.random.default_rng(0).normal(size=(3, F, D)).astype("f")
+    apart = {"w1": gate, "w3": up, "w2": down.T.copy()}
+    for name, ffn in {"apart": apart, "joined": {"w13": np.stack([gate, up]), "w2": apart["w2"]}}.items():  # fmt: skip
+        save_file({f"layers.0.feed_forward.{k}.weight": v for k, v in ffn.items()}, tmp_path / f"{name}.safetensors")  # fmt: skip
+    assert "weights agree" in glu("diff", tmp_path / "apart.safetensors", tmp_path / "joined.safetensors").out  # fmt: skip
 
 
 def test_figures_that_leave_out_a_tower_say_so(tmp_path):

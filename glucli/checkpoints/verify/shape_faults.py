@@ -66,7 +66,7 @@ def _wrong_matrices(
     shapes: dict[Matrix, tuple[int, int]] = {
         "gate": (d_ff, d_model),
         "up": (rows, d_model),
-        "down": (unit.d_out or d_model, d_ff),
+        "down": (unit.d_out or d_model, d_ff + d_model * bank.naming.shares_down),
     }
     for name, module in bank.modules.items():
         first, second = shapes[name][:: -1 if name in bank.transposed else 1]
