@@ -111,7 +111,7 @@ class _Run:
                 self._refused(error, item)
 
     def _read(self, item: Input) -> None:
-        opened = open_input(item)
+        opened = open_input(item) or self._former_model(item)
         if isinstance(opened, Source):
             subject = identified(
                 structs.replace(opened, open_relative=self._inherit), item.settings
@@ -123,10 +123,17 @@ class _Run:
                 self._notices.append(Notice(item.path, "not a model config"))
         elif opened:
             self._notices.append(opened)
-        if self._baseline and not item.checkpoint:
-            lost = self._baseline.lost(item.path, item.settings, even_unedited=opened is not None)
-            for gap in lost:
+        if self._baseline and opened and not item.checkpoint:
+            for gap in self._baseline.lost(item.path, item.settings):
                 self._keep(run_rules(gap, item.path), item.settings, Subject(item.path))
+
+    def _former_model(self, item: Input) -> Source | Notice | None:
+        """Open a file that no longer looks like a model, if it was one before it was edited."""
+        baseline = self._baseline
+        edited = baseline and baseline.revision.is_edited(item.path)
+        if baseline and edited and baseline.was_a_model(item.path, item.settings):
+            return open_input(structs.replace(item, named=True))
+        return None
 
     def _refused(self, error: InputError, item: Input) -> None:
         """The file at fault may be one that the input inherits from, or lies beside."""

@@ -63,12 +63,13 @@ class Baseline:
             gaps += _edits(subject, before, after, change)
         return self._gaps(file, gaps)
 
-    def lost(self, file: str, settings: Settings, *, even_unedited: bool) -> list[Unchecked]:
-        """Ask after a file that holds no model now. An unedited one may have inherited it."""
-        if not (even_unedited or self.revision.is_edited(file)):
-            return []
+    def was_a_model(self, file: str, settings: Settings) -> bool:
         before = self.previous(file, settings)
-        return self._gaps(file, [_no_longer_a_model()] if before and before.model else [])
+        return bool(before and before.model)
+
+    def lost(self, file: str, settings: Settings) -> list[Unchecked]:
+        """Ask after a file that holds no model now."""
+        return self._gaps(file, [_no_longer_a_model()] if self.was_a_model(file, settings) else [])
 
     def record_deletions(self, folders: Sequence[str], discovery: Discovery) -> None:
         roots = [os.path.join(os.path.realpath(folder), "") for folder in folders]

@@ -223,3 +223,10 @@ def test_a_parents_edit_changes_each_heir_and_its_fault_is_reported_once():
     result = lint(base="HEAD")
     assert [entry.file for entry in result.changes] == ["base.yaml", *heirs]
     assert found(result) == [("base.yaml", GATED_RULE)]
+
+
+def test_a_former_model_is_read_in_full_before_it_is_called_lost(monkeypatch):
+    edited("a.yaml", SOUND, "11008", "11264")
+    monkeypatch.setattr("glucli.api.lint_reading.may_be_config", lambda *_: False)
+    result = lint(base="HEAD")
+    assert (result.findings, [entry.file for entry in result.changes]) == ([], ["a.yaml"])

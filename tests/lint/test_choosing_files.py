@@ -98,7 +98,7 @@ def test_a_broken_base_is_one_finding_and_its_children_are_said_to_be_unchecked(
         ("a.yaml", "{% if big %}\nd_model: 8\nd_ff: 16\n{% endif %}\n"),
         ("a.yaml", "{{- if .Values.on }}\nd_model: {{ .D }}\nd_ff: 16\n{{- end }}\n"),
         ("a.json", '{"d_model": {% if big %}16{% else %}8{% endif %}, "d_ff": {{ f }}}'),
-        ("a.json", '{"d_model": ${WIDTH}, "d_ff": THE_FFN_WIDTH,\n"n_layers": @DEPTH@\n}'),
+        ("a.json", '{"d_model": ${WIDTH}, "d_ff": THE_FFN_width,\n"n_layers": @DEPTH@\n}'),
         ("a.toml", "d_model = __WIDTH__\nd_ff = <inner>\n"),
     ],
 )
