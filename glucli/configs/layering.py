@@ -23,6 +23,7 @@ from glucli.ffn.model import (
 from glucli.ffn.targets import Target
 from glucli.ffn.variants import UNKNOWN_KIND, Kind
 from glucli.reading.reading import Reading
+from glucli.wording import bare
 
 Layers = tuple[int, ...] | None
 Chooser = Callable[[int], bool]
@@ -129,16 +130,24 @@ def _review_unread(keys: Options, trainer: str, stacks: Sequence[Stack]) -> None
     strangers = []
     for section in map(keys.at, sorted(places, key=str)):
         asked = keys.asked.get(section.path, set())
+        # All that stands in a section such as `moe` is about the FFN.
+        within = "".join(f"{name}_" for name in section.path[-1:] if unread.is_about_ffn(str(name)))
         for key, value in section.values.items():
-            if key in asked or value is None or keys.asked.get((*section.path, key)):
+            if (
+                key in asked
+                or key == "_call_"
+                or value is None
+                or keys.asked.get((*section.path, key))
+            ):
                 continue
             if _is_misspelt(section, key, asked, trainer):
                 continue
-            if key in CLASS_KEYS:
-                keys.doubts.append(unread.unknown_class(value, trainer))
+            if key in CLASS_KEYS or (key == "architectures" and trainer not in bare(value)):
+                name = value[0] if isinstance(value, list) and value else value
+                keys.doubts.append(unread.unknown_class(name, trainer))
             elif unread.names_a_tower(key, value):
                 keys.doubts.append(unread.tower_left_out(key))
-            elif unread.is_about_ffn(key):
+            elif unread.is_about_ffn(within + key) or unread.adds_layers_or_gate(key, value):
                 strangers.append(key)
     if strangers:
         keys.doubts.append(unread.doubt_about(strangers, trainer))

@@ -17,7 +17,7 @@ ASK_THE_CODE = "audit a checkpoint, or the model's code with --build"
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _FFN = re.compile(
-    r"ffn?s?|mlps?|feedforward|intermediate|\w*(?:glu|relu|gelu)|silu|swish|gated|act|activation"
+    r"ffn?s?|mlps?|feedforward|intermediate|\w*(?:glu|elu)|silu|swish|gated|act|activation"
     r"|nonlinearity|\w*moe|experts?|routed|dense|mtp|nextn"
 )
 _ROUTER = {"router", "routing"}
@@ -30,13 +30,15 @@ _ELSEWHERE = re.compile(
     r"|fuse|fused|fusion|gemm|grouped|kernels?|backend|impl|implementation|dispatch\w*|combine"
     r"|permute|deepep|hybridep|ncclep|overlap|checkpoint\w*|recompute|remat|offload\w*|stash"
     r"|parallel\w*|tp|ep|fsdp|shard\w*|axis|tile|chunks?|pad|padding|dtype|fp|quant\w*|cuda|nccl"
-    r"|memory|world|sglang|vllm|export|target|log|logging|output|pipeline|ring|inference|standalone|te"
+    r"|memory|world|sglang|vllm|export|target|log|logging|pipeline|ring|inference|standalone|te"
     # and the other parts of a model.
     r"|attn|flashattn|attention|qkv?|indexer|mamba|conv|\w*norms?|ln|projector|projection|pooler|classifier"
     r"|summary|head|embed|embedding|logits"
 )
 # Whatever else a key says, with one of these endings it sizes the FFN.
 _SIZES = re.compile(r"(?:ffn?|mlp|moe|expert)(?:hidden|intermediate)?(?:size|dim|width|ratio)$")
+# Too common in transformers' configs to count there, but a trainer's own are all known.
+_SUGGESTIVE = re.compile(r"(?:use|no)[_-]gat(?:e|ing)|(?:n|num)[_-](?!kv_)[a-z]+[_-]layers")
 _TOWER_NOUNS = re.compile("config|cfg|args|encoder|tower|model|backbone|layers")
 _SHORTEST_TO_MISSPELL = 6
 
@@ -52,6 +54,10 @@ def is_about_ffn(key: str) -> bool:
     ):
         return False
     return bool(_SIZES.search(bare(key))) or not any(map(_ELSEWHERE.fullmatch, words))
+
+
+def adds_layers_or_gate(key: str, value: object) -> bool:
+    return bool(_SUGGESTIVE.fullmatch(key.lstrip("-"))) and (value is False or bool(value))
 
 
 def facts_at_stake(keys: Iterable[str]) -> tuple[SizeFact, ...] | None:

@@ -43,8 +43,13 @@ def _is_counted(key: str, towers: Sequence[TowerKeys]) -> bool:
 
 
 def _has_layers(value: object) -> bool:
-    """Say whether a section has attention layers, or a type of model, of its own."""
-    if not isinstance(value, Mapping) or "model_type" in value:
-        return isinstance(value, Mapping) and len(value) > 1
+    """Say whether a section has attention layers, or a known type of model, of its own."""
+    if not isinstance(value, Mapping):
+        return False
+    if isinstance(model_type := value.get("model_type"), str):
+        from glucli.configs.transformers.registry import family_named
+
+        if family_named(model_type):
+            return True
     names = {fact: NAMES[fact] for fact in ("layers", "heads")}
     return len(match(entries_of(Entry((), value)), names)) == len(names)

@@ -19,7 +19,17 @@ from glucli.wording import ratio
 Disagreement = tuple[str, str, Mapping[str, object]]
 """An unread key that no block agrees with, what is built, and what to write in its place."""
 
-_DISPUTED = ("d_model", "d_ff", "ratio", "activation", "biases", "expert_d_ff", "experts", "top_k")
+_DISPUTED = (
+    "layers",
+    "d_model",
+    "d_ff",
+    "ratio",
+    "activation",
+    "biases",
+    "expert_d_ff",
+    "experts",
+    "top_k",
+)
 _LEAST_WIDTH = 32
 _ROUNDING = re.compile("multiple|divisor")
 _IMPLAUSIBLE_RATIO = 1.5
@@ -92,11 +102,10 @@ def _usual_width(block: Block, d_model: int) -> int:
 def remark_on_misspelt_keys(tower: BuiltConfig) -> None:
     config, family, values = tower.config, tower.family, tower.config.keys.values
     known = config.read.union(family.defaults, family.aliases, declared_for(tower.model_type).keys)
-    spelt = {family.aliases.get(key, key) for key in values}
-    absent = [name for name in config.read - spelt if fact_named(name) or is_about_ffn(name)]
-    for key in (key for key in values if key not in known) if absent else ():
-        meant = misspelling_of(key, absent)
-        if meant and values[key] not in (None, config.defaults.get(meant)):
+    names = [name for name in config.read if fact_named(name) or is_about_ffn(name)]
+    for key in (key for key in values if key not in known):
+        meant = misspelling_of(key, names)
+        if meant and values[key] not in (None, config.raw(meant)):
             message = f"{tower.model_type} does not read {key}, but it does read {meant}"
             config.keys.remark(
                 "ignored-key", (key,), message, f"write {meant}", {meant: values[key]}
@@ -112,7 +121,9 @@ def remark_on_ignored_keys(tower: BuiltConfig) -> None:
     if not (unread and blocks) or any(block.unit.params is None for block in blocks):
         return
     for key, in_effect, instead in chain(
-        _size_disagreements(blocks, unread), _switch_disagreements(family.ffns[0], blocks, unread)
+        _depth_disagreements(family.ffns[0], blocks, unread),
+        _size_disagreements(blocks, unread),
+        _switch_disagreements(family.ffns[0], blocks, unread),
     ):
         # One form of GELU for another changes little, and released configs have such leftovers.
         slight = in_effect.startswith("gelu") and str(unread[key]).startswith("gelu")
@@ -173,6 +184,15 @@ def _size_disagreements(
         for key in _holding(held, sizes):
             if sizes[key] != size and key != "top_k":  # Alone, that is the sampler's.
                 yield key, words.format(size), routed.keys_for(fact, int(sizes[key]))
+
+
+def _depth_disagreements(
+    main: Recipe, blocks: list[Block], unread: Mapping[str, object]
+) -> Iterator[Disagreement]:
+    depth = len({layer for block in blocks for layer in block.layers or ()})
+    for key in _holding("layers", unread) if blocks[0].evidence["layers"].defaulted else ():
+        if as_number(unread[key]) not in (None, depth):
+            yield key, f"{depth} layers", _written_as(main.layers, unread[key])
 
 
 def _holding(fact: str, keys: Mapping[str, object]) -> list[str]:

@@ -59,6 +59,8 @@ def test_an_unknown_class_may_add_a_tower():
         ("intermediate_sise", 14336, "intermediate_size"),
         ("intermediateSize", 14336, "intermediate_size"),
         ("num_hidden_layer", 8, "num_hidden_layers"),
+        ("num_layers", 8, "num_hidden_layers"),
+        ("hidden_sise", 2048, "hidden_size"),
         ("hiden_act", "gelu", "hidden_act"),
     ],
 )

@@ -46,6 +46,9 @@ FILES = {
         ("sandwichFFN: true", False),
         ("n_tiny_experts: 64", False),
         ("vision_tower: {depth: 2}", False),
+        ("n_refiner_layers: 2", False),
+        ("use_gate: false", False),
+        ("architectures: [AcmeNet]", False),
         ("class_path: acme.Model", False),
     ],
 )
@@ -77,6 +80,11 @@ def test_a_doubt_marks_the_facts_that_it_is_about(flags, guessed):
 def test_flags_that_change_no_unit_leave_a_script_certain():
     flags = "--swiglu --moe-router-topk 2 --moe-grouped-gemm --recompute-activations --add-qkv-bias"
     assert read(SCRIPT + flags, "run.sh").certain
+
+
+def test_any_key_in_a_section_for_experts_is_about_the_ffn():
+    text = '{"dim": 64, "n_layers": 2, "n_heads": 2, "moe": {"num_experts": 8, "every": 2}}'
+    assert "every" in doubts(read(text, "params.json"))
 
 
 def test_gpt_oss_in_megatron():
