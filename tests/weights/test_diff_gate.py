@@ -1,11 +1,13 @@
 """`glu diff` passes a whole model only if all that decides its FFN's output agrees."""
 
 import json
+from types import SimpleNamespace
 
 import gguf
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import Gemma2Config, Gemma2ForCausalLM
 
 from tests.support import weights
 from tests.support.runnable import tiny_model
@@ -192,6 +194,15 @@ def test_outliers_that_coarsen_a_row_are_no_fault(diff):
     assert diff(tensors, copy) == ("equal",)
 
 
+def test_calibration_may_bury_a_few_channels_in_noise_but_not_replace_them(diff):
+    tensors, key = weights.dense(1, 256, 512), name(0, "down")
+    noise = torch.randn(256, 4, generator=torch.Generator().manual_seed(3)) * 0.06
+    for kept, verdict in ((1, "equal"), (0, "broken")):
+        down = tensors[key].clone()
+        down[:, 8:12] = kept * down[:, 8:12] + noise
+        assert diff(tensors, weights.quantized(tensors | {key: down}, weights.gptq))[0] == verdict
+
+
 def to_gguf(model, path, architecture, **metadata):
     kind = getattr(gguf.MODEL_ARCH, architecture.upper())
     writer, names = gguf.GGUFWriter(path, architecture), gguf.get_tensor_name_map(kind, 2)
@@ -213,6 +224,33 @@ def test_norms_are_found_under_llama_cpps_names(pair, diff, tmp_path, family):
     model.tensors[FEEDERS[family]] *= 1.2
     result = diff(tmp_path / "a", to_gguf(model, tmp_path / "b.gguf", family))
     assert_changed(result, "weights-changed", "the norm")
+
+
+def test_gemmas_norms_gain_one_in_a_gguf(diff, tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 64}
+    config = Gemma2Config(head_dim=8, **sizes)
+    Gemma2ForCausalLM(config).save_pretrained(tmp_path / "a")
+    stored = load_file(tmp_path / "a" / "model.safetensors")
+    for forgotten in ("nothing", "pre_feedforward", "post_feedforward"):
+        summed = {k: t + ("norm" in k and forgotten not in k) for k, t in stored.items()}
+        converted = to_gguf(SimpleNamespace(tensors=summed), tmp_path / "b.gguf", "gemma2")
+        verdict = "identical" if forgotten == "nothing" else "broken"
+        assert diff(tmp_path / "a", converted)[0] == verdict
+
+
+def test_a_shared_experts_gate_is_read_when_mlx_packs_it(pair):
+    model, stem = pair("qwen2_moe", moe_intermediate_size=32), "model.layers.0.mlp"
+    packed = dict(model.tensors)
+    for module in (f"{stem}.gate", f"{stem}.shared_expert_gate"):
+        weight = packed[f"{module}.weight"]
+        low, high = weight.aminmax(dim=1, keepdim=True)
+        levels = ((weight - low) / (high - low) * 255).round().to(torch.uint8)
+        parts = {"weight": levels.view(torch.uint32), "scales": (high - low) / 255, "biases": low}
+        packed |= {f"{module}.{end}": tensor for end, tensor in parts.items()}
+    settings = {"quantization": {"bits": 8, "group_size": 32}}
+    assert model.against(packed, **settings) == ("equal",)
+    packed[f"{stem}.shared_expert_gate.scales"] *= 2
+    assert model.against(packed, **settings)[0] == "changed"
 
 
 def test_llama_cpp_runs_its_own_activation(pair, diff, tmp_path):

@@ -24,6 +24,9 @@ _GAIN = 1.2
 _LINE_ASTRAY = 0.45  # A row's or a column's error that is looked into, whatever the format.
 _LEAST_PATTERN = 0.004  # Under this error, a pattern in it does no harm.
 _CALIBRATION = 1.8  # GPTQ moves weights further than rounding would, to spare the output.
+# A few channels most of all: in SmolLM2 at 4 bits, a matrix by 32% but its median channel by 24%.
+_FEW_CHANNELS = 1.5
+_MOST_WIDENING = 8
 _SAMPLE = (32, 256)
 
 
@@ -91,6 +94,16 @@ class _Lines(Struct, frozen=True):
         astray: Raw = self.found.change > least
         return astray
 
+    def distorted(self, error: float) -> Raw:
+        """Mark those that are far off by a factor or a loss. Calibration only adds noise."""
+        found = self.found
+        # The share of each one's difference that lies along it: noise has 1 / length.
+        along = np.square(found.products - found.before) / (found.change * found.before)
+        beyond_chance = along > min(0.8, 25 * len(found.before) / found.size)
+        shrunk = found.before - found.after > 0.7 * found.change
+        distorted: Raw = self.astray(error) & beyond_chance & (shrunk | (along > 0.8))
+        return distorted
+
 
 def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
     found, tolerance = pair.measures[name], pair.tolerances[name]
@@ -100,10 +113,10 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
     far = max(_LINE_ASTRAY, 1.5 * tolerance)
     far = min(far, 3 * tolerance) if packed else far
     lines = _lines(pair, name, far, packed=packed) if found.change.any() else []
-    if lines:
-        expected = relative_error(float(np.sum(lines[0].noise)), float(found.before.sum()))
-        tolerance = min(rounding.MOST_QUANTIZATION, max(tolerance, _CALIBRATION * expected))
-    lost = next(filter(None, (_lost(name, each, tolerance) for each in lines)), None)
+    if lines and packed:
+        tolerance = _widened(tolerance, lines[0])
+    losses = (_lost(name, each, pair.tolerances[name], packed=packed) for each in lines)
+    lost = next(filter(None, losses), None)
     ruin = _ruin(name, found, biases)
     patterned = packed and not ruin and found.error > _LEAST_PATTERN and found.cosine > _RELATED
     misfit = _misfit(pair, name) if patterned else None
@@ -121,8 +134,19 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
         reference_non_finite=found.non_finite[0] > 0,
         packed=packed,
         misfit=misfit,
-        uneven=any(each.astray(far).any() for each in lines),
+        uneven=any(packed and each.distorted(far).any() for each in lines),
     )
+
+
+def _widened(tolerance: float, channels: _Lines) -> float:
+    """Allow for outliers in large groups, and for calibration."""
+    found = channels.found
+    expected = relative_error(float(np.sum(channels.noise)), float(found.before.sum()))
+    allowed = max(tolerance, min(_CALIBRATION * expected, _MOST_WIDENING * tolerance))
+    typical = relative_error(float(np.median(found.change)), float(found.before.mean()))
+    if expected and typical <= min(allowed, 0.9 * found.error):
+        allowed *= _FEW_CHANNELS
+    return min(rounding.MOST_QUANTIZATION, allowed)
 
 
 def _lines(pair: Pair, name: Matrix, far: float, *, packed: bool) -> list[_Lines]:
@@ -133,7 +157,7 @@ def _lines(pair: Pair, name: Matrix, far: float, *, packed: bool) -> list[_Lines
     if found.worst_across > far**2 * found.before.sum() / before.shape[1]:
         across = measure(pair.engine, before.transposed(), after.transposed())
         lines.append(_Lines("rows" if name == "down" else "columns", across))
-    suspect = len(lines) > 1 or found.error > tolerance or lines[0].astray(far).any()
+    suspect = len(lines) > 1 or found.error > tolerance or lines[0].distorted(far).any()
     if not packed or not (suspect or found.lost(tolerance).any()):
         return lines
     exact = before.transposed() if name == "down" else before
@@ -175,12 +199,14 @@ def _ruin(name: Matrix, found: Measure, biases: tuple[Floats, Floats]) -> str | 
     return f"{name} is all zero" if found.before.any() and not found.after.any() else None
 
 
-def _lost(name: Matrix, lines: _Lines, tolerance: float) -> str | None:
+def _lost(name: Matrix, lines: _Lines, tolerance: float, *, packed: bool) -> str | None:
     """Training can replace a few channels, but then it has moved the others too."""
     found = lines.found
     lost = found.lost(tolerance) & (found.change > 3 * lines.noise)
     if (lost & (found.after == 0)).any():
         return f"some {lines.noun} of {name} are zero"
+    if packed:  # Calibration can bury a channel in noise, but the channel is still there.
+        lost &= found.products < 0.3 * found.before
     if not lost.any():
         return None
     others = float(np.median(found.cosines[~lost])) if not lost.all() else 0

@@ -172,7 +172,9 @@ class Surroundings:
         up = [
             u.up.weight.removeprefix(s.head) for u, s in zip(self._units, self._sides, strict=True)
         ]
-        if up[0].rpartition(".")[0] == up[1].rpartition(".")[0] or self._units[side].norm:
+        same_naming = up[0].rpartition(".")[0] == up[1].rpartition(".")[0]
+        packed = end == "weight" and any(k.startswith(stem) for k in self._sides[1 - side].others)
+        if not packed and (same_naming or (key in own.norms and self._units[side].norm)):
             self._result.fault("structure-changed", f"{key} {('is missing', 'was added')[side]}")
         else:
             why = f"nothing in the {('candidate', 'reference')[side]} is known to stand for it"

@@ -26,7 +26,8 @@ _EPSILONS = ("norm_eps", "norm_epsilon", "norm_rms_epsilon")
 _BEARS_ON_THE_FFN = (*words.FFN, "act", "glu", "rout", "top", "scor", "group", "gat", "_type")
 _BESIDE_THE_POINT = ("quantiz", "compress", "rope", "loss", "dropout", "label", "tokenizer")
 _GELUS = {"gelu", "gelu_tanh"}  # llama.cpp has one GELU for both.
-_STATE_IT = "put the model's config.json beside the weights, or compare these by hand"
+_STATE_IT = "put the model's config.json beside the weights, or ignore not-checked"
+_BY_HAND = "compare them in the code that will run each side, then ignore not-checked"
 
 
 class RunSettings:
@@ -128,7 +129,8 @@ def compare_settings(
         ]
         what = "the routing settings" if set(unknown) - {"activation"} else ""
         what = listed(filter(None, ("the activation" * ("activation" in unknown), what)))
-        result.omissions.append(Omission(what, f"glu can't tell from {listed(silent)}", _STATE_IT))
+        advice = _BY_HAND if all(side.text for side in sides) else _STATE_IT
+        result.omissions.append(Omission(what, f"glu can't tell from {listed(silent)}", advice))
     _compare_epsilons(sides, units, result)
     if (caveat := units[0].caveat) and not units[0].gate_guessed:
         _compare_unread_keys(sides, caveat, result)
