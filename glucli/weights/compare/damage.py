@@ -27,6 +27,7 @@ _CALIBRATION = 1.8  # GPTQ moves weights further than rounding would, to spare t
 # A few channels most of all: in SmolLM2 at 4 bits, a matrix by 32% but its median channel by 24%.
 _FEW_CHANNELS = 1.5
 _MOST_WIDENING = 8
+_USUAL_SHARE = 0.35  # Of its tolerance, that plain rounding takes in a bell-shaped matrix.
 _SAMPLE = (32, 256)
 
 
@@ -80,6 +81,13 @@ def off_by_a_factor(gain: float, error: float) -> bool:
     return abs(gain - 1) > max(0.02, 0.65 * error)
 
 
+def worth_a_look(pair: Pair, name: Matrix) -> bool:
+    """Say whether there is room for a pattern in the difference, beside one side's rounding."""
+    both = all(side.projections[name].packing for side in (pair.reference, pair.candidate))
+    usual = 0 if both else _USUAL_SHARE * pair.tolerances[name]
+    return pair.measures[name].error > max(_LEAST_PATTERN, usual)
+
+
 class _Lines(Struct, frozen=True):
     """A matrix along one axis."""
 
@@ -118,7 +126,7 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
     losses = (_lost(name, each, pair.tolerances[name], packed=packed) for each in lines)
     lost = next(filter(None, losses), None)
     ruin = _ruin(name, found, biases)
-    patterned = packed and not ruin and found.error > _LEAST_PATTERN and found.cosine > _RELATED
+    patterned = packed and not ruin and worth_a_look(pair, name) and found.cosine > _RELATED
     misfit = _misfit(pair, name) if patterned else None
     return MatrixChange(
         name,
@@ -157,8 +165,8 @@ def _lines(pair: Pair, name: Matrix, far: float, *, packed: bool) -> list[_Lines
     if found.worst_across > far**2 * found.before.sum() / before.shape[1]:
         across = measure(pair.engine, before.transposed(), after.transposed())
         lines.append(_Lines("rows" if name == "down" else "columns", across))
-    suspect = len(lines) > 1 or found.error > tolerance or lines[0].distorted(far).any()
-    if not packed or not (suspect or found.lost(tolerance).any()):
+    marks = (each.distorted(far) | each.found.lost(tolerance) for each in lines)
+    if not packed or not (found.error > tolerance or any(each.any() for each in marks)):
         return lines
     exact = before.transposed() if name == "down" else before
     first, second = (

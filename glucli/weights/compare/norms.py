@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from glucli.errors import InputError
+from glucli.ffn.quantization import FORMATS, Packing
 from glucli.reading.stored import Projection, StoredUnit
 from glucli.results.diff import Omission
 from glucli.weights.arrays import Floats
@@ -120,25 +121,26 @@ class Surroundings:
             self._only_in(0, key)
             return None
         try:
-            return _Tensor(key, self._read(0, key, theirs), self._read(1, theirs, key))
+            return _Tensor(key, self._read(0, key), self._read(1, theirs))
         except InputError:
             if key.endswith("weight"):  # Its scales need no finding of their own.
                 self._result.omissions.append(Omission(key, "glu can't dequantize it", _BY_HAND))
             return None
 
-    def _read(self, side: int, key: str, other_key: str) -> Values:
-        own, other, unit = self._sides[side], self._sides[1 - side], self._units[side]
+    def _read(self, side: int, key: str) -> Values:
+        own, unit = self._sides[side], self._units[side]
         name = (own.norms | own.others).get(key, own.head + key)
         offset = float(self._adds_one(side) and is_norm(key) and key.endswith("weight"))
         try:
             return read_flat(own.index, name, offset)
-        except UndecodedError:  # A small linear layer, packed as the router or the rest is.
-            shape = other.index.find(other.others.get(other_key, name))[0][1].shape
-            stem = key.removesuffix("weight")
+        except UndecodedError:  # MLX packs even a shared expert's gate.
+            stem, inputs = key.removesuffix("weight"), unit.up.shape[1]
             parts = {k.removeprefix(stem): n for k, n in own.others.items() if k.startswith(stem)}
-            packing = (unit.router and unit.router.logits.packing) or unit.up.packing
-            weight, size = parts.pop("weight", name), (shape[0], unit.up.shape[1])
-            packed = Projection(weight, size, packing=packing, companions=parts)
+            if parts.keys() != {"weight", "scales", "biases"}:
+                raise
+            stored = own.index.find(parts.pop("weight"))[0][1].shape
+            packing = Packing(FORMATS["mlx"], 32 * stored[-1] // inputs)
+            packed = Projection(name, (stored[0], inputs), packing=packing, companions=parts)
             whole = vectors.read_whole(own.index, packed)
             return whole.holding(whole.array.ravel())
 

@@ -14,7 +14,7 @@ from glucli.results.scan import Unread
 from glucli.weights import values
 from glucli.weights.arrays import Floats
 from glucli.weights.compare import widths
-from glucli.weights.compare.damage import outcome_of
+from glucli.weights.compare.damage import outcome_of, worth_a_look
 from glucli.weights.compare.matching import rows_recur, sketch
 from glucli.weights.compare.measure import OpenUnit, Pair
 from glucli.weights.compare.record import Indexes, UnitComparison
@@ -25,7 +25,6 @@ from glucli.wording import listed
 
 _SCALE_FREE = ("relu", "identity")
 _CLAMPS_UP = "clamped"
-_LEAST_RESCALING = 0.004
 
 
 class Inputs(Struct, frozen=True):
@@ -66,7 +65,7 @@ def compare_unit(
     repairs = list(rearrange(pair))
     if repairs and not fold and (fold := fold_norm(pair, inputs.folds)):
         pair.measures = pair.measured(after.matrices)
-    if any(found.error > _LEAST_RESCALING for found in pair.measures.values()):
+    if any(worth_a_look(pair, name) for name in pair.measures):
         _undo_rescaling(pair, reference, inputs, result)
     guess = next((unit.caveat for unit in (reference, candidate) if unit.gate_guessed), None)
     for repair in [*repairs, *rearrange_biases(pair)]:
