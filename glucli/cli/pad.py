@@ -17,7 +17,7 @@ def command(
     engine: options.EngineName = None,
     output_format: options.OutputFormat = "text",
 ) -> None:
-    """Widen a model's FFNs with zero channels, so that they split and quantize.
+    """Widen a model's FFNs with zero channels, to fit a deployment.
 
     Example: glu pad ./model -o ./padded --tp 8 --quant awq
     """

@@ -103,7 +103,7 @@ def test_shell_completion(typed, offered):
 
 def test_a_crash_is_one_line_and_not_mistaken_for_findings(glu, monkeypatch):
     monkeypatch.delenv("GLU_DEBUG")
-    monkeypatch.setattr("glucli.api.size.choose_width", lambda *_: 1 / 0)
+    monkeypatch.setattr("glucli.api.size.make_targets", lambda *_, **__: 1 / 0)
     outcome = glu("size", "--d", 64)
     assert (outcome.status, outcome.err.count("\n")) == (2, 1)
 
