@@ -11,6 +11,7 @@ from tests.support.headers import config
 
 D, F = 128, 192
 DENSE = weights.dense(2, D, F)
+SIZES = config(hidden_size=D, intermediate_size=F, num_hidden_layers=2)
 
 
 def assert_decodes(folder, quantizer, tensors=DENSE, **settings):
@@ -181,9 +182,9 @@ def test_torchao(tmp_path, glu, kind):
 
     packed = {key: torchao_tensor(kind, weight) for key, weight in DENSE.items()}
     parts, metadata = flatten_tensor_state_dict(packed)
-    save_file(parts, tmp_path / "model.safetensors", metadata)
+    save_file(parts, weights.save(tmp_path, {}, SIZES) / "model.safetensors", metadata)
     assert_holds(tmp_path, {key: each.dequantize() for key, each in packed.items()}, 1e-6)
-    assert glu("diff", weights.save(tmp_path / "dense", DENSE), tmp_path).status == 0
+    assert glu("diff", weights.save(tmp_path / "dense", DENSE, SIZES), tmp_path).status == 0
 
 
 def quanto(kind):
@@ -206,9 +207,8 @@ def test_quanto(tmp_path, kind):
 
 
 def test_narrower_quanto_weights_are_unread_and_not_broken(tmp_path, glu):
-    sizes = config(hidden_size=D, intermediate_size=F, num_hidden_layers=2)
-    packed = weights.save(tmp_path / "q", weights.quantized(DENSE, quanto("qint4")), sizes)
-    dense = weights.save(tmp_path / "dense", DENSE, sizes)
+    packed = weights.save(tmp_path / "q", weights.quantized(DENSE, quanto("qint4")), SIZES)
+    dense = weights.save(tmp_path / "dense", DENSE, SIZES)
     assert glu("diff", dense, packed, "--format", "json").json["verdict"] == "unknown"
     outcome = glu("audit", "--deep", packed)
     assert (outcome.status, "stored as quanto" in " ".join(outcome.out.split())) == (1, True)

@@ -86,6 +86,10 @@ def tiled(
             own = tiles.read(down, across)
             if len(down) > 1:
                 own = own[np.arange(rows.start, rows.stop, rows.step) // height - down.start]
+        if len(across) > 1 and len(columns) == len(across) * width:
+            groups = values.reshape(len(rows), -1, width)
+            operation(groups, own[..., None], out=groups)
+            return groups.reshape(values.shape)
         if len(across) > 1:
             own = own.repeat(width, axis=1)[:, wanted]
         with np.errstate():  # It restores the size of the buffer.
