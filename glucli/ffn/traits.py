@@ -20,6 +20,8 @@ class Traits(Struct, frozen=True):
     """The router also scores targets that are no routed experts."""
     groups_scored_by_best: bool = False
     """Its router scores a group of experts by the best one, and not by the best two."""
+    weighs_inputs: bool = False
+    """The router's weight multiplies an expert's input, and not its output."""
     learnt_selection_bias: bool = False
     """The bias that balances the experts' load is a parameter, and not a buffer."""
     buffers: tuple[str, ...] = ()
@@ -43,9 +45,7 @@ _T5 = Traits(shares_embeddings=True)
 TRAITS = {
     **dict.fromkeys(_BUILT_IN.split(), Traits(always_built_in=True)),
     **dict.fromkeys(("afmoe", "ernie4_5", "laguna"), Traits(learnt_selection_bias=True)),
-    **dict.fromkeys(
-        ("aria", "kyutai_speech_to_text", "llama4", "moshi"), Traits({"fc1": "gate-first"})
-    ),
+    **dict.fromkeys(("aria", "kyutai_speech_to_text", "moshi"), Traits({"fc1": "gate-first"})),
     **dict.fromkeys(
         ("clvp", "decision_transformer", "ergo", "imagegpt", "openai-gpt"), Traits(input_first=True)
     ),
@@ -62,6 +62,7 @@ TRAITS = {
     "gpt2": Traits(input_first=True, always_built_in=True),
     "gpt_oss": Traits({"gate_up_proj": "interleaved"}),
     "hy_v3": Traits(buffers=("mlp.expert_bias",)),
+    "llama4": Traits({"fc1": "gate-first"}, weighs_inputs=True),
     "moonshine": Traits({"fc1": "up-first"}),
     # transformers keeps the down matrix of these two in float32.
     "mt5": Traits(title="mT5", overflows_float16="sometimes", shares_embeddings=True),

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from glucli import lint
-from glucli.api.probe import _read_text
+from glucli.api.text_runs import read_text
 from glucli.errors import InputError, ParseError
 from glucli.formats.text.parsing import parse_document
 from tests.support.projects import SOUND
@@ -50,7 +50,7 @@ def test_a_walk_passes_over_latin_1_that_is_no_model(tmp_path):
 def test_probe_may_stop_reading_inside_a_character(tmp_path, encoding):
     path = tmp_path / "a.txt"
     path.write_text("ab" + "🙂" * 50_000, encoding=encoding)
-    assert set(_read_text(path, 1)) == set("ab🙂")
+    assert set(read_text(path, 1)) == set("ab🙂")
     path.write_bytes("café".encode("latin-1"))
     with pytest.raises(InputError, match="save it as UTF-8"):
-        _read_text(path, 1)
+        read_text(path, 1)

@@ -48,7 +48,7 @@ def load(subject: Subject, where: HubId, dtype: torch.dtype) -> Loaded:
         config = transformers.AutoConfig.from_pretrained(location, **options)
         model_class = _class_of(config)
     if (wanted := getattr(model_class, "main_input_name", "input_ids")) != "input_ids":
-        raise InputError(name, f"takes {wanted}, and probe feeds a model only text")
+        raise InputError(name, f"takes {wanted}, and glu feeds a model only text")
     _unpack_on_load(name, config)
     with explained(name, "transformers can't load its tokenizer"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(location, **options)
@@ -95,7 +95,7 @@ def _unpack_on_load(name: str, config: Any) -> None:
     if quantization := getattr(config, "quantization_config", None):
         method = quantization.get("quant_method", "an unnamed method")
         if method not in _UNPACKED_ON_LOAD:
-            raise InputError(name, f"is quantized with {method}; probe the unquantized model")
+            raise InputError(name, f"is quantized with {method}; give the unquantized model")
         quantization["dequantize"] = True
 
 

@@ -59,7 +59,7 @@ def observe(
 ) -> tuple[list[Layer], Neuron | None]:
     model = loaded.model
     tensors = dict(model.named_parameters())
-    tallies = {Place.of(unit): Tally(unit) for unit in _live_units(subject, tensors)}
+    tallies = {Place.of(unit): Tally(unit) for unit in live_units(subject, tensors)}
     listener = Listener(tallies[channel[0]].unit, channel[1]) if channel else None
     fed: dict[str, list[int]] = {"input_ids": [], "decoder_input_ids": []}
 
@@ -74,11 +74,8 @@ def observe(
     total = len(order) * len(windows.ids)
     watcher = Watcher((tally.unit for tally in tallies.values()), tensors, see)
     for number, ids in enumerate(windows.ids):
-        done, inputs = number * len(order), _inputs(model.config, ids)
-        batch = {key: torch.tensor([value], device=model.device) for key, value in inputs.items()}
-        with explained(subject.name, "it can't run on this text"), torch.no_grad(), watcher:
-            model.base_model(**batch, use_cache=False)
-        for key, value in inputs.items():
+        done = number * len(order)
+        for key, value in feed(subject.name, model, ids, watcher).items():
             fed[key] += value
 
     by_layer = groupby(tallies.values(), lambda tally: (tally.unit.stack, tally.unit.layer))
@@ -91,6 +88,15 @@ def observe(
     return layers, listener.describe(loaded, tensors, ids, dead)
 
 
+def feed(name: str, model: Any, ids: list[int], watcher: Watcher) -> dict[str, list[int]]:
+    """Run one window, and return the tokens that each of the model's inputs was given."""
+    inputs = _inputs(model.config, ids)
+    batch = {key: torch.tensor([value], device=model.device) for key, value in inputs.items()}
+    with explained(name, "it can't run on this text"), torch.no_grad(), watcher:
+        model.base_model(**batch, use_cache=False)
+    return inputs
+
+
 def _inputs(config: Any, ids: list[int]) -> dict[str, list[int]]:
     """A decoder is given the same text, one token behind, as if it were copying it out."""
     if not config.is_encoder_decoder:
@@ -99,7 +105,7 @@ def _inputs(config: Any, ids: list[int]) -> dict[str, list[int]]:
     return {"input_ids": ids, "decoder_input_ids": [ids[0] if start is None else start, *ids[:-1]]}
 
 
-def _live_units(subject: Subject, tensors: Mapping[str, Tensor]) -> list[StoredUnit]:
+def live_units(subject: Subject, tensors: Mapping[str, Tensor]) -> list[StoredUnit]:
     """Find the FFNs among the loaded model's own tensors: loading renames and stacks them."""
     assert subject.stored
     assert subject.stored.weights
