@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from glucli.api.grid import deployments as deployments
 from glucli.ffn.dtypes import bytes_of
 from glucli.ffn.model import Block, SizeFact, Stack, known_sum
 from glucli.ffn.sizing import drift

@@ -11,13 +11,11 @@ from msgspec import Struct
 from torch import Tensor, nn
 
 from glucli.observe.standins import StandIn
-from glucli.observe.tape import Operation, Tape, TooLongError, tensors_in
+from glucli.observe.tape import MisfitError, Operation, Tape, TooLongError, tensors_in
 from glucli.observe.tree import Node, Tree
 
 TOKENS = 5
 """Seldom the number of anything else, such as experts."""
-_MOST_STEPS = 8_000
-_TOO_LARGE = "it is too large to run whole"
 
 
 class Attempt(Struct):
@@ -27,6 +25,8 @@ class Attempt(Struct):
     error: str | None = None
     skipped: str | None = None
     """Why a module inside it failed, and had its result made up."""
+    is_misfit: bool = False
+    """It ended at a weight that takes another width."""
 
     @property
     def failure(self) -> str | None:
@@ -69,21 +69,42 @@ class Blank:
 
 def attempts(tree: Tree, node: Node, vectors: dict[int, int]) -> Iterator[Attempt]:
     """Run a borrowed module on one input after another. The caller stops when it has enough."""
-    required, steps, fits = _required(node.module), 0, False
-    for x in _inputs(tree, node):
-        for fillers in _fillings(len(required) - 1):
-            arguments = {p: _argument(p, x, f) for p, f in zip(required[1:], fillers, strict=True)}
-            for results in (1, 2, 3):
-                attempt = _attempt(node, vectors, x.clone(), arguments, results)
-                yield attempt
-                steps += len(attempt.tape.steps)
-                fits |= not attempt.failure
-                if steps > _MOST_STEPS or attempt.error == _TOO_LARGE:
-                    return
-                if not (attempt.skipped and attempt.error):
-                    break
+    parameters, effort, width = _parameters(node.module), 0.0, None
+    for x, features in _inputs(tree, node):
+        if width not in (None, features):
+            continue
+        fits = False
+        for attempt in _attempts_on(x, node, vectors, parameters):
+            yield attempt
+            fits |= not attempt.failure
+            entered = any(step.projection for step in attempt.tape.steps)
+            width = features if entered and not attempt.is_misfit else width
+            effort += attempt.tape.effort
+            attempt.tape.erase()
+            if effort > 1:
+                return
+            if attempt.is_misfit and not entered:
+                break
         if fits:
             return
+
+
+def _attempts_on(
+    x: Tensor, node: Node, vectors: dict[int, int], parameters: list[inspect.Parameter]
+) -> Iterator[Attempt]:
+    required = [p for p in parameters[1:] if p.default is p.empty]
+    fillings = [
+        {p: _argument(p, x, filler) for p, filler in zip(required, fillers, strict=True)}
+        for fillers in _fillings(len(required))
+    ]
+    # Rotary tables often default to None, and are needed all the same.
+    if pairs := [p for p in parameters if p.default is None and "tuple[" in str(p).lower()]:
+        fillings.insert(0, fillings[0] | {p: Blank() for p in pairs})
+    for arguments in fillings:
+        for results in (1, 2, 3):
+            yield (attempt := _attempt(node, vectors, x.clone(), arguments, results))
+            if not (attempt.skipped and attempt.error):
+                break
 
 
 def _attempt(
@@ -93,9 +114,9 @@ def _attempt(
     arguments: dict[inspect.Parameter, object],
     results: int,
 ) -> Attempt:
-    attempt = Attempt(Tape(vectors, [x, *tensors_in(arguments)]))
-    args = [value for p, value in arguments.items() if p.kind is not p.KEYWORD_ONLY]
-    kwargs = {p.name: value for p, value in arguments.items() if p.kind is p.KEYWORD_ONLY}
+    attempt = Attempt(Tape(vectors, [x, *tensors_in(list(arguments.values()))]))
+    args = [v for p, v in arguments.items() if p.default is p.empty and p.kind != p.KEYWORD_ONLY]
+    kwargs = {p.name: v for p, v in list(arguments.items())[len(args) :]}
     parts = [vars(child.module) for child in _parts(node)]
     for child, attributes in zip(_parts(node), parts, strict=True):
         call = partial(nn.Module._call_impl, child.module)
@@ -105,9 +126,9 @@ def _attempt(
             result = node.module(x, *args, **kwargs)
         attempt.results = attempt.tape.makers([result, getattr(result, "__dict__", None)])
     except TooLongError:
-        attempt.error = _TOO_LARGE
+        attempt.error = "it is too large to run whole"
     except (Exception, SystemExit) as error:
-        attempt.error = describe_error(error)
+        attempt.error, attempt.is_misfit = describe_error(error), isinstance(error, MisfitError)
     finally:
         for attributes in parts:
             attributes.pop("_call_impl", None)
@@ -147,19 +168,19 @@ def can_be_called(module: nn.Module) -> bool:
     return type(module).forward is not nn.Module.forward or "forward" in vars(module)
 
 
-def _required(module: nn.Module) -> list[inspect.Parameter]:
+def _parameters(module: nn.Module) -> list[inspect.Parameter]:
     try:
         parameters = inspect.signature(module.forward).parameters.values()
     except (TypeError, ValueError):
         return []
-    named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
-    return [p for p in named if p.default is p.empty]
+    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def _inputs(tree: Tree, node: Node) -> Iterator[Tensor]:
+def _inputs(tree: Tree, node: Node) -> Iterator[tuple[Tensor, int | None]]:
+    """Yield inputs with their widths. Token ids have none."""
     slots = [tree.slots[number] for number in node.slots]
     if any(isinstance(slot.node.module, nn.Embedding) for slot in slots[:3]):
-        yield torch.arange(TOKENS)[None] % 2
+        yield torch.arange(TOKENS)[None] % 2, None
     widths: list[int] = []
     images = False
     for slot in (slot for slot in slots if slot.is_matrix):
@@ -178,7 +199,7 @@ def _inputs(tree: Tree, node: Node) -> Iterator[Tensor]:
         shapes = [(1, TOKENS, -1), (1, -1, 4, 4), (1, -1, TOKENS), (1, -1, 2, 4, 4), (1, 4, 4, -1)]
     for shape in shapes:
         for width in likely:
-            yield torch.randn([width if size < 0 else size for size in shape])
+            yield torch.randn([width if size < 0 else size for size in shape]), width
 
 
 Filler = Callable[[Tensor], object]
@@ -195,7 +216,7 @@ _FILLERS: tuple[Filler, ...] = (
 def _fillings(count: int) -> list[tuple[Filler, ...]]:
     """Fill all other arguments alike, then with a second stream and a condition among them."""
     blank, _, stream, condition, *_ = _FILLERS
-    mixed = product((stream, condition, blank), repeat=min(max(count, 0), 2))
+    mixed = product((stream, condition, blank), repeat=min(count, 2))
     fillings = [(f,) * count for f in _FILLERS] + [(*m, *(blank,) * (count - 2)) for m in mixed]
     return list(dict.fromkeys(fillings))
 

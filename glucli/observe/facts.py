@@ -54,6 +54,8 @@ class Observations(Struct):
     ran: dict[int, bool] = {}
     explained: dict[int, bool] = {}
     """Part of a unit, or of something that mixes tokens."""
+    heads: dict[int, tuple[int, int]] = {}
+    """The query and the key-value heads of the attention that a matrix feeds."""
     failures: dict[int, str] = {}
 
     def add(self, other: "Observations", shift: int = 0) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from glucli.ffn.model import Matrix, Unit
 from glucli.observe.curves import UNLISTED, Gating, Joint, curve_of, gating_of
-from glucli.observe.tape import Operation, Matmul, Tape, mapped, reach, tensors_in
+from glucli.observe.tape import Matmul, Operation, Tape, mapped, reach, tensors_in
 
 _SMOOTH = ("gelu", "silu", "sigmoid", "tanh", "elu", "mish", "softplus", "glu")
 NONLINEAR = (*_SMOOTH, "relu", "leaky_relu", "hardtanh", "hardswish", "hardsigmoid")

@@ -38,15 +38,15 @@ class SeenUnit(Struct, eq=False):
         return next((n for n in reversed(self.layer) if n.matrices > self.owner.matrices), None)
 
 
-class Tally(Struct):
+class Sorting(Struct):
     ffns: list[SeenUnit] = []
     left_out: list[SeenUnit] = []
     """Those that would pass for FFNs, in a module named as a head or a bridge between towers."""
     unexplained: list[tuple[Node, str]] = []
 
 
-def placed(tour: Tour) -> Tally:
-    tally, candidates = Tally(), list(_candidates(tour))
+def placed(tour: Tour) -> Sorting:
+    sorting, candidates = Sorting(), list(_candidates(tour))
     sure = [c for c in candidates if c.choice or c.fate == "joins"]
     neighbours: dict[Node | None, list[SeenUnit]] = defaultdict(list)
     for candidate in sure:
@@ -60,16 +60,16 @@ def placed(tour: Tour) -> Tally:
         beside = neighbours[candidate.home] if candidate.home else []
         verdict = candidate.role != "dense" or _is_ffn(tour.tree, candidate, beside, bool(sure))
         if _is_named_otherwise(candidate.owner):
-            tally.left_out += [candidate] if verdict else []
+            sorting.left_out += [candidate] if verdict else []
         elif verdict:
-            tally.ffns.append(candidate)
+            sorting.ffns.append(candidate)
         elif verdict is None:
             reason = "it computes what an FFN does, but where its result goes was not seen"
-            tally.unexplained.append((candidate.owner, reason))
-    if not tally.ffns and any(c.layer for c in tally.left_out):
-        tally.ffns, tally.left_out = tally.left_out, []
-    tally.unexplained += _unexplained(tour, tally.ffns)
-    return tally
+            sorting.unexplained.append((candidate.owner, reason))
+    if not sorting.ffns and any(c.layer for c in sorting.left_out):
+        sorting.ffns, sorting.left_out = sorting.left_out, []
+    sorting.unexplained += _unexplained(tour, sorting.ffns)
+    return sorting
 
 
 def _candidates(tour: Tour) -> Iterator[SeenUnit]:
@@ -140,6 +140,9 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
         unseen = [s for s in (up, down) if id(tree.slots[s].tensor) not in ran and s not in idle]
         node, shape = tree.owner(up, down), tree.slots[down].shape
         is_square = len(shape) == 2 and tree.slots[up].shape == shape == shape[::-1]
-        if unseen and matters(node, even_beside_an_ffn=not is_square):
+        mixes = (
+            len(shape) == 2 and node not in served and any(s in facts.explained for s in node.slots)
+        )
+        if unseen and matters(node, even_beside_an_ffn=not (is_square or mixes)):
             name = tree.slots[unseen[0]].path.removeprefix(f"{node.path}.")
             yield node, facts.failures.get(unseen[0]) or f"{name} was never used"

@@ -9,10 +9,10 @@ from torch import nn
 
 from glucli.ffn import words
 from glucli.ffn.dtypes import dtype_spelt
-from glucli.ffn.model import Block, Evidence, Fact, KeyPath, Model, Stack, StackKind, fold
+from glucli.ffn.model import Block, Evidence, Fact, Heads, KeyPath, Model, Stack, StackKind, fold
 from glucli.observe.curves import UNLISTED
 from glucli.observe.miswiring import miswirings
-from glucli.observe.placing import Tally, SeenUnit, placed
+from glucli.observe.placing import SeenUnit, Sorting, placed
 from glucli.observe.standins import undisturbed
 from glucli.observe.tour import Tour
 from glucli.observe.tree import Node, Slot, Tree
@@ -31,27 +31,27 @@ def read_module(module: nn.Module, locate: Locate, *, hooks: bool) -> tuple[Read
     tree = Tree(module)
     with undisturbed():
         tour = Tour(tree, hooks=hooks)
-    tally = placed(tour)
-    stacks = sorted(_stacks(tree, tally.ffns, locate), key=_importance)
+    sorting = placed(tour)
+    stacks = sorted(_stacks(tour, sorting.ffns, locate), key=_importance)
     parameters = {id(slot.tensor): slot for slot in tree.slots}.values()
     storage_doubts = list(_storage_doubts(tree))
-    types = Counter(tree.slots[ffn.slot].tensor.dtype for ffn in tally.ffns).most_common(1)
+    types = Counter(tree.slots[ffn.slot].tensor.dtype for ffn in sorting.ffns).most_common(1)
     reading = Reading(
         Model(_named(stacks)),
         "built",
         total_params=None if storage_doubts else sum(slot.size for slot in parameters),
         dtype=dtype_spelt(str(types[0][0]).removeprefix("torch.")) if types else None,
-        doubts=(*storage_doubts, *_doubts(tally)),
-        problems=tuple(miswirings(tour, tally.ffns, locate)),
+        doubts=(*storage_doubts, *_doubts(sorting)),
+        problems=tuple(miswirings(tour, sorting.ffns, locate)),
     )
-    return reading, list(_notes(tally))
+    return reading, list(_notes(sorting))
 
 
 def _importance(stack: Stack) -> tuple[bool, bool]:
     return stack.kind == "mtp", stack.kind != "text"
 
 
-def _stacks(tree: Tree, ffns: list[SeenUnit], locate: Locate) -> Iterator[Stack]:
+def _stacks(tour: Tour, ffns: list[SeenUnit], locate: Locate) -> Iterator[Stack]:
     for path, members in grouped(ffns, _stack_path).items():
         layers = grouped(members, lambda ffn: ffn.layer)
         by_name = all(len(layer) == 1 and layer[0].name.isdigit() for layer in layers)
@@ -59,8 +59,20 @@ def _stacks(tree: Tree, ffns: list[SeenUnit], locate: Locate) -> Iterator[Stack]
         for position, (layer, own) in enumerate(layers.items()):
             number = int(layer[0].name) if by_name else position
             for equal in grouped(own, lambda f: (f.sighting.unit, f.role, f.choice)).values():
-                blocks.append(_block(tree, equal, number, locate))
-        yield Stack(path, _kind(path), fold(blocks))
+                blocks.append(_block(tour.tree, equal, number, locate))
+        yield Stack(path, _kind(path), fold(blocks), *_heads(tour, members))
+
+
+def _heads(tour: Tour, ffns: list[SeenUnit]) -> list[Heads]:
+    """Return the query and key-value heads, if all that were seen in these layers agree."""
+    layers = {ffn.layer[0] for ffn in ffns if ffn.layer}
+    seen = {
+        counts
+        for slot, counts in tour.facts.heads.items()
+        if layers.intersection(tour.tree.slots[slot].node.lineage())
+    }
+    evidence = Evidence("seen in attention")
+    return [Heads(count, evidence) for count in seen.pop()] if len(seen) == 1 else []
 
 
 def _stack_path(ffn: SeenUnit) -> str:
@@ -115,26 +127,26 @@ def _pattern(node: Node) -> str:
     return re.sub(r"(?<![^.])\d+(?![^.])", "*", node.path) or type(node.module).__name__
 
 
-def _doubts(tally: Tally) -> Iterator[Doubt]:
+def _doubts(sorting: Sorting) -> Iterator[Doubt]:
     alone = "audit that module alone, or give its forward's other arguments defaults"
-    causes = grouped(tally.unexplained, lambda cause: (_pattern(cause[0]), cause[1]))
+    causes = grouped(sorting.unexplained, lambda cause: (_pattern(cause[0]), cause[1]))
     for (pattern, reason), nodes in list(causes.items())[:_MOST_DOUBTS]:
         name = pattern if len({node for node, _ in nodes}) > 1 else nodes[0][0].path or pattern
         yield Doubt(f"{name} may hold an FFN that is not counted, as {reason}", alone)
     if (more := len(causes) - _MOST_DOUBTS) > 0:
         yield Doubt(f"{plural(more, 'more module')} may hold an FFN too", alone)
     by_hand = "read the module's forward"
-    unchosen = (f.owner for f in tally.ffns if f.choice and f.choice.top_k is None)
+    unchosen = (f.owner for f in sorting.ffns if f.choice and f.choice.top_k is None)
     for pattern in dict.fromkeys(map(_pattern, dict.fromkeys(unchosen))):
         yield Doubt(f"how many of {pattern} a token uses was not seen", by_hand)
-    guessed = (f.owner for f in tally.ffns if f.sighting.guessed)
+    guessed = (f.owner for f in sorting.ffns if f.sighting.guessed)
     for pattern in dict.fromkeys(map(_pattern, guessed)):
         yield Doubt(f"the activation of {pattern} depends on all its channels at once", by_hand)
-    for own in grouped((f for f in tally.ffns if f.home), lambda ffn: ffn.home).values():
+    for own in grouped((f for f in sorting.ffns if f.home), lambda ffn: ffn.home).values():
         if len({f.sighting.unit.d_model for f in own if not f.fate and not f.choice}) > 1:
             yield Doubt(f"{_pattern(own[0].owner)} may mix tokens, not channels", by_hand)
             break
-    for own in grouped((f for f in tally.ffns if f.choice), lambda f: f.chooser).values():
+    for own in grouped((f for f in sorting.ffns if f.choice), lambda f: f.chooser).values():
         if len({f.sighting.unit for f in own}) > len({_pattern(f.owner) for f in own[:2]}) == 1:
             yield Doubt(f"{_pattern(own[0].owner)} differ, so the active share varies", by_hand)
             break
@@ -157,6 +169,6 @@ def _storage_doubts(tree: Tree) -> Iterator[Doubt]:
             return
 
 
-def _notes(tally: Tally) -> Iterator[str]:
-    if patterns := dict.fromkeys(_pattern(unit.owner) for unit in tally.left_out):
+def _notes(sorting: Sorting) -> Iterator[str]:
+    if patterns := dict.fromkeys(_pattern(unit.owner) for unit in sorting.left_out):
         yield f"Not counted, being named as a head or a bridge: {listed(patterns, most=4)}."

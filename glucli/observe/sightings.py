@@ -26,8 +26,19 @@ def facts_from(tree: Tree, attempt: Attempt, known: Observations) -> Observation
     for step in steps:
         if _serves_a_mixer(step):
             facts.explained |= dict.fromkeys(projection_of(step).slots, True)
+    facts.heads = dict(_heads(tree, attempt))
     _follow_results(tree, attempt, steps, known, facts)
     return facts
+
+
+def _heads(tree: Tree, attempt: Attempt) -> Iterator[tuple[int, tuple[int, int]]]:
+    """Key-value heads that were repeated for the kernel still hold equal values."""
+    for step in attempt.tape.steps:
+        if step.name.startswith("_scaled_dot_product") and step.args[2].ndim == 4:
+            queries, _, values = step.args[:3]
+            counts = queries.shape[1], len(set(map(tuple, values[0, :, -1].tolist())))
+            before = reach(attempt.tape.makers(values), "parents", lambda s: s.kind == "plain")
+            yield from ((main_slot(tree, s), counts) for s in before if s.projection)
 
 
 def _look_into(tree: Tree, attempt: Attempt, down: Operation, facts: Observations) -> None:

@@ -15,8 +15,8 @@ from glucli.observe.standins import CPU, StandIn, on_cpu
 
 StepKind = Literal["input", "constant", "projection", "mixing", "statistic", "selection", "plain"]
 
-_MOST_STEPS = 20_000
-_MOST_VALUES = 60_000_000
+_MOST_STEPS = 12_000
+_MOST_VALUES = 40_000_000
 _MOST_AT_ONCE = 1_000_000
 
 # For each product, where its two factors are among the arguments.
@@ -34,6 +34,10 @@ _COPIES = ("_to_copy", "clone", "detach", "alias")
 
 class TooLongError(BaseException):
     """No `except Exception` in the model's code may swallow this."""
+
+
+class MisfitError(RuntimeError):
+    """A weight was given another width than it takes."""
 
 
 class Matmul(Struct, eq=False):
@@ -66,11 +70,11 @@ class Operation(Struct, eq=False):
 
 
 def tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+    for item in value if isinstance(value, (list, tuple)) else (value,):
+        if isinstance(item, Tensor):
+            yield item
+        elif isinstance(item, (list, tuple, dict)) and item:
+            yield from tensors_in(list(item.values()) if isinstance(item, dict) else item)
 
 
 def mapped(change: Callable[[Tensor], object], value: Any) -> Any:
@@ -114,6 +118,16 @@ class Tape(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or the first operator imports the compiler, which takes a second.
 
+    @property
+    def effort(self) -> float:
+        """The share that is spent of the time and memory that one module may take."""
+        return max(len(self.steps) / _MOST_STEPS, self._values / _MOST_VALUES)
+
+    def erase(self) -> None:
+        """Free the tensors now. The steps form cycles, which would keep them for long."""
+        for step in self.steps:
+            step.children.clear()
+
     def makers(self, value: object) -> list[Operation]:
         """Return the steps that gave some tensors their present values."""
         found: list[Operation | None] = []
@@ -142,11 +156,11 @@ class Tape(TorchDispatchMode):
         if is_composite:  # These arrive whole under inference_mode.
             with self:
                 return func.decompose(*args, **kwargs or {})
-        if len(self.steps) > _MOST_STEPS or self._values > _MOST_VALUES:
+        if self.effort > 1:
             raise TooLongError
         args, kwargs = mapped(_here, args), _on_cpu_in_full(mapped(_here, kwargs or {}))
-        weights = [t for t in tensors_in((args, kwargs)) if isinstance(t, StandIn)]
-        parents = self.makers((args, kwargs))
+        tensors = list(tensors_in((*args, kwargs)))
+        weights, parents = [t for t in tensors if isinstance(t, StandIn)], self.makers(tensors)
         step = Operation(len(self.steps), name, "plain", [], parents, func, args, kwargs)
         if writes and args and not self.makers(args[0]):
             return args[0]  # A cache or a counter from before the run, which is not ours to change.
@@ -158,7 +172,7 @@ class Tape(TorchDispatchMode):
     def _run(self, step: Operation) -> Any:
         if step.name == "bernoulli":  # Dropout that ignores the mode.
             step.func, step.args, step.kwargs = torch.ops.aten.fill_.Scalar, (step.args[0], 1), {}
-        if step.name in ("mul", "add") and _broadcast_size(step.args) > _MOST_AT_ONCE:
+        if _grown_size(step) > _MOST_AT_ONCE:
             raise RuntimeError("it makes tensors too large to try")
         result = step.func(*step.args, **step.kwargs)
         step.outputs = list(tensors_in(result))
@@ -220,7 +234,7 @@ class Tape(TorchDispatchMode):
             return None
         operand, axis, weight, d_in, d_out, shape, bias = factors
         if operand.shape[axis] != d_in:
-            raise RuntimeError(f"a matrix for {d_in} features was given {operand.shape[axis]}")
+            raise MisfitError(f"a matrix for {d_in} features was given {operand.shape[axis]}")
         offset = int(weight.twin.storage_offset())
         step.projection = Matmul(
             weight.slots, offset, d_in, d_out, operand, axis, self.learnt(bias)
@@ -276,12 +290,16 @@ def _on_cpu_in_full(kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs
 
 
-def _broadcast_size(args: tuple[Any, ...]) -> int:
-    """A chunked scan multiplies small tensors into gigabytes. Return 0 where nothing grows."""
-    tensors = list(tensors_in(args))
+def _grown_size(step: Operation) -> int:
+    """A chunked scan pads and multiplies small tensors into gigabytes. 0 where nothing grows."""
+    if step.name == "constant_pad_nd" and step.args[0].ndim > 3:
+        return int(step.args[0].numel() * max(step.args[1]) // 5)
+    if step.name not in ("mul", "add"):
+        return 0
+    tensors = list(tensors_in(step.args))
     sizes = zip_longest(*(reversed(tensor.shape) for tensor in tensors), fillvalue=1)
     size = prod(map(max, sizes))
-    return size if size > max(tensor.numel() for tensor in tensors) else 0
+    return size if all(size > tensor.numel() for tensor in tensors) else 0
 
 
 def _is_depthwise(step: Operation) -> bool:
@@ -292,7 +310,7 @@ def _convolved_shape(step: Operation) -> tuple[int, ...]:
     """The meta device checks no channels, and a wrong guess at an input would run on."""
     x, kernel, _, *settings = step.args
     if x.shape[1] != (kernel.shape[0] if settings[3] else kernel.shape[1] * settings[5]):
-        raise RuntimeError(f"a convolution was given {x.shape[1]} channels")
+        raise MisfitError(f"a convolution was given {x.shape[1]} channels")
     return tuple(step.func(_on_meta(x), _on_meta(kernel), None, *settings).shape)
 
 

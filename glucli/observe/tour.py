@@ -70,12 +70,14 @@ class Tour:
         reason = f"{type(node.module).__name__} could not be run ({failure})" if failure else ""
         own.failures = {slot: reason for slot in node.slots if slot not in self.facts.ran}
         self.facts.add(own)
+        # Where no unit showed itself, a layer's index is no reason to look again.
         attributes = [
             (offset, name, _fingerprint(value))
             for offset, inner in enumerate(self.tree.nodes[node.index : node.end])
             for name, value in vars(inner.module).items()
             if name not in _COMMON and (id(inner.module), name) in read
             if self._hooks or name not in HOOKS
+            if own.units or own.choices or own.puzzles or type(value) is not int
         ]
         return Precedent(attributes, node.first_slot, own)
 
@@ -111,7 +113,7 @@ class Tour:
                     break
 
     def _near(self, up: int, down: int) -> bool:
-        """Neither is in a list's member that the other is outside of, unless that is itself."""
+        """They could be one unit's: neither is inside some other part of the layer."""
         owner = self.tree.owner(up, down)
         if len({_is_convolution(self.tree.slots[slot]) for slot in (up, down)}) > 1:
             return False
@@ -121,7 +123,10 @@ class Tour:
         for slot in (up, down):
             lineage = list(self.tree.slots[slot].node.lineage())
             between = lineage[: lineage.index(owner)]
-            if len(between) >= _FARTHEST or any(n.is_numbered and n.matrices > 1 for n in between):
+            is_apart = (
+                n.matrices > (1 if n.is_numbered else 3) for n in between if can_be_called(n.module)
+            )
+            if len(between) >= _FARTHEST or any(is_apart):
                 return False
         return True
 
@@ -157,13 +162,13 @@ def _attributes_read() -> Iterator[set[tuple[int, str]]]:
         del nn.Module.__getattribute__
 
 
-def _fingerprint(value: object, depth: int = 4) -> object:
+def _fingerprint(value: object, depth: int = 8) -> object:
     """Return something that is equal only for values that act alike."""
     if value is None or isinstance(value, int | float | str):
         return value
     parts: object
-    if isinstance(value, list | tuple):
-        parts = value
+    if isinstance(value, list | tuple | set):
+        parts = list(value)
     elif isinstance(value, dict):
         parts = list(value.items())
     elif isinstance(value, FunctionType):
@@ -173,6 +178,8 @@ def _fingerprint(value: object, depth: int = 4) -> object:
         parts = [value.func, value.args, value.keywords]
     elif isinstance(value, MethodType) and isinstance(value.__self__, nn.Module):
         parts = [value.__func__]
+    elif isinstance(value, nn.Module) and not value._modules:
+        parts = [type(value), vars(value)]
     else:
         return id(value)
     assert isinstance(parts, list | tuple)
