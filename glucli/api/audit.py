@@ -88,6 +88,8 @@ def _report(
     name, reading = subject.name, required_reading(subject)
     findings, scan = run_rules(subject, name), None
     if scan_on:
+        if reading.weights is None and subject.unread:
+            raise InputError(name, f"--deep read no weights: {subject.unread}")
         scan = _scan(reading, name, scan_on, progress)
         findings += run_rules(scan, name)
     ffn = ffn_figures(reading)

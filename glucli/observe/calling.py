@@ -1,6 +1,7 @@
 """Call a module without knowing what it takes, by trying the usual inputs."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
@@ -26,7 +27,7 @@ class Attempt(Struct):
     skipped: str | None = None
     """Why a module inside it failed, and had its result made up."""
     is_misfit: bool = False
-    """It ended at a weight that takes another width."""
+    """Some weight was given another width than it takes."""
 
     @property
     def failure(self) -> str | None:
@@ -58,10 +59,9 @@ class Blank:
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not any(isinstance(arg, Blank) for arg in args):
-            given = {k: None if isinstance(v, Blank) else v for k, v in (kwargs or {}).items()}
-            if given:
-                return func(*args, **given)
+        blanks = {name: None for name, value in (kwargs or {}).items() if isinstance(value, Blank)}
+        if blanks and not any(isinstance(arg, Blank) for arg in args):
+            return func(*args, **kwargs | blanks)
         is_sum = getattr(func, "__name__", "").startswith(("add", "mul", "cat"))
         first = next(tensors_in(args if is_sum else args[:1]), None)
         return cls() if first is None or isinstance(first, StandIn) else first
@@ -128,7 +128,8 @@ def _attempt(
     except TooLongError:
         attempt.error = "it is too large to run whole"
     except (Exception, SystemExit) as error:
-        attempt.error, attempt.is_misfit = describe_error(error), isinstance(error, MisfitError)
+        attempt.error = describe_error(error)
+        attempt.is_misfit |= isinstance(error, MisfitError)
     finally:
         for attributes in parts:
             attributes.pop("_call_impl", None)
@@ -160,12 +161,13 @@ def _forgiving(
         if not given:
             raise
         attempt.skipped = attempt.skipped or describe_error(error)
+        attempt.is_misfit |= isinstance(error, MisfitError)
         made = [attempt.tape.stand_in_for(given[min(i, len(given) - 1)]) for i in range(results)]
         return tuple(made) if results > 1 else made[0]
 
 
 def can_be_called(module: nn.Module) -> bool:
-    return type(module).forward is not nn.Module.forward or "forward" in vars(module)
+    return inspect.getattr_static(module, "forward") is not nn.Module.forward
 
 
 def _parameters(module: nn.Module) -> list[inspect.Parameter]:
@@ -190,10 +192,9 @@ def _inputs(tree: Tree, node: Node) -> Iterator[tuple[Tensor, int | None]]:
         else:
             is_linear = isinstance(slot.node.module, nn.Linear)
             widths += slot.shape[-1:] if is_linear else sorted(slot.shape[-2:])
-    # A norm is as wide as the stream, and the first matrix mostly is.
-    norms = [slot.shape[0] for slot in slots if len(slot.shape) == 1 and slot.shape[0] in widths]
-    likely = list(dict.fromkeys([*widths[:1], max(widths[:64], key=widths[:64].count), *norms[:1]]))
-    likely = list(dict.fromkeys(likely + widths))[:4]
+    # The stream's width is the one that most matrices have on some side.
+    sides = Counter(size for slot in slots if slot.is_matrix for size in set(slot.shape))
+    likely = list(dict.fromkeys([*sorted(widths, key=lambda w: -sides[w])[:1], *widths]))[:4]
     shapes: Sequence[tuple[int, ...]] = [(1, TOKENS, -1), (TOKENS, -1), (1, 4, 4, -1)]
     if images:
         shapes = [(1, TOKENS, -1), (1, -1, 4, 4), (1, -1, TOKENS), (1, -1, 2, 4, 4), (1, 4, 4, -1)]

@@ -37,7 +37,7 @@ def curve_of(function: Callable[[float], float], numbers: Iterable[float]) -> No
     `numbers` are those that the code used, and so may be its constants or a scale on its input.
     """
     values = [function(z) for z in _POINTS]
-    for curve, scale, points in _candidates(sorted({n for n in numbers if 0 < n < 1e3})):
+    for curve, scale, points in _candidates(sorted({1.0, *(n for n in numbers if 0 < n < 1e3)})):
         known = ACTIVATIONS[curve.name]
         expected = [known.curve(scale * z, *curve.constants or known.constants) for z in points]
         if _is_affine(expected, values[: len(points)], 0.01 if known.learnt else _TOLERANCE):

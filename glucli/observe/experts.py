@@ -19,16 +19,31 @@ def note_experts(
     for step in attempt.tape.steps:
         if step.projection and step.outputs[0].numel():
             runs[main_slot(tree, step)].append(step)
+    always: list[tuple[list[int], int]] = []
     for members, count in _groups(tree, node, known, facts):
         downs = [step for slot in members for step in runs[slot]]
         if count < 2 or not downs:
             continue
         if _are_chained(downs):
             facts.chained |= dict.fromkeys(members, True)
-        elif found := _top_k(attempt, downs, count):
-            for slot in members:
-                height = list(tree.slots[slot].node.lineage()).index(node)
-                facts.choices[slot] = Routed(count, found[0], height, found[1])
+        elif found := _top_k(attempt, downs, count, "joins" in map(facts.fates.get, members)):
+            facts.choices |= _chosen_in(tree, node, members, count, *found)
+        elif sum(map(_rows, downs)) == count * _tokens(attempt):
+            always.append((members, count))
+    for members, count in always if facts.choices else ():
+        facts.choices |= _chosen_in(tree, node, members, count, count, "")
+
+
+def _chosen_in(
+    tree: Tree, node: Node, members: list[int], count: int, top_k: int | None, seen_as: str
+) -> dict[int, Routed]:
+    heights = {slot: list(tree.slots[slot].node.lineage()).index(node) for slot in members}
+    return {slot: Routed(count, top_k, height, seen_as) for slot, height in heights.items()}
+
+
+def _tokens(attempt: Attempt) -> int:
+    x = attempt.tape.steps[0].outputs[0]
+    return x.numel() // (x.shape[-1] if x.is_floating_point() else 1)
 
 
 def _groups(
@@ -51,13 +66,15 @@ def _are_chained(downs: list[Operation]) -> bool:
     return any(step in later for step in downs[1:])
 
 
-def _top_k(attempt: Attempt, downs: list[Operation], experts: int) -> tuple[int | None, str] | None:
+def _top_k(
+    attempt: Attempt, downs: list[Operation], experts: int, is_whole: bool
+) -> tuple[int | None, str] | None:
+    """Unless the run `is_whole` layer, its choices may have come from made-up arguments."""
     steps = attempt.tape.steps[: None if attempt.results else downs[-1].number]
     choosers = [step for step in steps if step.kind == "selection" and _options(step) >= experts]
     exact = [step for step in choosers if _options(step) == experts]
     routers = [s for s in steps if s.projection and s.projection.d_out == experts]
-    x = attempt.tape.steps[0].outputs[0]
-    tokens = _rows(routers[0]) if routers else x.numel() // (x.shape[-1] if x.ndim > 2 else 1)
+    tokens = _rows(routers[0]) if routers else _tokens(attempt)
     share = sum(map(_rows, downs)) / tokens
     counted = int(share) if share.is_integer() and share < experts and not attempt.error else None
     tops = [int(step.args[1]) for step in exact or choosers if step.name == "topk"]
@@ -65,14 +82,14 @@ def _top_k(attempt: Attempt, downs: list[Operation], experts: int) -> tuple[int 
         top_k = counted if counted in tops else tops[-1]
         if counted is None or counted <= top_k or len(tops) == 1:
             return top_k, f"topk of {top_k} among {experts}"
-    if counted and (choosers or routers or len(downs) > 1):
+    if counted and (choosers or routers or is_whole):
         return counted, f"each token reached {counted} of {experts}"
     if [step.name for step in exact] in (["argmax"], ["max"]):
         return 1, f"the best of {experts}"
     weighs = any(s.name == "_softmax" and s.outputs[0].shape[-1] == experts for s in steps)
     if routers and weighs and share == experts and not any(map(_cuts, steps)):
         return experts, f"a softmax weighs all {experts}"
-    return (None, "") if routers or (share < experts and not attempt.failure) else None
+    return (None, "") if routers or (share < experts and is_whole) else None
 
 
 def _cuts(step: Operation) -> bool:

@@ -33,6 +33,7 @@ class Routed(Struct, frozen=True):
     height: int
     """How many modules above the down projection's the choosing is done."""
     seen_as: str
+    """Empty where no choosing was seen. With a `top_k`, every token then uses them all."""
 
 
 class Puzzle(Struct, frozen=True):

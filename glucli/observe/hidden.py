@@ -10,7 +10,7 @@ from torch import Tensor
 
 from glucli.ffn.model import Matrix, Unit
 from glucli.observe.curves import UNLISTED, Gating, Joint, curve_of, gating_of
-from glucli.observe.tape import Matmul, Operation, Tape, mapped, reach, tensors_in
+from glucli.observe.tape import Matmul, Operation, Tape, mapped, reach, storage_of, tensors_in
 
 _SMOOTH = ("gelu", "silu", "sigmoid", "tanh", "elu", "mish", "softplus", "glu")
 NONLINEAR = (*_SMOOTH, "relu", "leaky_relu", "hardtanh", "hardswish", "hardsigmoid")
@@ -47,7 +47,7 @@ class Replay:
 
     def __init__(self, tape: Tape, down: Operation) -> None:
         self.tape, self._down = tape, projection_of(down)
-        steps = reach(down.parents, "parents", lambda step: step.kind == "plain")
+        steps = reach(self._down.makers, "parents", lambda step: step.kind == "plain")
         self.plain = [step for step in steps if step.kind == "plain"]
         answers = [step for step in steps if step.projection and step.outputs[0].numel()]
         self.silenced = [s for s in answers if _is_low_rank(s) and len(answers) > 1]
@@ -57,12 +57,13 @@ class Replay:
         self.sources = [step for step in answers if projection_of(step).d_out >= widest]
         self.foreign = [step for step in steps if self._is_foreign(step)]
         self.has_statistics = any(step.kind == "statistic" for step in steps)
+        self._written = {storage_of(s.args[0]) for s in self.plain if s.outputs[0] is s.args[0]}
         self.sizes = [step.outputs[0].numel() for step in self.sources]
 
     def _is_foreign(self, step: Operation) -> bool:
         """Whether it brings values for each channel, and not a scale for a whole row."""
         if step.kind != "statistic" or step.name == "linalg_vector_norm":
-            return step.kind in ("input", "mixing")
+            return step.kind in ("input", "mixing") and step.outputs[0].is_floating_point()
         size, width = step.outputs[0].numel(), self._down.d_in
         return size % width == 0 and size != self._down.operand.numel() // width
 
@@ -84,18 +85,21 @@ class Replay:
                 values[id(tensor)] = tensor + shift
         for step in self.plain:
             self._again(step, values)
-        operand = values.get(id(self._down.operand), self._down.operand)
+        operand = self._present(self._down.operand, values)
         return operand.movedim(self._down.axis, -1).reshape(-1, self._down.d_in)
+
+    def _present(self, tensor: Tensor, values: dict[int, Tensor]) -> Tensor:
+        """A buffer that is filled in place is copied whole, so that its views stay views."""
+        if id(tensor) in values or (storage := storage_of(tensor)) not in self._written:
+            return values.get(id(tensor), tensor)
+        if storage not in values:
+            values[storage] = tensor.new_empty(0).set_(tensor.untyped_storage()).clone()
+        return values[storage].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
     def _again(self, step: Operation, values: dict[int, Tensor]) -> None:
         def present(tensor: Tensor) -> Tensor:
-            if id(tensor) in values:
-                return values[id(tensor)]
-            if step.name in ("add", "sub") and self.tape.learnt(tensor):
-                return torch.zeros_like(tensor)  # A bias.
-            if step.outputs[0] is tensor:
-                return values.setdefault(id(tensor), tensor.clone())
-            return tensor
+            is_bias = step.name in ("add", "sub") and self.tape.learnt(tensor)
+            return torch.zeros_like(tensor) if is_bias else self._present(tensor, values)
 
         args: Any = mapped(present, step.args)
         if step.name.endswith(("_norm", "_no_training")) and step.name != "linalg_vector_norm":
@@ -128,7 +132,8 @@ def wiring_into(tape: Tape, down: Operation) -> Circuit | Oddity | None:
     usual = replay(start)
     own = _differs(replay(start + 3), usual)
     if replay.foreign:
-        own &= ~_differs(replay(start, shift=0.7), usual).any(0)
+        foreign = _differs(replay(start, shift=0.7), usual).any(0)
+        own &= ~foreign & foreign.any()  # Where it left no trace, the replay is not faithful.
     if not own.any():
         return None
     row = int(own.any(1).nonzero()[-1])

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from glucli.ffn import words
 from glucli.ffn.model import Role
-from glucli.observe.facts import Fate, Recognised, Routed
+from glucli.observe.facts import Fate, Observations, Recognised, Routed
 from glucli.observe.tour import Tour
 from glucli.observe.tree import Node, Tree
 
@@ -54,7 +54,8 @@ def placed(tour: Tour) -> Sorting:
     choosers = {candidate.chooser for candidate in sure if candidate.choice}
     for candidate in candidates:
         if candidate.choice:
-            candidate.role = "routed"
+            is_chosen = candidate.choice.seen_as or not candidate.choice.top_k
+            candidate.role = "routed" if is_chosen else "shared"
         elif choosers.intersection(candidate.owner.lineage()) and candidate.fate != "aside":
             candidate.role = "shared"
         beside = neighbours[candidate.home] if candidate.home else []
@@ -81,16 +82,28 @@ def _candidates(tour: Tour) -> Iterator[SeenUnit]:
     for slots in places.values():
         slot = next((s for s in slots if s in facts.choices or s in facts.fates), slots[0])
         sighting, choice = facts.units[slot], facts.choices.get(slot)
-        if sighting.copies > 1 and not choice and slot not in facts.chained:
-            choice = Routed(sighting.copies, None, 0, "")
         owner = tree.owner(slot, *(slot + up for up in sighting.ups))
         lineage = list(tree.slots[slot].node.lineage())
+        if not choice and slot not in facts.chained:
+            choice = _unseen_choice(facts, slot, owner, lineage)
         chooser = lineage[choice.height] if choice else None
         layer = layer_of(chooser or owner)
         if not choice and not layer and slot in facts.chained:  # A list for each matrix.
             layer = layer_of(lineage[0])
         fate = facts.fates.get(slot)
         yield SeenUnit(slot, sighting, owner, layer, fate, choice, chooser, len(slots))
+
+
+def _unseen_choice(
+    facts: Observations, slot: int, owner: Node, lineage: list[Node]
+) -> Routed | None:
+    """Units in a stack, or in a list inside a layer, are experts though no router was seen."""
+    if (copies := facts.units[slot].copies) > 1:
+        return Routed(copies, None, 0, "")
+    if slot in facts.fates or not (owner.parent and owner.is_numbered and layer_of(owner.parent)):
+        return None
+    peers = sum(other.kind == owner.kind for other in owner.parent.children)
+    return Routed(peers, None, lineage.index(owner.parent), "") if peers > 1 else None
 
 
 def layer_of(node: Node) -> tuple[Node, ...]:
@@ -101,7 +114,7 @@ def _is_ffn(tree: Tree, unit: SeenUnit, beside: list[SeenUnit], any_sure: bool) 
     """Return None where what was seen doesn't tell."""
     if unit.fate == "joins":
         is_adapter = unit.widening <= 0.5 and any(c.widening > unit.widening for c in beside)
-        return not is_adapter
+        return bool(unit.sighting.unit.gated) or not is_adapter
     if unit.owner.matrices == tree.root.matrices <= 3:
         return True
     if any(other.sighting.unit == unit.sighting.unit for other in beside):
@@ -134,7 +147,9 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
     for slot, puzzle in facts.puzzles.items():
         node = tree.slots[slot].node.parent or tree.root
         excused = slot in facts.units or (puzzle.mixes_tokens and bool(ffns))
-        if not excused and matters(node, even_beside_an_ffn=False):
+        is_stack = len(tree.slots[slot].shape) == 3 and tree.slots[slot].shape[-1] > 1
+        is_expert = is_stack or (node.is_numbered and node.matrices <= 3)
+        if not excused and matters(node, even_beside_an_ffn=is_expert):
             yield node, puzzle.reason
     for up, down in tour.suspects(tree.root):
         unseen = [s for s in (up, down) if id(tree.slots[s].tensor) not in ran and s not in idle]
@@ -143,6 +158,7 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
         mixes = (
             len(shape) == 2 and node not in served and any(s in facts.explained for s in node.slots)
         )
-        if unseen and matters(node, even_beside_an_ffn=not (is_square or mixes)):
+        is_thin = len(shape) == 2 and 4 * shape[1] <= shape[0] and not node.is_numbered
+        if unseen and matters(node, even_beside_an_ffn=not (is_square or is_thin or mixes)):
             name = tree.slots[unseen[0]].path.removeprefix(f"{node.path}.")
             yield node, facts.failures.get(unseen[0]) or f"{name} was never used"

@@ -117,7 +117,7 @@ def _block(tree: Tree, equal: list[SeenUnit], layer: int, locate: Locate) -> Blo
         layers = tuple(range(layer, layer + seen.copies))
         return Block(seen.unit, layers, ffn.role, len(equal), uses=ffn.uses, evidence=evidence)
     top_k = None
-    if ffn.choice and ffn.choice.top_k:
+    if ffn.choice and ffn.choice.top_k and ffn.role == "routed":
         top_k = ffn.choice.top_k * max(1, units // ffn.choice.experts)
         evidence["top_k"] = Evidence(ffn.choice.seen_as)
     return Block(seen.unit, (layer,), ffn.role, units, top_k, ffn.uses, evidence=evidence)

@@ -48,22 +48,40 @@ def _look_into(tree: Tree, attempt: Attempt, down: Operation, facts: Observation
     except (RuntimeError, IndexError, ValueError, TypeError):
         facts.puzzles[slot] = Puzzle("what leads to it could not be run again")
         return
+    found = found or _unrecognised(down)
     if found is None:
         return
     first = projection_of(found.ups[0])
-    if isinstance(found, Circuit):
-        found = _sighting(tree, attempt, down, found)  # type: ignore[assignment]
-    if isinstance(found, Oddity):
-        if first.d_in == last.d_out < last.d_in:
-            facts.puzzles[slot] = Puzzle(found.reason, found.mixes_tokens)
-    elif isinstance(found, Recognised):
-        unit = found.unit
-        is_linear = not unit.gated and unit.activation == "identity"
-        if unit.d_out is None and not (is_linear and last.d_in <= last.d_out):
-            facts.units[slot] = found
-            facts.explained |= {slot + at: True for at in (0, *found.ups)}
-        elif unit.d_out and not is_linear and first.d_in < last.d_in > last.d_out:
+    seen = _sighting(tree, attempt, down, found) if isinstance(found, Circuit) else found
+    if isinstance(seen, Oddity):
+        if first.d_in == last.d_out and (
+            last.d_in != last.d_out or tree.slots[slot].size > last.d_in**2
+        ):
+            facts.puzzles[slot] = Puzzle(seen.reason, seen.mixes_tokens)
+        return
+    is_linear = not seen.unit.gated and seen.unit.activation == "identity"
+    # A low-rank pair, or one that attention's heads enter group by group.
+    if is_linear and (last.d_in <= last.d_out or first.d_out < last.d_in):
+        return
+    if seen.unit.d_out is None:
+        facts.units[slot] = seen
+        facts.explained |= {slot + at: True for at in (0, *seen.ups)}
+    elif last.d_in > last.d_out and not is_linear:
+        returns = last.d_out == attempt.tape.steps[0].outputs[0].shape[-1]
+        if returns or first.d_in < last.d_out:
             facts.puzzles[slot] = Puzzle(f"it takes {first.d_in} features and gives {last.d_out}")
+
+
+def _unrecognised(down: Operation) -> Oddity | None:
+    """A projection and its way back, with nothing between them that is known to mix tokens."""
+    last = projection_of(down)
+    before = reach(last.makers, "parents", lambda s: s.kind not in ("projection", "mixing"))
+    mixing = (s for s in before if s.kind == "mixing" or s.name == "convolution")
+    if any(step.outputs[0].is_floating_point() for step in mixing):
+        return None
+    sizes = ((step, step.projection) for step in before if step.projection)
+    ups = tuple(s for s, up in sizes if up.d_in == last.d_out and up.d_out >= last.d_in)
+    return Oddity(ups, "it is no function of single channels") if ups else None
 
 
 def _sighting(

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 
 from glucli.observe.tree import Node, Tree
 
@@ -62,7 +63,8 @@ def borrowed(tree: Tree, node: Node, *, hooks: bool) -> Iterator[dict[int, int]]
     Each module works on a copy of its attributes, so what its forward pass stores is dropped.
     """
     modules = {id(n.module): n.module for n in tree.nodes[node.index : node.end]}.values()
-    saved = [(vars(module), dict(vars(module))) for module in modules]
+    # A scripted module keeps its state in C++, where it could not be put back.
+    saved = [(vars(m), dict(vars(m))) for m in modules if not isinstance(m, ScriptModule)]
     vectors: dict[int, int] = {}
     lent: dict[int, Tensor] = {}
     try:
@@ -74,6 +76,8 @@ def borrowed(tree: Tree, node: Node, *, hooks: bool) -> Iterator[dict[int, int]]
             buffers.update({name: on_cpu(b) for name, b in buffers.items() if b is not None})
         for number in node.slots:
             slot = tree.slots[number]
+            if isinstance(slot.node.module, ScriptModule):
+                continue
             if id(slot.tensor) not in lent:
                 if slot.is_matrix:
                     twin = torch.empty(slot.shape, dtype=torch.float32, device="meta")

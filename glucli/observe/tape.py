@@ -17,6 +17,7 @@ StepKind = Literal["input", "constant", "projection", "mixing", "statistic", "se
 
 _MOST_STEPS = 12_000
 _MOST_VALUES = 40_000_000
+_MOST_EXPERTS = 1024
 _MOST_AT_ONCE = 1_000_000
 
 # For each product, where its two factors are among the arguments.
@@ -29,6 +30,7 @@ _KINDS: dict[StepKind, str] = {
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_LOOKUPS = ("index", "index_select")
 _COPIES = ("_to_copy", "clone", "detach", "alias")
 
 
@@ -44,14 +46,14 @@ class Matmul(Struct, eq=False):
     """A product of activations with a weight."""
 
     slots: frozenset[int]
-    offset: int
-    """Where in its parameter the matrix starts."""
     d_in: int
     d_out: int
     operand: Tensor
     axis: int
     """The axis of the operand that is d_in wide."""
     biases: frozenset[int]
+    makers: list["Operation"]
+    """The steps that made the operand."""
 
 
 class Operation(Struct, eq=False):
@@ -133,7 +135,7 @@ class Tape(TorchDispatchMode):
         found: list[Operation | None] = []
         for tensor in tensors_in(value):
             if not isinstance(tensor, StandIn):
-                found += self._makers.get(id(tensor)), self._writers.get(_storage(tensor))
+                found += self._makers.get(id(tensor)), self._writers.get(storage_of(tensor))
         return list(dict.fromkeys(filter(None, found)))
 
     def learnt(self, value: object) -> frozenset[int]:
@@ -199,7 +201,7 @@ class Tape(TorchDispatchMode):
             self.used |= slots
             step.kind, step.outputs = "mixing", [self._noise(_convolved_shape(step))]
             return step.outputs[0]
-        picks = step.name in ("index", "index_select") and weights[0].ndim > 2
+        picks = step.name in _LOOKUPS and weights[0].ndim > 2
         if step.name == "embedding":
             self.used |= slots
             shape = (*step.args[1].shape, weights[0].shape[1])
@@ -213,7 +215,10 @@ class Tape(TorchDispatchMode):
         self.used |= slots if step.func.namespace == "aten" else set()
         step.args, step.kwargs = mapped(lambda t: self._filled(t, step), (step.args, step.kwargs))
         step.parents = self.makers((step.args, step.kwargs))
-        return self._run(step)
+        result = self._run(step)
+        if step.name in _LOOKUPS and len(weights[0]) <= _MOST_EXPERTS:  # Each expert's bias.
+            step.kind, step.learnt = "constant", slots
+        return result
 
     def _filled(self, tensor: Tensor, user: Operation) -> Tensor:
         """Give values to a weight that is used elementwise. A kernel passes its input on."""
@@ -235,9 +240,8 @@ class Tape(TorchDispatchMode):
         operand, axis, weight, d_in, d_out, shape, bias = factors
         if operand.shape[axis] != d_in:
             raise MisfitError(f"a matrix for {d_in} features was given {operand.shape[axis]}")
-        offset = int(weight.twin.storage_offset())
         step.projection = Matmul(
-            weight.slots, offset, d_in, d_out, operand, axis, self.learnt(bias)
+            weight.slots, d_in, d_out, operand, axis, self.learnt(bias), self.makers(operand)
         )
         self.used |= bias.slots if isinstance(bias, StandIn) else set()
         step.kind, step.outputs = "projection", [self._noise(shape)]
@@ -254,7 +258,7 @@ class Tape(TorchDispatchMode):
             parent.children.append(step)
         for tensor in step.outputs:
             if writes:
-                self._writers[_storage(tensor)] = step
+                self._writers[storage_of(tensor)] = step
             elif self._makers.setdefault(id(tensor), step) is step:
                 self._values += 0 if step.func and step.func.is_view else tensor.numel()
 
@@ -269,7 +273,7 @@ def _describe(func: Any) -> tuple[str, bool, bool]:
     return name.removesuffix("_"), name.endswith("_") and not name.endswith("__"), is_composite
 
 
-def _storage(tensor: Tensor) -> int:
+def storage_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
 
 

@@ -88,7 +88,7 @@ class Tree:
         for key, tensor in module._parameters.items():
             if tensor is not None:
                 shape = () if nn.parameter.is_lazy(tensor) else tuple(tensor.shape)
-                is_matrix = len(shape) - shape.count(1) > 1
+                is_matrix = len(shape) > 1 and sorted(shape)[-2] > 1 and 0 not in shape
                 self.slots.append(Slot(node, key, tensor, shape, is_matrix))
                 self._ids.append(id(tensor))
                 node.matrices += is_matrix

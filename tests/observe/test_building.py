@@ -128,3 +128,8 @@ def test_remote_code_is_never_run():
     write("config.json", json.dumps(LLAMA | remote))
     assert "no remote code" in built("config.json").error
     assert not Path("ran").exists()
+
+
+def test_the_heads_are_seen_and_judged():
+    report = glucli.audit("model.py:GPT(Config(n_embd=768, n_head=12))", build=True, tp=8).models[0]
+    assert any(f.rule == "tp-indivisible" and "12" in f.message for f in report.findings)

@@ -252,3 +252,36 @@ def test_a_live_module_is_left_as_it_was():
     assert (ffn.history, heard, len(ffn.a._forward_hooks)) == ([], [], 1)
     assert torch.equal(torch.get_rng_state(), states[0])
     assert random.getstate() == states[1]
+
+
+def test_experts_whose_router_fails_are_not_taken_for_dense():
+    def make():
+        experts = nn.ModuleList(gated() for _ in range(4))
+        return Ffn(lambda m, x: no_kernel(x), experts=experts)
+
+    report = audited(model_of(make))
+    assert (report.certain, report.ffn.params) == (False, 2 * 4 * 3 * D * WIDE)
+    assert report.ffn.active_params is None
+
+
+def sparsest(h):
+    return torch.zeros_like(h).scatter(-1, *h.topk(8)[::-1])
+
+
+def deep():
+    compute = lambda m, x: m.c(m.b(m.a(x).relu()).relu())  # noqa: E731
+    return Ffn(compute, a=(D, WIDE), b=(WIDE, WIDE), c=(WIDE, D))
+
+
+@pytest.mark.parametrize("make", [lambda: plain(sparsest), deep])
+def test_other_networks_in_an_ffns_place_are_never_passed_over(make):
+    assert not audited(model_of(make)).certain
+
+
+def test_a_scripted_module_is_uncertain_and_keeps_its_weights():
+    model = model_of(
+        lambda: torch.jit.script(nn.Sequential(nn.Linear(D, WIDE), nn.Linear(WIDE, D)))
+    )
+    before = copy.deepcopy(model.state_dict())
+    assert not audited(model).certain
+    torch.testing.assert_close(model.state_dict(), before)
