@@ -77,7 +77,9 @@ def total_params(layers: Sequence[LayerModules], declared: Declared) -> int | No
     unsure = sums["placeholder"] if declared.placeholders else 0
     sure = sums["parameter"] + sums["placeholder"] - unsure
     head, biases = sums["head"], sums["router bias"]
-    choices = (sure, sure + head, sure + biases, sure + head + biases)
+    choices = [sure + head, sure + head + biases]
+    if declared.ties != {False}:  # T5's class always ties, but loads the head that Flan-T5 stores.
+        choices += [sure, sure + biases]
     if declared.total and any(least <= declared.total <= least + unsure for least in choices):
         return declared.total
     # A stored head may be a copy that a converter left, or belong to a class that never ties.

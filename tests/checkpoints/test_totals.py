@@ -52,6 +52,18 @@ def test_a_model_has_transformers_total_and_no_fault(tmp_path, model_type, model
     assert glucli.audit(folder).models[0].total.params in (None, model.num_parameters())
 
 
+def test_an_untied_t5_counts_the_head_that_it_stores(tmp_path):
+    import torch
+    import transformers
+
+    settings = transformers.T5Config(d_model=32, d_ff=64, num_layers=1, vocab_size=100)
+    model = transformers.T5ForConditionalGeneration(settings)
+    model.lm_head.weight = torch.nn.Parameter(torch.ones(100, 32))
+    model.config.tie_word_embeddings = False
+    model.save_pretrained(tmp_path)
+    assert glucli.audit(tmp_path).models[0].total.params == model.num_parameters()
+
+
 @pytest.mark.parametrize(("tied", "tables"), [(True, 1), (False, 2)])
 def test_a_stored_head_counts_unless_it_is_tied(tmp_path, tied, tables):
     attention = {f"self_attn.{name}_proj.weight": (D, D) for name in "qkv"}

@@ -20,7 +20,7 @@ from glucli.configs.transformers.heads import with_heads
 from glucli.configs.transformers.registry import family_named
 from glucli.configs.transformers.stacks import BuiltConfig, towers_of
 from glucli.configs.transformers.strangers import doubts_about_keys
-from glucli.configs.transformers.totals import total_params
+from glucli.configs.transformers.totals.count import total_params
 from glucli.ffn.model import KeyPath, Model, Stack
 from glucli.formats.text.document import Document
 from glucli.reading.problems import Problem
@@ -65,7 +65,7 @@ def read_transformers(
         "transformers",
         main.model_type,
         document,
-        None if doubts or vouched else total_params(model_type, family, keys, model),
+        None if doubts or vouched else total_params(towers, model),
         class_defaults=_has_class_defaults(main),
         doubts=doubts,
         problems=problems,

@@ -1,0 +1,1 @@
+"""A Body for each `model_type` whose total is known."""

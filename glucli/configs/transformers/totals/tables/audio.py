@@ -1,0 +1,58 @@
+"""Encoders of raw audio."""
+
+from glucli.configs.transformers.config import UnknownError
+from glucli.configs.transformers.totals.body import Body, Term, Tower
+from glucli.configs.transformers.totals.mixers import SQUARE
+from glucli.configs.transformers.totals.tasks import audio_classifier
+from glucli.configs.transformers.totals.terms import above_zero, each, linear, nothing, vectors
+
+
+def _feature_encoder(c: Tower) -> int:
+    widths, kernels = c.sizes("conv_dim"), c.sizes("conv_kernel")
+    if not widths or len(widths) != len(kernels):
+        raise UnknownError("conv_dim")
+    bias, normed = (
+        c.flag("conv_bias"),
+        c.choice("feat_extract_norm", {"group": widths[:1], "layer": widths}),
+    )
+    steps = zip((1, *widths), kernels, widths, strict=False)
+    convolutions = sum(linear(inputs * kernel, outputs, bias) for inputs, kernel, outputs in steps)
+    return convolutions + 2 * sum(normed) + 2 * widths[-1] + linear(widths[-1], c.d)
+
+
+def _positions(c: Tower) -> int:
+    """A grouped convolution, whose weight norm has a gain for each tap."""
+    taps = c["num_conv_pos_embeddings"]
+    return linear(c.d // c["num_conv_pos_embedding_groups"] * taps, c.d) + taps
+
+
+def _mask_token(c: Tower) -> int:
+    return c.d * any(above_zero(key)(c) for key in ("mask_time_prob", "mask_feature_prob"))
+
+
+def _quantizer(c: Tower) -> int:
+    groups, width = c["num_codevector_groups"], c["codevector_dim"]
+    codes, features = groups * c["num_codevectors_per_group"], c.sizes("conv_dim")[-1]
+    projections = (c.d + width + 2) * c["proj_codevector_dim"]
+    return codes * (width // groups) + linear(features, codes) + projections
+
+
+_TASKS: dict[str, Term] = {
+    "Model": nothing,
+    "ForCTC": lambda c: linear(c.d, c["vocab_size"]),
+    "ForSequenceClassification": audio_classifier,
+    "ForPreTraining": _quantizer,
+}
+
+BODIES = {
+    "wav2vec2": Body(
+        (_feature_encoder, _positions, _mask_token, each(SQUARE, vectors(4)), vectors(2))
+    )
+    .built_as("Wav2Vec2", _TASKS)
+    .unless(lambda c: c.flag("add_adapter") or c.has("adapter_attn_dim"))
+    .given(conv_dim=(512,) * 7, conv_kernel=(10, 3, 3, 3, 3, 2, 2), feat_extract_norm="group")
+    .given(num_conv_pos_embeddings=128, num_conv_pos_embedding_groups=16)
+    .given(mask_time_prob=0.05, mask_feature_prob=0, vocab_size=32, classifier_proj_size=256)
+    .given(num_codevector_groups=2, num_codevectors_per_group=320)
+    .given(codevector_dim=256, proj_codevector_dim=256),
+}
