@@ -55,6 +55,10 @@ def change(fraction: float) -> str:
     return f"{percent:+,.{decimals}f}%"
 
 
+def percent(fraction: float) -> str:
+    return "under 0.0001%" if 0 < fraction < 1e-6 else f"{100 * fraction:.3g}%"
+
+
 def ratio(d_ff: float, d_model: int) -> str:
     """Write a width in multiples of d_model: 3.5d."""
     return f"{round(d_ff / d_model, 2):g}d"

@@ -5,8 +5,9 @@ from os import PathLike, fspath
 
 from msgspec import structs
 
+from glucli.api.diff_run import Trial
 from glucli.api.subjects import open_subject, required_reading
-from glucli.errors import InputError, needs_extra
+from glucli.errors import InputError, UsageError, needs_extra
 from glucli.ffn.change import Change, compare_models
 from glucli.ffn.targets import Targets
 from glucli.progress import Progress, silent
@@ -28,14 +29,19 @@ def diff(
     reference: str | PathLike[str],
     candidate: str | PathLike[str],
     *,
+    run: bool = False,
+    text: str | PathLike[str] | None = None,
     device: str = "auto",
     fail_on: FailOn | None = None,
     progress: Progress = silent,
 ) -> Diff:
     """Compare all that decides two checkpoints' FFN outputs, or two configs' structure and cost.
 
-    The candidate's settings say which findings are ignored.
+    With `run`, both sides' FFNs are also fed what the reference meets on the file `text`, or on
+    a short bundled one. The candidate's settings say which findings are ignored.
     """
+    if text is not None and not run:
+        raise UsageError("--text is the text for --run; give that too")
     names = fspath(reference), fspath(candidate)
     subjects = [open_subject(name, progress=progress) for name in (reference, candidate)]
     before, after = map(required_reading, subjects)
@@ -47,6 +53,7 @@ def diff(
     ]
     structure = compare_models(before.model, after.model) if before.model and after.model else None
     settings = settings_for(candidate)
+    trial = Trial.of(subjects[0], reference, text) if run else None
     weights, findings = None, []
     verdict: Verdict
     if before.weights and after.weights:
@@ -55,6 +62,8 @@ def diff(
             from glucli.weights.compare.checkpoints import compare_weights
 
             weights = compare_weights(before, after, engine_for(device), progress)
+        if trial:
+            weights = trial.measured(weights, after, device, progress)
         faulty, errors = _own_errors(subjects)
         errors = without_ignored(errors, settings, subjects[1])
         unchecked = [*unchecked_in(weights), *_unsound_reference(faulty)]

@@ -1,6 +1,7 @@
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from glucli.cli import options
 from glucli.cli.jobs import run_job
@@ -9,6 +10,12 @@ from glucli.cli.jobs import run_job
 def command(
     reference: Annotated[str, Argument(help="The checkpoint or config that is known to be right.")],
     candidate: Annotated[str, Argument(help="The one that was made from it.")],
+    run: Annotated[
+        bool, Option("--run", help="Run the reference, and measure each FFN's output error.")
+    ] = False,
+    text: Annotated[
+        Path | None, Option(help="The text file for --run. By default a short bundled one.")
+    ] = None,
     device: options.DeviceName = "auto",
     output_format: options.OutputFormat = "text",
     fail_on: options.FailOnSetting = None,

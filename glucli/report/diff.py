@@ -8,12 +8,13 @@ from rich.text import Text
 
 from glucli.ffn.change import Change
 from glucli.report.diagnostics import diagnostic
+from glucli.report.diff_run import output_errors
 from glucli.report.plot import layer_bars
 from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, Styled
 from glucli.report.terminal import add_row, facts, heading, indented, line, table
 from glucli.results.diff import Comparison, Diff, LayerComparison
 from glucli.results.places import grouped
-from glucli.wording import listed, numbered, rounded
+from glucli.wording import listed, numbered, percent, plural, rounded
 
 _NO_REARRANGEMENT = ("weights-damaged", "structure-changed")
 _NO_BREAKAGE = ("not-checked", "weights-changed", "structure-changed")
@@ -35,6 +36,8 @@ def diff_screen(diff: Diff) -> Iterator[RenderableType]:
     weights, structure = diff.weights, diff.structure
     if weights and weights.likeness not in ("identical", "unrelated"):
         yield from _layers(weights)
+    if weights and weights.run:
+        yield from output_errors(weights)
     if structure and (not weights or _costs_differ(structure)):
         yield line()
         yield indented(_structure(structure))
@@ -52,7 +55,7 @@ def _verdict(diff: Diff) -> str:
         if diff.verdict == "unknown":
             return "Unknown: the two could not be compared in full"
         return summary[:1].upper() + summary[1:] if diff.verdict == "same-structure" else summary
-    error = _percent(weights.error or 0)
+    error = percent(weights.error or 0)
     storage = "quantization" if weights.quantized else "rounding"
     if diff.verdict == "broken":
         kinds = [fault.kind for fault in weights.faults if not fault.deliberate]
@@ -90,10 +93,6 @@ def _costs_differ(change: Change) -> bool:
     return any(None not in pair and pair[0] != pair[1] for pair in pairs)
 
 
-def _percent(fraction: float) -> str:
-    return "under 0.0001%" if 0 < fraction < 1e-6 else f"{100 * fraction:.3g}%"
-
-
 def _sides(diff: Diff) -> Iterator[tuple[str, Styled | Text]]:
     weights = diff.weights
     storage = (weights.reference_storage, weights.candidate_storage) if weights else ((), ())
@@ -103,6 +102,9 @@ def _sides(diff: Diff) -> Iterator[tuple[str, Styled | Text]]:
         yield label, line(name, (f"  {', '.join(formats)}" if formats else "", QUIET))
     if weights and (count := weights.weights_compared):
         yield "compared", f"{count:,} weights ({rounded(count)}) on {weights.device}"
+    if weights and (run := weights.run):
+        text = run.text or "the bundled text"
+        yield "ran", f"{plural(run.tokens, 'token')} of {text}, in {run.dtype} on {run.device}"
 
 
 def _layers(weights: Comparison) -> Iterator[RenderableType]:
@@ -126,7 +128,7 @@ def _errors(layers: list[LayerComparison], mended: str) -> Iterator[tuple[str, S
             yield "error", f"none{mended}"
         return
     bars, marks = layer_bars(errors, [layer.likeness == "broken" for layer in layers])
-    largest = _percent(max(filter(None, errors)))
+    largest = percent(max(filter(None, errors)))
     yield "error", line((bars, "cyan"), (f"  largest {largest}{mended}", QUIET))
     if marks.strip():
         yield "", (marks.rstrip(), BAD)

@@ -62,6 +62,23 @@ class LayerComparison(Struct, frozen=True):
     likeness: Likeness
     error: float | None
     """The largest among its matrices; null if none could be compared."""
+    output_error: float | None = None
+    """With `run`, over all tokens. Null if the layer could not be run, or gave NaN or infinity."""
+    token_error: float | None = None
+    """The median token's. In some layers one token's output outweighs all the others'."""
+    output_limit: float | None = None
+    """The most output error that its storage explains. Null if the layer could not be run."""
+    output_damaged: bool = False
+
+
+class TextRun(Struct, frozen=True):
+    """What the reference was run on, to get each FFN's inputs."""
+
+    text: str | None
+    """Null for the bundled one."""
+    tokens: int
+    device: str
+    dtype: str
 
 
 class Comparison(Struct, frozen=True):
@@ -84,6 +101,7 @@ class Comparison(Struct, frozen=True):
     """Harmless differences."""
     movements: tuple[Movement, ...] = ()
     omissions: tuple[Omission, ...] = ()
+    run: TextRun | None = None
 
 
 class Diff(Result):

@@ -43,6 +43,14 @@ _FAMILIES = {
     "mixtral": ("MixtralForCausalLM", _MOE),
     "gpt_oss": ("GptOssForCausalLM", _MOE),
     "llama4_text": ("Llama4ForCausalLM", _MOE | {"intermediate_size_mlp": 40}),
+    "bitnet": ("BitNetForCausalLM", _LLAMA),
+    "deepseek_v3": (
+        "DeepseekV3ForCausalLM",
+        _LLAMA
+        | {"n_routed_experts": 8, "num_experts_per_tok": 2, "n_group": 2, "topk_group": 1}
+        | {"moe_intermediate_size": 24, "first_k_dense_replace": 0}
+        | {"q_lora_rank": 8, "kv_lora_rank": 8, "qk_rope_head_dim": 8},
+    ),
     "qwen2_moe": (
         "Qwen2MoeForCausalLM",
         _LLAMA

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from glucli.errors import GluError, InputError
 from glucli.rules.subject import Subject
-from glucli.runtime.devices import memory_for
+from glucli.runtime.devices import free_bytes, memory_for
 from glucli.sources.hub_id import HubId
 from glucli.wording import plural
 
@@ -25,6 +25,12 @@ class Loaded(Struct, frozen=True):
     tokenizer: Any
     vocabulary: torch.Tensor | None
     """The [tokens, d_model] matrix that scores the next token, if the checkpoint has one."""
+
+
+def widest_that_fits(params: int, device: torch.device) -> torch.dtype:
+    """Loading converts the stored weights, so float32 needs room for both."""
+    free = min(free_bytes(device), free_bytes(torch.device("cpu")))
+    return torch.float32 if 6 * params < free else torch.bfloat16
 
 
 @contextmanager

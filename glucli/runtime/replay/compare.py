@@ -16,6 +16,7 @@ from glucli.results.places import Place, grouped
 from glucli.runtime.replay.ffn import CannotRunError, StoredFfn
 from glucli.runtime.replay.inputs import candidate_inputs
 from glucli.runtime.replay.recording import Recording, by_ffn
+from glucli.runtime.replay.routing import same_experts
 from glucli.weights.compare.measure import relative_error
 from glucli.weights.compare.neighbours import LayerNames
 from glucli.weights.compare.pairing import LayerPair, pair_banks
@@ -32,10 +33,13 @@ class Replayed(Struct, frozen=True):
 
     error: float
     token_error: float
-    """The median token's. In some layers one token's output outweighs all the others'."""
+    """The median token's."""
+    steady_error: float
+    """Over the tokens that go to the same experts on both sides."""
     storage: float
     """The weight error that the two formats allow."""
-    idle_experts: int
+    idle_experts: float
+    """The share of them that no token reached."""
 
 
 class _Side:
@@ -116,15 +120,20 @@ def _compare(
     with _blaming("reference"):
         y = _reproduced(reference, x, recording.sample)
     with _blaming("candidate"):
-        outputs = [candidate(each) for each in candidate_inputs(reference, candidate, x)]
-    sizes = _squares(y)
-    changes = min((_squares(output - y) for output in outputs), key=Tensor.sum)
-    idle = (~reference.routed(x).any(0)).sum() if reference.units[0].role == "routed" else 0
+        inputs = candidate_inputs(reference, candidate, x)
+        tried = ((_squares(candidate(each) - y), each) for each in inputs)
+        changes, given = min(tried, key=lambda pair: pair[0].sum())
+    sizes, steady, idle = _squares(y), torch.ones(len(x), dtype=torch.bool), 0.0
+    if reference.units[0].role == "routed":
+        chosen = reference.routed(x).cpu()
+        steady = same_experts(chosen, candidate.routed(given).cpu())
+        idle = float((~chosen.any(0)).float().mean())
     return Replayed(
         relative_error(float(changes.sum()), float(sizes.sum())),
         _median_error(changes, sizes),
+        relative_error(float(changes[steady].sum()), float(sizes[steady].sum())),
         _storage(reference, candidate),
-        int(idle),
+        idle,
     )
 
 

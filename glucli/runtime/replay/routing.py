@@ -35,5 +35,12 @@ def expert_weights(
     return weights * (routing.scale or 1.0)
 
 
+def same_experts(before: Tensor, after: Tensor) -> Tensor:
+    """Mark the tokens that two sides' weights send alike, in whatever order their experts are."""
+    before = before[:, before.any(0)]
+    order = (before.T @ functional.normalize(after, dim=0)).argmax(-1)
+    return ((before != 0) == (after[:, order] != 0)).all(-1)
+
+
 def _best(values: Tensor, count: int) -> Tensor:
     return torch.zeros_like(values, dtype=torch.bool).scatter(-1, values.topk(count).indices, True)
