@@ -1,11 +1,13 @@
 """From a name to all that the rules see. Every job that reads a model starts here."""
 
+from collections.abc import Sequence
 from os import PathLike, fspath
 
 from msgspec.structs import replace
 
 from glucli.configs.read import read_config
-from glucli.errors import InputError
+from glucli.errors import InputError, UsageError
+from glucli.ffn.schemes import SCHEMES
 from glucli.progress import Progress, silent
 from glucli.reading.reading import Reading
 from glucli.rules.subject import Subject
@@ -69,6 +71,13 @@ def open_subject(
     subject = identified(source, settings or settings_for(name))
     required_reading(subject)
     return subject
+
+
+def require_groups(subjects: Sequence[Subject]) -> None:
+    """Refuse a --group-size that no model was held against."""
+    quants = {target.quant for subject in subjects for target in subject.constraints.targets}
+    if subjects and not any(SCHEMES[quant].group_sizes for quant in quants if quant):
+        raise UsageError("--group-size needs a quantization with groups, such as --quant gptq")
 
 
 def required_reading(subject: Subject) -> Reading:

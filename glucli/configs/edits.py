@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from glucli.configs.keys import dotted, shown
 from glucli.configs.unread import is_about_ffn
-from glucli.configs.vocabulary import FFN_NAMES, ROUTING_NAMES, fact_named
+from glucli.configs.vocabulary import FFN_NAMES, MOE_NAMES, ROUTING_NAMES, fact_named
 from glucli.errors import InputError
 from glucli.ffn.change import Change, Gap, blocks_at, compare_models, settles, value_of
 from glucli.ffn.model import Evidence, KeyPath, Model
@@ -23,6 +23,7 @@ _NAME = re.compile(r"[A-Za-z_]\w*")
 _ASSIGNMENT = re.compile(r"(?m)(?:^|[\s;(])(\w+)\+?=(.*?)(?=\s#|$)")
 _ROUTING_KEYS = {name for names in ROUTING_NAMES.values() for name in names}
 _SIZING_WORDS = re.compile("|".join((*FFN_NAMES["ratio"], "expan", "widen", "hidden", "inner")))
+_SHAPE_WORDS = re.compile("layers|heads|_dim$|out_channels|flavor")
 _TRAINING_WORDS = re.compile("lr|warmup|loss|mask|drop|decay|scale|init|split|batch")
 _NOT_OF_THE_FFN = ("tp", "ep", "dtype", "heads")
 _MOST_REREADINGS = 64
@@ -40,6 +41,10 @@ class _Side:
         self.model = reading.model or Model(())
         self.document = reading.document
         self.values = dict(_leaves(self.document.data, ())) if self.document else {}
+
+    @cached_property
+    def routes(self) -> bool:
+        return any(block.role == "routed" for _, block in self.model.blocks())
 
     @cached_property
     def evidence(self) -> list[Evidence]:
@@ -87,10 +92,11 @@ def opaque_edits(
         if unsettled and old.basis(gap) != new.basis(gap):
             what = f"what sets {gap.fact} has changed"
             yield OpaqueEdit(what, unsettled.key_of(gap.fact), is_read=True)
+    suspects = _suspects(old, new, width_is_open=any(gap.fact == "d_ff" for gap in change.gaps))
     if before.certain and after.certain and not change.gaps:
-        return  # Its framework's reader has seen to every key.
-    width_is_open = any(gap.fact == "d_ff" for gap in change.gaps)
-    for number, key in enumerate(_suspects(old, new, width_is_open)):
+        # Its framework's reader has seen to every key, but engines route by some that it ignores.
+        suspects = (key for key in suspects if new.routes and bare(str(key[-1])) in _ROUTING_KEYS)
+    for number, key in enumerate(suspects):
         if number >= _MOST_REREADINGS or not _is_followed(key, old, new, reread):
             was, now = (shown(s.values[key]) if key in s.values else _ABSENT for s in (old, new))
             at = key if key in new.values else None
@@ -113,7 +119,11 @@ def _suspects(old: _Side, new: _Side, width_is_open: bool) -> Iterator[KeyPath]:
         if key in traced or old.values.get(key) == new.values.get(key):
             continue
         name = str(key[-1])
-        beside = key[:-1] in sections and _sizes_an_ffn(name, width_is_open)
+        if new.model.stacks:
+            chooses = new.routes and bare(name) in MOE_NAMES["top_k"]
+            beside = key[:-1] in sections and (chooses or _sizes_an_ffn(name, width_is_open))
+        else:  # Its sizes are worked out in code, from any section and often from the heads.
+            beside = _sizes_an_ffn(name, False) or bool(_SHAPE_WORDS.search(name))
         if beside or is_about_ffn(name) or is_about_ffn("_".join(map(str, key[-2:]))):
             yield key
 

@@ -11,6 +11,14 @@ from glucli.formats.text.parsing import decode
 _LARGEST_FOUND = 2 * 2**20
 _MOST_QUOTED_KEYS = 10_000
 _SURE_MARKS = (b"--hidden-size", b"base_config", b"_mlp_dim")
+# The keys that name a preset in llm-foundry, torchtitan, torchtune and LitGPT.
+_PRESET_MARKS = (
+    (b"pretrainedmodelnameorpath:", b"model:"),
+    (b"flavor:", b"[model]"),
+    (b"component:", b"model:"),
+    (b"modelname:", b"outdir:"),
+    (b"checkpointdir:", b"microbatchsize:"),
+)
 # Every mark and every name for d_model holds one of these, and most other files hold none.
 _STEMS = (
     b"model",
@@ -60,6 +68,8 @@ def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
     own = any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys)
     if any(word in text for word in _FFN_WORDS) and _INHERITS.search(raw):
         return True  # Its parent may hold the rest.
+    if any(all(map(text.__contains__, marks)) for marks in _PRESET_MARKS):
+        return True
     if not (own or any(map(text.__contains__, _STEMS))) or raw.count(b'":') > _MOST_QUOTED_KEYS:
         return False
     if own or any(mark in raw for mark in _SURE_MARKS) or _names_a_class(raw):

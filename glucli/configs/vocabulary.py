@@ -53,7 +53,8 @@ NAMES: Mapping[str, tuple[str, ...]] = {
         layer_count"""),
     "heads": _names("""
         num_attention_heads n_heads num_heads n_head num_head nhead nheads heads
-        attention_heads"""),
+        attention_heads n_query_heads num_query_heads n_q_heads num_q_heads n_attention_heads
+        n_attn_heads num_attn_heads"""),
     "experts": _names("""
         n_routed_experts num_routed_experts num_local_experts num_experts n_experts n_expert
         moe_num_experts num_moe_experts"""),
@@ -110,7 +111,9 @@ MOE_NAMES: Mapping[str, tuple[str, ...]] = {
 }
 
 # These count only beside the heads, or beside the number of experts.
-KV_HEADS = _names("num_key_value_heads n_kv_heads num_kv_heads n_kv_head kv_heads n_query_groups")
+KV_HEADS = _names("""
+    num_key_value_heads n_kv_heads num_kv_heads n_kv_head kv_heads kv_n_heads n_heads_kv n_head_kv
+    num_heads_kv n_query_groups num_query_groups""")
 ROUTING_NAMES: Mapping[str, tuple[str, ...]] = {
     "scoring": _names("""
         scoring_func score_func score_function router_score_function moe_router_score_function"""),

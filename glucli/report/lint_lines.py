@@ -51,7 +51,9 @@ def comparison(result: Lint) -> str:
             f"Could not compare {listed(result.uncompared, most=3)} with {result.base[:7]} in full."
         )
     quiet = result.changes or result.errors or not result.checked
-    return "" if quiet else f"No FFN has changed since {result.base[:7]}."
+    unknown = sum(not entry.width_known for entry in result.checked)
+    but = f", unless outside the files: {plural(unknown, 'width')} unknown" if unknown else ""
+    return "" if quiet else f"No FFN has changed since {result.base[:7]}{but}."
 
 
 def title_of(entry: FileChange) -> str:

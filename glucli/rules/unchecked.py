@@ -35,10 +35,14 @@ class Unchecked(Struct, frozen=True):
 def unknown_facts(subject: Subject, need: Need, facts: Sequence[SizeFact]) -> Iterator[Unchecked]:
     """Yield what the input leaves unknown or to a guess, of the facts that a check reads."""
     reading = subject.reading
-    if reading is None or reading.adapter:
+    if reading is None:
         return
-    if reading.model is None:
+    if reading.adapter:
+        yield Unchecked(need, "an adapter is no whole model", "check its base model")
+    elif reading.model is None:
         yield Unchecked(need, "the file gives no sizes", _advice(reading, "d_ff"))
+    elif not (reading.model.stacks or reading.certain):
+        yield Unchecked(need, "glu found no FFN", _advice(reading, "d_ff"))
     for _, block in subject.blocks():
         for fact in facts:
             noun, at = _NOUNS.get(fact, fact), block.key_of(fact, "d_model")

@@ -93,7 +93,7 @@ def _against_config(
         advice = f"its unit's matrices don't fit one another: {_CONVERT_AGAIN}"
         return fault(RULE, "misfit", what, advice, key)
     claim = f"the config gives {fact} {want}{quote(block, fact)}"
-    if key and claim.endswith(f"{key[-1]} = {want})"):
+    if key and not block.evidence[fact].rewrite:  # The key holds this very number.
         claim = f"{key[-1]} is {want}"
     what = f"{claim}, but the weights have {have} ({described(module)})"
     instead = block.keys_for(fact, have)

@@ -17,12 +17,13 @@ from glucli.limits import MAX_NESTING
 Syntax = Literal["json", "yaml", "toml", "shell", "python"]
 
 TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
+MERGE_CONFLICT = "an unresolved merge conflict"
 HUGE_NUMBER = "holds a number with thousands of digits"
 
 # What pasting and merging leave behind, which every parser reports as something else.
 _MISHAPS = {
     r" *(```)": "a Markdown code fence was pasted with the config",
-    r"(<{7}) ": "an unresolved merge conflict",
+    r"(<{7}) ": MERGE_CONFLICT,
     r"""\s*?(?:"?[\w.-]+"? *[:=]? *)?([\xa0\u2000-\u200f\u202f\u2060\u3000\ufeff])""": (
         "an invisible character, such as a no-break space, stands where a plain space should"
     ),

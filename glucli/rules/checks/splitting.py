@@ -28,12 +28,9 @@ _COUNTED = {
     "d_model": "the {} channels of d_model",
     "vocabulary": "the {} tokens of the vocabulary, once padded,",
 }
-_HEADS_KEY = re.compile(
-    r"(?:(?P<kv>(?:kv|key.value).heads?|query.groups)|(?:^|n|num|attention).?heads?)$",
-    re.IGNORECASE,
-)
-# A file of any other origin is a trainer's, which can't run without a number of heads.
-_MAY_LACK_HEADS = ("built", "in-house", "tensors", "transformers")
+_KV_KEY = re.compile(r"(?i)(kv|key.value|local|gqa).(n.)?(heads?|groups)$|heads?.kv$|query.groups$")
+_HEADS_KEY = re.compile(r"(?i)(^|n|num|attention).?heads?$")
+_EXPERTS_KEY = re.compile(r"(?i)expert|moe")
 
 
 @rule("tp-indivisible", severity="error", needs="--tp", reads=("d_ff",))
@@ -88,28 +85,56 @@ def _uneven(subject: Subject, adviser: Adviser, counts: list[Count], tp: int) ->
 
 
 def _unknown_counts(subject: Subject, stack: Stack) -> Iterator[Unchecked]:
-    unresolved = [
-        key
-        for key, value in keys_beside(subject, stack)
-        if isinstance(value, str | Unresolved)
-        and (named := _HEADS_KEY.search(str(key[-1])))
-        and not (stack.kv_heads if named["kv"] else stack.heads)
-    ]
-    if unresolved:
-        why = f"{unresolved[0][-1]} is unknown"
-        yield Unchecked("--tp", why, "write the number in the file", unresolved[0])
+    if gap := next(_unread_heads(subject, stack), None):
+        yield gap
     elif not stack.heads:
         why, at = "the number of attention heads is unknown", stack.blocks[0].key_of("d_model")
         how = "the ranks must divide it too: state it in the model's config"
-        optional = subject.declared is None or subject.declared.origin in _MAY_LACK_HEADS
-        yield Unchecked("--tp", why, how, at, severity="note" if optional else None)
+        yield Unchecked("--tp", why, how, at, "note" if _may_lack_attention(subject) else None)
     dealt = "experts" in subject.constraints.deployer.splits
     if dealt and not all(block.knows("experts") for block in stack.blocks):
         yield Unchecked("--tp", "the number of experts is unknown", "write it in the file")
 
 
+def _unread_heads(subject: Subject, stack: Stack) -> Iterator[Unchecked]:
+    """Yield each key that seems to count heads, where no such count was read."""
+    for key, value in keys_beside(subject, stack):
+        name = str(key[-1])
+        of_kv = _KV_KEY.search(name)
+        if stack.kv_heads if of_kv else stack.heads or not _HEADS_KEY.search(name):
+            continue
+        if isinstance(value, str | Unresolved):
+            yield Unchecked("--tp", f"{name} is unknown", "write the number in the file", key)
+        elif of_kv and isinstance(value, int) and value > 1 and _is_inferred(subject):
+            how = "if it counts the key-value heads, write num_key_value_heads too"
+            yield Unchecked("--tp", f"glu does not know what {name} counts", how, key)
+
+
+def _is_inferred(subject: Subject) -> bool:
+    return subject.declared is not None and not subject.declared.certain
+
+
+def _may_lack_attention(subject: Subject) -> bool:
+    """A project's own file or module may describe FFNs alone, unless it says otherwise."""
+    declared, document = subject.declared, subject.document
+    if declared is None or subject.stored or declared.origin not in ("built", "in-house"):
+        return False
+    return declared.origin == "built" or not (
+        document and re.search(r"(?i)head|attention|attn|architectures", document.text)
+    )
+
+
+def _unread_experts(subject: Subject) -> Iterator[Unchecked]:
+    """A model that was read as dense may have its experts under a name of its own."""
+    stacks = split_stacks(subject) if _is_inferred(subject) and not subject.stored else ()
+    stated = (key for stack in stacks for key, value in keys_beside(subject, stack) if value)
+    if key := next((key for key in stated if _EXPERTS_KEY.search(str(key[-1]))), None):
+        why = f"{key[-1]} suggests experts, but their number is unknown"
+        yield Unchecked("--ep", why, "name its key under [tool.glu.keys]", key)
+
+
 @rule("ep-indivisible", severity="error", needs="--ep", reads=("experts",))
-def ep_indivisible(subject: Subject) -> Iterator[Problem]:
+def ep_indivisible(subject: Subject) -> Iterator[Problem | Unchecked]:
     """The expert-parallel size does not divide the number of routed experts.
 
     ## Why it matters
@@ -123,6 +148,8 @@ def ep_indivisible(subject: Subject) -> Iterator[Problem]:
     """
     constraints, engine = subject.constraints, subject.constraints.deployer
     routed = {block.per_layer: block for _, block in subject.blocks() if block.role == "routed"}
+    if not routed and subject.asked.ep:
+        yield from _unread_experts(subject)
     pairs = dict.fromkeys((target.tp, target.ep or 1) for target in constraints.targets)
     tps = {tp for tp, _ in pairs}
     for (experts, block), (tp, ep) in product(routed.items(), pairs):
