@@ -114,7 +114,7 @@ def _leaves(values: Mapping[str, Any], path: KeyPath) -> Iterator[tuple[KeyPath,
 def _suspects(old: _Side, new: _Side, width_is_open: bool) -> Iterator[KeyPath]:
     """Yield the edited keys that seem to be about the FFN, but that no fact is traced to."""
     traced = {_whole_value(each.key) for each in old.evidence + new.evidence if each.key}
-    sections = {key[:-1] for key in traced}
+    sections = {key[:-1] for key in traced} or {()}
     for key in old.values | new.values:
         if key in traced or old.values.get(key) == new.values.get(key):
             continue
