@@ -21,6 +21,8 @@ DEFAULT_TOKENS = 16
 def forward(
     source: str | PathLike[str] | None = None,
     *,
+    build: bool = False,
+    verbose: bool = False,
     d: int | None = None,
     d_ff: int | None = None,
     variant: str | None = None,
@@ -59,7 +61,10 @@ def forward(
         _refuse("--input, which sets the tokens", tokens=tokens)
     if source is not None:
         _refuse("a SOURCE, which sets the shape", d=d, d_ff=d_ff, bias=bias)
-        origin = from_source(source, stack, layer, role, expert, progress)
+        from glucli.api.opening import open_named
+
+        subject = open_named(source, build=build, verbose=verbose, progress=progress)
+        origin = from_source(subject, stack, layer, role, expert)
     elif d is not None:
         _refuse("--d, which builds one FFN", stack=stack, layer=layer, role=role, expert=expert)
         origin = Origin(from_numbers(d, d_ff, variant or "swiglu", bias))

@@ -1,7 +1,5 @@
 """Which unit `forward` runs, and all that its source says about it."""
 
-from os import PathLike
-
 from msgspec import Struct, structs
 
 from glucli.api.unit_choice import block_at, choose_place, count_at, unit_at
@@ -10,11 +8,14 @@ from glucli.ffn.model import ALL_BIASES, NO_BIASES, Unit
 from glucli.ffn.sizing import usual_width
 from glucli.ffn.variants import variant_named
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.progress import Progress
 from glucli.reading.reading import Reading
 from glucli.reading.stored import StoredUnit, StoredWeights
 from glucli.results.places import Place
 from glucli.rules.subject import Subject
+
+_AS_SEEN = (
+    "This ran glu's own module, with the shape and activation that the code was seen to build."
+)
 
 
 class Origin(Struct, frozen=True):
@@ -39,17 +40,15 @@ def from_numbers(d: int, d_ff: int | None, variant: str, bias: bool) -> Unit:
 
 
 def from_source(
-    source: str | PathLike[str],
+    subject: Subject,
     stack: str | None,
     layer: int | None,
     role: str | None,
     expert: int | None,
-    progress: Progress,
 ) -> Origin:
-    from glucli.api.subjects import open_subject, required_reading
+    from glucli.api.subjects import required_reading
 
-    subject = open_subject(source, progress=progress)
-    reading = required_reading(subject)
+    source, reading = subject.name, required_reading(subject)
     if not (reading.model and any(each.blocks for each in reading.model.stacks)):
         reasons = "".join(f"; {doubt.what}" for doubt in reading.doubts[:1])
         raise InputError(source, f"glu found no FFN to run{reasons}")
@@ -62,9 +61,11 @@ def from_source(
         block.unit,
         place,
         gelu_new=evidence is not None and evidence.spelling == "gelu_new",
-        files=(str(source), *subject.files),
+        files=(source, *subject.files),
         caveats=tuple(doubt.what for doubt in reading.doubts if doubt.assumed),
-        notes=subject.notes + ((alone,) if count > 1 and expert is None else ()),
+        notes=subject.notes
+        + ((_AS_SEEN,) if reading.origin == "built" else ())
+        + ((alone,) if count > 1 and expert is None else ()),
     )
     return _with_weights(origin, place, subject, reading) if subject.stored else origin
 

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from glucli.api.lint_inputs import Input, find_inputs
+from glucli.api.built import settings_path
+from glucli.api.lint_code import Building, idle_builder, not_built, unseen
+from glucli.api.lint_inputs import CodeInput, Found, Input, find_inputs
 from glucli.api.lint_reading import open_input, syntax_finding
-from glucli.api.subjects import identified
+from glucli.api.subjects import identified, required_reading
 from glucli.errors import InputError
 from glucli.ffn.targets import make_targets
 from glucli.formats.text.document import Document
@@ -19,6 +21,7 @@ from glucli.results.lint import CheckedFile, Lint, Notice
 from glucli.rules.catalogue import judge, met_needs, run_rules, unmet_needs
 from glucli.rules.subject import Subject
 from glucli.rules.unchecked import Unchecked
+from glucli.settings.code import CodeEntry
 from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
 from glucli.settings.ignores import IgnoreFilter
@@ -35,6 +38,8 @@ if TYPE_CHECKING:
 def lint(
     *paths: str | os.PathLike[str],
     base: str | None = None,
+    build: bool = False,
+    verbose: bool = False,
     tp: int | Sequence[int] | None = None,
     ep: int | Sequence[int] | None = None,
     quant: str | Sequence[str] | None = None,
@@ -54,6 +59,8 @@ def lint(
     """Check files, folders (the current one by default) and checkpoints; "-" reads stdin.
 
     The arguments are the flags of `glu lint`. A missing path or bad settings raise a GluError.
+    `build` runs the repository's code: the models and builders in its settings, and sources such
+    as `model.py:GPT(Config())`.
     """
     selected = None if select is None else tuple(select)
     target = make_targets(tp, ep, quant, group_size, engine)
@@ -61,17 +68,18 @@ def lint(
     named = [os.fspath(path) for path in paths] or ["."]
     discovery = Discovery(flags, config=config, isolated=isolated)
     walker = Walker(gitignore=respect_gitignore)
-    inputs = find_inputs(named, discovery, walker, force_exclude, stdin_filename)
-    baseline = None if base is None else _baseline(base, named)
+    inputs = find_inputs(named, discovery, walker, force_exclude, stdin_filename, build)
+    building = Building(verbose, absolute(config) if config else None) if build else None
+    baseline = None if base is None else _baseline(base, named, building)
     with baseline.revision if baseline else nullcontext():
-        run = _Run(baseline)
+        run = _Run(baseline, building)
         # Checkpoints first: each takes its config along, which is then not checked alone.
-        for item in sorted(
-            inputs, key=lambda item: isinstance(item, Input) and not item.checkpoint
-        ):
+        for item in sorted(inputs, key=_turn):
             run.check(item)
         if baseline:
             baseline.record_deletions(list(filter(os.path.isdir, named)), discovery)
+    for folder in filter(os.path.isdir, named):
+        run.report_idle_builders(absolute(folder), discovery.for_path(folder))
     run.report_unused_ignores(walked=[absolute(path) for path in named])
     result = run.result()
     if result.checked or result.errors or result.findings or allow_empty:
@@ -80,15 +88,23 @@ def lint(
     return structs.replace(result, errors=[nothing])
 
 
-def _baseline(base: str, named: Sequence[str]) -> "Baseline":
+def _turn(item: Found) -> int:
+    return (
+        2 if isinstance(item, CodeInput) else int(isinstance(item, Input) and not item.checkpoint)
+    )
+
+
+def _baseline(base: str, named: Sequence[str], building: Building | None) -> "Baseline":
     from glucli.api.lint_base import Baseline
 
-    return Baseline(base, named)
+    return Baseline(base, [*map(settings_path, named)], building)
 
 
 class _Run:
-    def __init__(self, baseline: "Baseline | None") -> None:
+    def __init__(self, baseline: "Baseline | None", building: Building | None) -> None:
         self._baseline = baseline
+        self._building = building
+        self._code: dict[tuple[str, str | None], CodeInput] = {}
         self._ignores = IgnoreFilter()
         self._seen: set[str] = set()
         self._inherited: dict[tuple[str, str], Document | None] = {}
@@ -99,25 +115,69 @@ class _Run:
         self._notices: list[Notice] = []
         self._errors: list[Notice] = []
 
-    def check(self, item: Input | Notice | InputError) -> None:
+    def check(self, item: Found) -> None:
         if isinstance(item, Notice):
             self._notices.append(item)
         elif isinstance(item, InputError):
             self._errors.append(Notice(item.file, item.cause))
+        elif isinstance(item, CodeInput):
+            key = absolute(item.name), item.entry.root if item.entry else None
+            if self._code.setdefault(key, item) is item:
+                self._check_code(item)
         elif not (item.checkpoint and absolute(item.path) in self._seen):
             try:
                 self._read(item)
             except InputError as error:
                 self._refused(error, item)
 
+    def _check_code(self, item: CodeInput) -> None:
+        if self._building and not (item.as_text and item.as_text.piped is not None):
+            try:
+                self._judge_code(self._building.code(item), item)
+            except InputError as error:
+                self._refused(error, item.as_text or Input(item.name, item.settings, named=True))
+            return
+        assert item.entry
+        if self._baseline:
+            self._baseline.uncompared[item.name] = None
+        if item.as_text is None:
+            self._keep_on_entry(not_built(item.entry), item.entry, item.settings)
+            return
+        self.check(item.as_text)
+        read = (subject for subject, _ in self._subjects[-1:] if subject.name == item.name)
+        findings = run_rules(not_built(item.entry, item.name), item.name)
+        self._keep(findings, item.settings, next(read, Subject(item.name)))
+
+    def _judge_code(self, subject: Subject, item: CodeInput) -> None:
+        gaps: list[Unchecked] = []
+        if self._baseline:
+            subject, gaps = self._baseline.compare_built(subject, item)
+        self._record(subject, settings_path(subject.name), gaps, item.settings)
+
+    def _keep_on_entry(self, gap: Unchecked, entry: CodeEntry, settings: Settings) -> None:
+        document = entry.document
+        written = Subject(document.file, Reading(None, "settings", document=document))
+        self._keep(run_rules(gap, document.file), settings, written)
+
+    def report_idle_builders(self, folder: str, settings: Settings) -> None:
+        """Only a walk of all that a pattern can match shows that it matches nothing."""
+        for entry in settings.builders.values():
+            configs = (absolute(item.name) for item in self._code.values() if item.as_text)
+            is_used = entry.configs and any(map(entry.configs.matches, configs))
+            if not is_used and f"{entry.root}/".startswith(f"{folder}/"):
+                self._keep_on_entry(idle_builder(entry), entry, settings)
+
     def _read(self, item: Input) -> None:
         opened = open_input(item) or self._former_model(item)
         if isinstance(opened, Source):
-            subject = identified(
-                structs.replace(opened, open_relative=self._inherit), item.settings
+            source = structs.replace(opened, open_relative=self._inherit)
+            subject, gaps = (
+                self._building.config(source, item.settings)
+                if self._building
+                else (identified(source, item.settings), [])
             )
             if subject.reading:
-                self._judge(subject, subject.reading, opened, item.settings)
+                self._judge(subject, opened, gaps, item.settings)
                 return
             if item.named and not item.checkpoint:
                 self._notices.append(Notice(item.path, "not a model config"))
@@ -162,34 +222,42 @@ class _Run:
         return len(self._seen) > before
 
     def _judge(
-        self, subject: Subject, reading: Reading, source: Source, settings: Settings
+        self, subject: Subject, source: Source, gaps: list[Unchecked], settings: Settings
     ) -> None:
         own = source.tensors.name if source.tensors else source.config and source.config.file
         if not self._is_new(own or source.name):
             return
         for shard in source.tensors.shards if source.tensors else ():
             self._seen.add(absolute(shard.source.name))
-        gaps: list[Unchecked] = []
         if source.config:
             self._seen.add(absolute(source.config.file))
         if source.config and self._baseline:
             previous = self._baseline.previous(source.config.file, settings)
             subject = structs.replace(subject, previous=previous)
-            gaps = self._baseline.compare(subject, source.config.file)
-        findings, unchecked = judge(subject, source.name)
-        findings += (each for gap in gaps for each in run_rules(gap, source.name, subject.document))
+            gaps = gaps + self._baseline.compare(subject, source.config.file)
+        self._record(subject, source.name, gaps, settings)
+
+    def _record(
+        self, subject: Subject, file: str, gaps: list[Unchecked], settings: Settings
+    ) -> None:
+        """Run the rules. `file` is for the findings that have no line."""
+        reading, open_ends = required_reading(subject), [*unseen(subject)]
+        findings, unchecked = judge(subject, file)
+        for gap in gaps + open_ends:
+            findings += run_rules(gap, file, subject.document)
         if reading.model or findings:
             covered = (n for n in met_needs(subject, settings.disabled) if n not in unchecked)
-            entry = source.name, reading.origin, reading.certain, _knows_widths(reading)
-            self._checked.append(CheckedFile(*entry, tuple(covered)))
+            entry = subject.name, reading.origin, reading.certain, _knows_widths(reading)
+            self._checked.append(CheckedFile(*entry, () if open_ends else tuple(covered)))
         elif reading.doubts:
-            self._notices.append(Notice(source.name, reading.doubts[0].what))
+            self._notices.append(Notice(subject.name, reading.doubts[0].what))
         self._subjects.append((subject, settings))
         kept = self._keep(findings, settings, subject)
         # Every in-house reading is inferred; of any other, say what a failure rests on.
         guess = next((doubt for doubt in reading.doubts if doubt.assumed), None)
-        if guess and reading.origin != "in-house" and fails(kept, "warning"):
-            self._notices.append(Notice(source.name, f"{guess.what}; {guess.how_to_know}"))
+        matters = not open_ends if reading.origin == "built" else fails(kept, "warning")
+        if guess and reading.origin != "in-house" and matters:
+            self._notices.append(Notice(subject.name, f"{guess.what}; {guess.how_to_know}"))
 
     def _keep(
         self, findings: Iterable[Finding], settings: Settings, subject: Subject
@@ -206,7 +274,7 @@ class _Run:
         by_file: dict[str, tuple[Settings, list[Subject]]] = {}
         for subject, settings in self._subjects:
             self._keep(self._ignores.unused_comments(settings, subject), settings, subject)
-            if settings.per_file_ignores:
+            if settings.per_file_ignores and (self._building or not self._code):
                 by_file.setdefault(settings.files[-1], (settings, []))[1].append(subject)
         for file, (settings, subjects) in by_file.items():
             # Only a walk of all that the settings govern can show that an entry matches nothing.
@@ -250,4 +318,6 @@ class _Run:
 def _knows_widths(reading: Reading) -> bool:
     if reading.model is None:
         return reading.adapter is not None
+    if reading.origin == "built" and not reading.certain:
+        return False
     return all(b.knows("d_ff") and not b.guesses("d_ff") for _, b in reading.model.blocks())

@@ -4,7 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from glucli.api.lint_inputs import CONFIG_SUFFIXES
+from msgspec import structs
+
+from glucli.api.built import settings_path
+from glucli.api.lint_code import Building
+from glucli.api.lint_earlier import EarlierCode
+from glucli.api.lint_inputs import CONFIG_SUFFIXES, CodeInput
 from glucli.api.subjects import identified
 from glucli.configs.edits import opaque_edits
 from glucli.configs.keys import dotted
@@ -28,19 +33,63 @@ _NAME_IT = "if it sizes the FFN, name it under [tool.glu.keys]; or check the cod
 
 
 class Baseline:
-    def __init__(self, ref: str, named: Sequence[str]) -> None:
+    def __init__(self, ref: str, named: Sequence[str], building: Building | None) -> None:
         self.revision = Revision(ref, named[0])
         if stranger := next((path for path in named if not self.revision.holds(path)), None):
             raise UsageError(f"--base compares within one repository, and {stranger} is outside it")
         self.changes: list[FileChange] = []
         self.uncompared: dict[str, None] = {}
+        self._building = building
+        self._code = EarlierCode(self.revision, building) if building else None
 
     def previous(self, file: str, settings: Settings) -> Reading | None:
         """Return a config as it read then. One that could not be read was no model."""
         with suppress(InputError):
             if earlier := self.revision.holds(file) and self.revision.earlier_self(file):
+                if self._building:
+                    return self._building.config(earlier, settings)[0].declared
                 return identified(earlier, settings).declared
         return None
+
+    def compare_built(self, subject: Subject, item: CodeInput) -> tuple[Subject, list[Unchecked]]:
+        """Build the base revision's version too, and compare the two."""
+        name, entry, after = item.name, item.entry, subject.declared
+        assert after
+        if not self.revision.holds(
+            entry.root if entry and not item.as_text else settings_path(name)
+        ):
+            self.uncompared[name] = None
+            return subject, []
+        try:
+            before = self._built_then(item)
+        except InputError as error:
+            how = "install what that revision needs; if it was broken, ignore not-checked this once"
+            gap = Unchecked("--base", f"{name} could not be built there: {error}", how)
+            return subject, self._gaps(name, [gap])
+        subject = structs.replace(subject, previous=before)
+        change = compare_models(
+            (before and before.model) or _NOTHING, after.model or _NOTHING, revised=True
+        )
+        if change.differences:
+            was = self.revision.earlier_name(name) if item.as_text else name
+            was = was if before else None
+            renamed = bool(was and item.as_text and was != self.revision.name_of(name))
+            self.changes.append(FileChange(name, was, renamed, change))
+        if before is None or not self.revision.has_edits():
+            return subject, []
+        if change.gaps:  # How a router scores its experts is not seen.
+            self.uncompared[name] = None
+        doubts = (*after.doubts, *before.doubts)[:1]
+        gaps = [Unchecked("--base", doubt.what, doubt.how_to_know) for doubt in doubts]
+        return subject, self._gaps(name, gaps or [*_edits(subject, before, after, change)])
+
+    def _built_then(self, item: CodeInput) -> Reading | None:
+        assert self._code
+        if item.entry is None:
+            return self._code.named(item.name, item.settings)
+        if item.as_text:
+            return self._code.config(item.name, item.entry, item.settings)
+        return self._code.model(item.entry, item.settings)
 
     def compare(self, subject: Subject, file: str) -> list[Unchecked]:
         """Record how a config differs from `subject.previous`, and return what can't be told."""
@@ -75,18 +124,38 @@ class Baseline:
         roots = [os.path.join(os.path.realpath(folder), "") for folder in folders]
         for path in self.revision.deleted():
             root = next(filter(path.startswith, roots), None)
-            if root is None or not path.lower().endswith(CONFIG_SUFFIXES):
+            if root is None:
                 continue
             file, steps = os.path.relpath(path), path.removeprefix(root).split("/")
             if {*steps}.isdisjoint(NEVER_WALKED):
                 self._record_deletion(file, discovery)
+        for folder in folders:
+            self._record_dropped_models(folder, discovery.for_path(folder))
+
+    def _record_dropped_models(self, folder: str, settings: Settings) -> None:
+        if self._code is None or not settings.files:
+            return
+        kept = {entry.code for entry in settings.models.values()}
+        with suppress(InputError):
+            for name, entry in self._code.models_in(folder).items():
+                if name not in settings.models and entry.code not in kept:
+                    self._deleted(entry.code, entry.code, self._code.former(entry, settings))
 
     def _record_deletion(self, file: str, discovery: Discovery) -> None:
         settings = discovery.for_path(file)
-        before = None if settings.excludes(absolute(file)) else self.previous(file, settings)
+        if settings.excludes(absolute(file)):
+            return
+        before, builder = None, settings.builder_of(file)
+        if self._code and builder:
+            with suppress(InputError):
+                before = self._code.config(file, builder, settings)
+        elif file.lower().endswith(CONFIG_SUFFIXES):
+            before = self.previous(file, settings)
+        self._deleted(file, self.revision.name_of(file), before)
+
+    def _deleted(self, file: str, was: str, before: Reading | None) -> None:
         if before and before.model:
             change = compare_models(before.model, _NOTHING)
-            was = self.revision.name_of(file)
             self.changes.append(FileChange(file, was, False, change, deleted=True))
 
     def _gaps(self, file: str, gaps: list[Unchecked]) -> list[Unchecked]:

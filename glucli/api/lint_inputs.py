@@ -9,10 +9,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from glucli.api.built import settings_path, split_code
+from glucli.api.opening import ONLY_WITH_BUILD
 from glucli.errors import InputError, reading
 from glucli.formats.text.parsing import SYNTAXES
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.results.lint import Notice
+from glucli.settings.code import CodeEntry
 from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
 from glucli.settings.resolved import Settings
@@ -34,18 +37,37 @@ class Input(Struct, frozen=True):
     piped: bytes | None = None
 
 
+class CodeInput(Struct, frozen=True):
+    """A model in Python, or a config that a builder turns into one."""
+
+    name: str
+    settings: Settings
+    entry: CodeEntry | None = None
+    """None for a source that the command line spells out."""
+    as_text: Input | None = None
+    """How a builder's config is read when it is not built."""
+
+
+Found = Input | CodeInput | Notice | InputError
+
+
 def find_inputs(
     paths: Sequence[str],
     discovery: Discovery,
     walker: Walker,
     force_exclude: bool,
     stdin_filename: str | None,
-) -> Iterator[Input | Notice | InputError]:
+    build: bool,
+) -> Iterator[Found]:
+    code = {path: item for path in paths if (item := _named_code(path, discovery))}
     for path in paths:
-        if path != "-":
+        if path in code and not build:
+            raise InputError(path, ONLY_WITH_BUILD)
+        if path != "-" and path not in code:
             with reading(path):
                 os.stat(path)
-    for path in dict.fromkeys(paths):
+    yield from code.values()
+    for path in (path for path in dict.fromkeys(paths) if path not in code):
         piped = _stdin() if path == "-" else None
         name = path if piped is None else stdin_filename or _guessed_name(piped)
         settings = discovery.for_path(name)
@@ -55,11 +77,44 @@ def find_inputs(
         ):
             continue
         if piped is None and os.path.isdir(path):
+            around = (e.root for e in settings.models.values() if not _is_within(e.root, whole))
+            if build or whole == absolute(".") or not any(around):
+                yield from _models(settings)
             yield from _walked(path, discovery, walker)
+        elif build and (models := [each for each in _models(settings) if _defines(whole, each)]):
+            yield from models
+        elif build and name.endswith(".py") and not (force_exclude or settings.builder_of(name)):
+            yield InputError(name, f"say what to build from it, as in '{name}:Model(Config())'")
         else:
             checkpoint = piped is None and names.format_of(posixpath.basename(name)) is not None
             # --force-exclude marks a list that a tool made, of files that may be anything.
-            yield Input(name, settings, not force_exclude, checkpoint, piped)
+            yield _with_builder(Input(name, settings, not force_exclude, checkpoint, piped))
+
+
+def _named_code(name: str, discovery: Discovery) -> CodeInput | None:
+    if name == "-" or os.path.lexists(name):
+        return None
+    settings = discovery.for_path(settings_path(name))
+    if entry := settings.models.get(name):
+        return CodeInput(entry.source, settings, entry)
+    return CodeInput(name, settings) if split_code(name) else None
+
+
+def _models(settings: Settings) -> Iterator[CodeInput]:
+    return (CodeInput(entry.source, settings, entry) for entry in settings.models.values())
+
+
+def _defines(path: str, model: CodeInput) -> bool:
+    return path in map(absolute, (settings_path(model.name), *model.settings.files))
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def _with_builder(item: Input) -> Input | CodeInput:
+    builder = None if item.checkpoint else item.settings.builder_of(item.path)
+    return CodeInput(item.path, item.settings, builder, item) if builder else item
 
 
 def _stdin() -> bytes:
@@ -75,9 +130,7 @@ def _guessed_name(piped: bytes) -> str:
     return "stdin.toml" if re.search(rb"(?m)^[\w.]+ *=", piped) else "stdin.yaml"
 
 
-def _walked(
-    root: str, discovery: Discovery, walker: Walker
-) -> Iterator[Input | Notice | InputError]:
+def _walked(root: str, discovery: Discovery, walker: Walker) -> Iterator[Found]:
     top = absolute(root)
     # A folder that was named is walked even if the settings exclude it.
     overruled = {glob for glob in discovery.for_folder(top).exclude if glob.matches(top)}
@@ -89,17 +142,23 @@ def _walked(
     def shown(path: str) -> str:
         return posixpath.normpath(f"{root}/{path.removeprefix(top)}")
 
+    def is_wanted(path: str) -> bool:
+        settings = discovery.for_folder(path.rpartition("/")[0] or "/")
+        return path.lower().endswith(_SUFFIXES) or settings.builder_of(path) is not None
+
     folders: dict[str, set[str]] = {}
     for path in walker.walk(top, excluded):
         if isinstance(path, InputError):
             yield InputError(shown(path.file), path.cause)
         elif isinstance(path, Exception):
             yield Notice(root, str(path).partition("\n")[0])
-        elif path.lower().endswith(_SUFFIXES) and _may_be_a_file(path):
+        elif is_wanted(path) and _may_be_a_file(path):
             folder, _, file = path.rpartition("/")
             folders.setdefault(folder, set()).add(file)
     for folder, files in sorted(folders.items()):
         settings = discovery.for_folder(folder or "/")
+        if settings.files and absolute(os.path.dirname(settings.files[-1])) == folder:
+            yield from _models(settings)
         yield from _in_folder(shown(folder), sorted(files), settings, named=folder == top)
 
 
@@ -111,7 +170,7 @@ def _may_be_a_file(path: str) -> bool:
         return isinstance(error, PermissionError)
 
 
-def _in_folder(folder: str, files: list[str], settings: Settings, named: bool) -> Iterator[Input]:
+def _in_folder(folder: str, files: list[str], settings: Settings, named: bool) -> Iterator[Found]:
     weights = names.weights_among([f for f in files if f.lower().endswith(_WEIGHT_SUFFIXES)])
     # A stray .bin or .pt is seldom a model; beside a config, or in these formats, it is.
     self_evident = named and any(names.format_of(file) != "pytorch" for file in weights)
@@ -119,5 +178,5 @@ def _in_folder(folder: str, files: list[str], settings: Settings, named: bool) -
         yield Input(folder, settings, named, checkpoint=True)
     prefix = "" if folder == "." else f"{folder}/"
     for file in files:
-        if file.lower().endswith(CONFIG_SUFFIXES):
-            yield Input(prefix + file, settings, named=False)
+        if file.lower().endswith(CONFIG_SUFFIXES) or settings.builder_of(prefix + file):
+            yield _with_builder(Input(prefix + file, settings, named=False))

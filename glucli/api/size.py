@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from os import PathLike, fspath
+from os.path import exists
 
 from msgspec.structs import replace
 
+from glucli.api.built import settings_path
 from glucli.api.size_costs import Costing, at_4d, of_equal_compute
 from glucli.api.size_shapes import GivenSizes, main_ffn
 from glucli.api.size_starts import Sizing, start_from_width
@@ -30,6 +32,8 @@ def size(
     d: int | None = None,
     *,
     source: str | PathLike[str] | None = None,
+    build: bool = False,
+    verbose: bool = False,
     total: int | float | str | None = None,
     active: int | float | str | None = None,
     match: str | Sequence[str] | None = None,
@@ -65,6 +69,7 @@ def size(
 
     With `source`, `total` and `active` are budgets such as "1.5B", and `d_ff`, `layers`, `experts`
     and `top_k` change the config. Deployment targets in settings apply, as they would to `lint`.
+    `build` runs the source's code, as in `audit`.
     """
     require_between(1, MAX_WIDTH, d=d, tokens=tokens, gpus=gpus)
     require_between(1, MAX_LAYERS, pp=pp)
@@ -80,7 +85,7 @@ def size(
         raise UsageError("--zero needs --gpus, the devices to shard over")
     trainer = choose("framework", framework, {n: n for n in sorted(HOMES)}) if framework else None
     flags = Flags(targets=make_targets(tp, ep, quant, group_size, engine))
-    settings = Discovery(flags, isolated=isolated).for_path(source or ".")
+    settings = Discovery(flags, isolated=isolated).for_path(settings_path(fspath(source or ".")))
     if source is None:
         if d is None or budget:
             wanted = "--total and --active need" if budget else "give --d 4096, or"
@@ -89,10 +94,15 @@ def size(
             d, variant_named(variant or "swiglu"), bias, given, trainer, settings
         )
     else:
+        from glucli.api.opening import open_model
         from glucli.api.size_config import start_from_config
 
         _refuse_beside_config(d=d, variant=variant, bias=bias)
-        start = start_from_config(fspath(source), budget, given, trainer, settings, progress)
+        name = fspath(source)
+        if name.isdecimal() and not exists(name):
+            raise UsageError(f"{name} is no file; for a model of that width, write --d {name}")
+        subject = open_model(name, settings, build=build, verbose=verbose, progress=progress)
+        start = start_from_config(subject, budget, given, trainer, settings)
 
     defaults = next(filter(HABITS.__contains__, (trainer, start.constraints.engine)), None)
     habits = HABITS.get(defaults or "", Habits())

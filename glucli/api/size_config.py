@@ -1,34 +1,33 @@
 """Start `glu size` from the user's own model."""
 
 from functools import partial
-from os.path import exists
 
 from glucli.api.drafts import Draft, first_draft
 from glucli.api.size_costs import Costing
 from glucli.api.size_designs import lint_objections, solve, with_given
 from glucli.api.size_shapes import GivenSizes, main_ffn
 from glucli.api.size_starts import Sizing, Snippet
-from glucli.api.subjects import open_subject
 from glucli.configs.frameworks.registry import HOMES
-from glucli.errors import InputError, UsageError
+from glucli.errors import InputError
 from glucli.ffn.choosing import Choice
 from glucli.ffn.designing import Budget
-from glucli.progress import Progress
 from glucli.results.size import ModelDesign
+from glucli.rules.subject import Subject
 from glucli.settings.resolved import Settings
+
+_ONLY_CONFIGS_CHANGE = (
+    "glu can't change an expression, so it can't fit one to a budget or to other sizes; "
+    "edit it, or put the sizes in a config under [tool.glu.builders]"
+)
 
 
 def start_from_config(
-    name: str,
+    subject: Subject,
     budget: Budget | None,
     given: GivenSizes,
     framework: str | None,
     settings: Settings,
-    progress: Progress,
 ) -> Sizing:
-    if name.isdecimal() and not exists(name):
-        raise UsageError(f"{name} is no file; for a model of that width, write --d {name}")
-    subject = open_subject(name, settings, progress=progress)
     current = first_draft(subject)
     origin = (subject.declared or current.reading).origin
     constraints, drafts, obstacles = subject.constraints, [], []
@@ -63,6 +62,8 @@ def start_from_config(
 def _editable(draft: Draft) -> Draft:
     """A design has no weights yet, so it starts from the config alone."""
     subject = draft.subject
+    if draft.reading.origin == "built" and not subject.with_config:
+        raise InputError(subject.name, _ONLY_CONFIGS_CHANGE)
     if not (subject.declared and subject.declared.document and subject.with_config):
         raise InputError(subject.name, "has no config to change; name the model's config")
     return first_draft(subject.with_config(subject.declared.document))

@@ -148,7 +148,8 @@ def _counts(draft: Draft) -> tuple[int, int]:
 
 
 _WAY_TO_A_TOTAL = (
-    "glu audit counts it from a checkpoint or with --build, and --d-ff then tries other widths"
+    "glu audit counts it from a checkpoint, and --build gives one to solve against, "
+    "by the config's library or a function under [tool.glu.builders]"
 )
 
 

@@ -4,13 +4,15 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from glucli.cli.jobs import run_job
-from glucli.cli.options import DeviceName, OutputFormat
+from glucli.cli.options import Build, DeviceName, OutputFormat, Verbose
 
 
 def command(
     source: Annotated[
         str | None, Argument(help="A config for fresh weights, or a checkpoint for real ones.")
     ] = None,
+    build: Build = False,
+    verbose: Verbose = False,
     d: Annotated[int | None, Option("--d", help="The model width, in place of a SOURCE.")] = None,
     d_ff: Annotated[int | None, Option(help="By default 8d/3 rounded up, or 4d if plain.")] = None,
     variant: Annotated[str | None, Option(help="swiglu, geglu, gelu, relu and others.")] = None,

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from glucli.cli.jobs import job_arguments
-from glucli.cli.options import EngineName, Ep, FailOnSetting, GroupSize, Quant, Tp
+from glucli.cli.options import Build, EngineName, Ep, FailOnSetting, GroupSize, Quant, Tp, Verbose
 from glucli.errors import UsageError
 
 LintFormat = Literal["text", "concise", "json", "github", "sarif", "markdown"]
@@ -19,12 +19,14 @@ def _rules(text: str) -> Any:
 def command(
     paths: Annotated[
         list[str] | None,
-        Argument(help="Files, folders or checkpoints; - is stdin. Default: the current folder."),
+        Argument(help="Files, folders, checkpoints, or code to --build; - is stdin. Default: ."),
     ] = None,
     base: Annotated[
         str | None,
         Option(metavar="GIT_REF", help="Also report what has changed since this revision."),
     ] = None,
+    build: Build = False,
+    verbose: Verbose = False,
     tp: Tp = None,
     ep: Ep = None,
     quant: Quant = None,

@@ -67,6 +67,8 @@ def command(
         str | None, _memory(help="Show the room and the decoding floor on h100, rtx-4090, …")
     ] = None,
     bandwidth: Annotated[float | None, _memory(help="The floor at this many GB/s.")] = None,
+    build: options.Build = False,
+    verbose: options.Verbose = False,
     isolated: options.Isolated = False,
     output_format: options.OutputFormat = "text",
 ) -> None:

@@ -11,6 +11,7 @@ from glucli.ffn.model import KeyPath
 from glucli.ffn.targets import make_targets
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_INHERITANCE
+from glucli.settings.code import CodeEntry
 from glucli.settings.globs import Glob, absolute
 from glucli.settings.resolved import FileIgnore, Flags, Settings, rules_named
 from glucli.settings.schema import SettingsFile, validate
@@ -57,6 +58,16 @@ def _merged(base: Settings, written: SettingsFile, document: Document, prefix: K
     )
     rules_named(ignore.selector for ignore in ignores)
     _check_families(written.families)
+    models = {
+        name: CodeEntry(code, root, document, (*prefix, "models", name))
+        for name, code in written.models.items()
+    }
+    builders = {
+        files: CodeEntry(
+            code, root, document, (*prefix, "builders", files), Glob.under(root, files)
+        )
+        for files, code in written.builders.items()
+    }
     flags = Flags(
         None if written.select is None else tuple(written.select),
         tuple(written.extend_select),
@@ -72,6 +83,8 @@ def _merged(base: Settings, written: SettingsFile, document: Document, prefix: K
         budget=written.budget or base.budget,
         key_names={**base.key_names, **written.keys.model_dump(exclude_none=True)},
         aliases={**base.aliases, **written.families},
+        models={**base.models, **models},
+        builders={**base.builders, **builders},
     )
 
 

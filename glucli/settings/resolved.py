@@ -11,7 +11,8 @@ from glucli.ffn.targets import Targets
 from glucli.formats.text.document import Document
 from glucli.results.common import FailOn
 from glucli.rules.catalogue import all_rules
-from glucli.settings.globs import Glob
+from glucli.settings.code import CodeEntry
+from glucli.settings.globs import Glob, absolute
 
 
 class FileIgnore(Struct, frozen=True):
@@ -46,6 +47,8 @@ class Settings(Struct, frozen=True):
     """From a fact, such as d_ff, to the key that holds it in an in-house config."""
     aliases: Mapping[str, str] = {}
     """From an in-house model_type to the known family that it is built like."""
+    models: Mapping[str, CodeEntry] = {}
+    builders: Mapping[str, CodeEntry] = {}
 
     def under(self, flags: Flags) -> "Settings":
         disabled = self.disabled
@@ -60,6 +63,13 @@ class Settings(Struct, frozen=True):
 
     def excludes(self, path: str) -> bool:
         return any(glob.matches(path) for glob in self.exclude)
+
+    def builder_of(self, file: str) -> CodeEntry | None:
+        """Return the last builder whose pattern matches. A settings file is no model's config."""
+        if not self.builders or file.endswith(("pyproject.toml", "glu.toml")):
+            return None
+        entries, path = reversed([*self.builders.values()]), absolute(file)
+        return next((each for each in entries if each.configs and each.configs.matches(path)), None)
 
     def as_written(self) -> dict[str, object]:
         """Return the outcome under the keys of a settings file, for `--show-settings`."""
@@ -80,6 +90,8 @@ class Settings(Struct, frozen=True):
             "fail-on": self.fail_on,
             "keys": dict(self.key_names),
             "families": dict(self.aliases),
+            "models": {name: entry.code for name, entry in self.models.items()},
+            "builders": {name: entry.code for name, entry in self.builders.items()},
         }
 
 

@@ -35,6 +35,15 @@ _Number = Annotated[int, BeforeValidator(_number)]
 _Text = Annotated[str, Field(min_length=1)]
 
 
+def _code(value: object) -> object:
+    if isinstance(value, str) and not re.search(r"\S:\s*\S", value):
+        raise ValueError("write a file or a module, a colon and an expression: model.py:GPT()")
+    return value
+
+
+_Code = Annotated[str, BeforeValidator(_code)]
+
+
 def _list_of(item: Any) -> BeforeValidator:
     """Take one value, a list, or several with commas, as the flags do."""
 
@@ -98,6 +107,12 @@ class SettingsFile(BaseModel):
     keys: KeyNames = Field(default_factory=KeyNames)
     families: dict[_Text, _Text] = Field(
         {}, description="From an in-house model_type to the known one that it is built like."
+    )
+    models: dict[_Text, _Code] = Field(
+        {}, description="From a name to Python that builds a model. Only --build runs it."
+    )
+    builders: dict[_Text, _Code] = Field(
+        {}, description="From a path pattern to the function that builds a model from such a path."
     )
 
 

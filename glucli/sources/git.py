@@ -1,8 +1,10 @@
 """Files as they were at a git revision."""
 
 import os
+import shutil
 import subprocess
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -12,6 +14,9 @@ from glucli.formats.text.document import Document
 from glucli.formats.text.parsing import parse_document
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.sources.source import Source
+
+_LINK, _SUBMODULE = "120000", "160000"
+_MODULES = (".py", ".so", ".pyd")
 
 
 class Revision(ExitStack):
@@ -40,12 +45,43 @@ class Revision(ExitStack):
         paths = ((self.root / then).as_posix() for status, then, _ in self._edits if status == "D")
         return [path for path in paths if not os.path.lexists(path)]
 
+    def earlier_name(self, path: str | Path) -> str | None:
+        """Return the name that a file had, or None if it is new."""
+        name = self.name_of(path)
+        name = name if name in self._blobs else self._earlier_names.get(name, name)
+        return name if name in self._blobs else None
+
+    def has_edits(self) -> bool:
+        return bool(self._edits)
+
+    def export(self, folder: Path) -> None:
+        """Write the commit's files below a folder. No hook or filter runs, as in a checkout."""
+        for mode, object_id, name in self._tree:
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if mode == _SUBMODULE:
+                self._export_submodule(object_id, name, path)
+            elif mode == _LINK:
+                path.symlink_to(os.fsdecode(b"".join(self._chunks(object_id, name))))
+            else:
+                with path.open("wb") as file:
+                    file.writelines(self._chunks(object_id, name))
+        # What an install generates, such as _version.py or an extension, is in no commit.
+        for name in self._git("ls-files", "-zoi", "--exclude-standard", "--directory"):
+            path = folder / name
+            if name.endswith(_MODULES) and path.parent.is_dir() and not os.path.lexists(path):
+                shutil.copyfile(self.root / name, path)
+
+    def _export_submodule(self, commit: str, name: str, folder: Path) -> None:
+        """One that was not fetched is left out, and code that needs it then fails."""
+        if not self.holds(self.root / name):
+            with suppress(UsageError), Revision(commit, self.root / name) as submodule:
+                submodule.export(folder)
+
     def earlier_self(self, path: str | Path) -> Source | None:
         """Return a config as it was, under the name that it had, or None if it is new."""
-        name = self.name_of(path)
-        document = self._document(
-            name if name in self._blobs else self._earlier_names.get(name, name)
-        )
+        name = self.earlier_name(path)
+        document = self._document(name) if name else None
         if document is None:
             return None
         return Source(document.file, document, open_relative=self._open_relative)
@@ -57,17 +93,21 @@ class Revision(ExitStack):
     def _document(self, name: str) -> Document | None:
         if name not in self._blobs:
             return None
+        raw = b""
+        for chunk in self._chunks(self._blobs[name], name):
+            raw += chunk[: MAX_CONFIG_BYTES + 1 - len(raw)]
+        return parse_document(name, raw, json5=True)
+
+    def _chunks(self, object_id: str, name: str) -> Iterator[bytes]:
         requests, replies = self._reader
-        requests.write(f"{self._blobs[name]}\n".encode())
+        requests.write(f"{object_id}\n".encode())
         requests.flush()
         header = replies.readline().split()
         if len(header) != 3:
             raise UsageError(f"git can't read {name} at {self.commit[:12]}")
-        size = int(header[2])
-        raw = replies.read(min(size, MAX_CONFIG_BYTES + 1))
-        for left in range(size + 1 - len(raw), 0, -(2**20)):  # The rest, and a closing newline.
-            replies.read(min(left, 2**20))
-        return parse_document(name, raw, json5=True)
+        for left in range(int(header[2]), 0, -(2**20)):
+            yield replies.read(min(left, 2**20))
+        replies.read(1)  # A closing newline.
 
     @cached_property
     def _reader(self) -> tuple[IO[bytes], IO[bytes]]:
@@ -80,8 +120,13 @@ class Revision(ExitStack):
     @cached_property
     def _blobs(self) -> dict[str, str]:
         """The object of each regular file, whose mode is 100644 or 100755."""
+        return {name: object_id for mode, object_id, name in self._tree if mode.startswith("100")}
+
+    @cached_property
+    def _tree(self) -> list[tuple[str, str, str]]:
+        """The mode, object and name of each entry."""
         entries = (entry.partition("\t") for entry in self._git("ls-tree", "-rz", self.commit))
-        return {name: about.split()[2] for about, _, name in entries if about.startswith("100")}
+        return [(about.split()[0], about.split()[2], name) for about, _, name in entries]
 
     @cached_property
     def _edits(self) -> list[tuple[str, str, str]]:

@@ -1,0 +1,99 @@
+"""Building a config again with other values, as `size` and `lint --base` ask."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from msgspec.structs import replace
+
+from glucli.configs.vocabulary import fact_named
+from glucli.errors import InputError
+from glucli.ffn.model import Block, Evidence, Fact, KeyPath, Model, Stack
+from glucli.formats.text.document import Document
+from glucli.formats.text.parsing import parse_document
+from glucli.rules.subject import Subject
+
+
+def once_each(build: Callable[[Document], Subject]) -> Callable[[Document], Subject]:
+    """A search asks for the same values many times, and a build takes seconds."""
+    built: dict[str, Subject] = {}
+
+    def remembered(config: Document) -> Subject:
+        if (values := repr(config.data)) not in built:
+            built[values] = build(config)
+        return built[values]
+
+    return remembered
+
+
+def with_count_keys(subject: Subject) -> Subject:
+    """Point each count that was seen at the one key that has its name and its value."""
+    reading = subject.declared
+    if not (reading and reading.origin == "built" and reading.model and reading.document):
+        return subject
+    values = _leaves(reading.document.data)
+
+    def keyed(stack: Stack, block: Block) -> Block:
+        counts: dict[Fact, int | None] = {"layers": max(stack.layers, default=0) + 1}
+        if block.role == "routed":
+            counts |= {"experts": block.per_layer, "top_k": block.top_k}
+        evidence = dict(block.evidence)
+        for fact, count in counts.items():
+            keys = [k for k, v in values.items() if v == count and fact_named(str(k[-1])) == fact]
+            if len(keys) == 1:
+                evidence[fact] = replace(evidence.get(fact, Evidence("as built")), key=keys[0])
+        return replace(block, evidence=evidence)
+
+    stacks = (replace(s, blocks=tuple(keyed(s, b) for b in s.blocks)) for s in reading.model.stacks)
+    return replace(subject, declared=replace(reading, model=Model(tuple(stacks))))
+
+
+@contextmanager
+def edited_copy(config: Document, data: Mapping[str, Any], root: str) -> Iterator[str | None]:
+    """Give the path of a file like `config` that holds `data`, or None if no edit gives that.
+
+    It lies among links to its neighbours under `root`, so that what it inherits is found.
+    """
+    if (text := _edited_text(config, data)) is None:
+        yield None
+        return
+    real = Path(os.path.abspath(config.file))
+    folder = Path(os.path.commonpath([root, real.parent]))
+    with TemporaryDirectory(prefix="glu-") as temporary:
+        copy = Path(temporary)
+        for step in real.relative_to(folder).parts:
+            copy.mkdir(exist_ok=True)
+            for neighbour in folder.iterdir():
+                if neighbour.name != step:
+                    (copy / neighbour.name).symlink_to(neighbour)
+            folder, copy = folder / step, copy / step
+        copy.write_text(text, encoding="utf-8")
+        yield str(copy)
+
+
+def _edited_text(config: Document, data: Mapping[str, Any]) -> str | None:
+    old, new, lines = _leaves(config.data), _leaves(data), config.text.split("\n")
+    if old.keys() != new.keys():
+        return None
+    edits = [(at, new[key]) for key in new if new[key] != old[key] and (at := config.locate(key))]
+    for at, value in sorted(edits, key=lambda edit: -edit[0].column):
+        line, written = lines[at.line - 1], json.dumps(value, default=str)
+        lines[at.line - 1] = line[: at.column - 1] + written + line[at.end_column - 1 :]
+    text = "\n".join(lines)
+    with suppress(InputError):
+        reread = _leaves(parse_document(config.file, text.encode(), json5=True).data)
+        if all(str(reread.get(key)) == str(value) for key, value in new.items()):
+            return text
+    return None
+
+
+def _leaves(values: Mapping[str, Any], path: KeyPath = ()) -> dict[KeyPath, object]:
+    found: dict[KeyPath, object] = {}
+    for name, value in values.items():
+        key = (*path, name)
+        found |= _leaves(value, key) if isinstance(value, Mapping) else {key: value}
+    return found
