@@ -15,6 +15,12 @@ inputs:
     description: Where to write the findings for code scanning, if anywhere.
     default: ""
 
+  python:
+    description: >-
+      The Python of the project's own environment, such as .venv/bin/python, to install glu into.
+      For --build in args, which runs the repository's code. Empty gives glu an environment of its own.
+    default: ""
+
 runs:
   using: composite
   steps:
@@ -28,11 +34,17 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+        LINT_PYTHON: ${{ inputs.python }}
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/glu"
-        "$RUNNER_TEMP/glu/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+        # With this pip, since an environment that uv made has none.
+        into=$(command -v -- "${LINT_PYTHON:-$RUNNER_TEMP/glu/bin/python}") || {
+          echo "error: the python input names no program; set the environment up first" >&2
+          exit 2
+        }
+        "$RUNNER_TEMP/glu/bin/pip" --python "$into" install --quiet "$GITHUB_ACTION_PATH"
 
-    # Inputs reach the script through the environment, so none of them is ever run.
+    # Inputs reach the script through the environment, so none of them is read as shell.
     - name: Run glu lint
       shell: bash
       env:
@@ -40,10 +52,12 @@ runs:
         LINT_BASE: ${{ inputs.base }}
         LINT_ARGS: ${{ inputs.args }}
         LINT_SARIF: ${{ inputs.sarif-file }}
+        LINT_PYTHON: ${{ inputs.python }}
       run: |
         set -o noglob
+        # -P keeps the repository off the import path, which only --build may put it on.
         # shellcheck disable=SC2206  # Splitting is the point.
-        lint=("$RUNNER_TEMP/glu/bin/glu" lint $LINT_ARGS)
+        lint=("${LINT_PYTHON:-$RUNNER_TEMP/glu/bin/python}" -P -m glucli lint $LINT_ARGS)
         if [ -n "$LINT_BASE" ]; then
           if ! git rev-parse --quiet --verify --end-of-options "$LINT_BASE^{commit}" >/dev/null; then
             git fetch --quiet --no-tags --depth=1 -- origin "$LINT_BASE"

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,12 +10,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from glucli.configs.vocabulary import fact_named
+from glucli.configs.vocabulary import KV_HEADS, NAMES, fact_named
 from glucli.errors import InputError
-from glucli.ffn.model import Block, Evidence, Fact, KeyPath, Model, Stack
+from glucli.ffn.model import Block, Evidence, Fact, Heads, KeyPath, Model, Stack
 from glucli.formats.text.document import Document
 from glucli.formats.text.parsing import parse_document
 from glucli.rules.subject import Subject
+from glucli.wording import bare
 
 
 def once_each(build: Callable[[Document], Subject]) -> Callable[[Document], Subject]:
@@ -31,7 +32,10 @@ def once_each(build: Callable[[Document], Subject]) -> Callable[[Document], Subj
 
 
 def with_count_keys(subject: Subject) -> Subject:
-    """Point each count that was seen at the one key that has its name and its value."""
+    """Point each count that was seen at the one key that has its name and its value.
+
+    Attention is not watched, so the heads are the config's, where they can be of one stack only.
+    """
     reading = subject.declared
     if not (reading and reading.origin == "built" and reading.model and reading.document):
         return subject
@@ -48,8 +52,17 @@ def with_count_keys(subject: Subject) -> Subject:
                 evidence[fact] = replace(evidence.get(fact, Evidence("as built")), key=keys[0])
         return replace(block, evidence=evidence)
 
-    stacks = (replace(s, blocks=tuple(keyed(s, b) for b in s.blocks)) for s in reading.model.stacks)
+    stacks = [replace(s, blocks=tuple(keyed(s, b) for b in s.blocks)) for s in reading.model.stacks]
+    if len(stacks) == 1 and (heads := _heads(values, NAMES["heads"])):
+        stacks = [replace(stacks[0], heads=heads, kv_heads=_heads(values, KV_HEADS))]
     return replace(subject, declared=replace(reading, model=Model(tuple(stacks))))
+
+
+def _heads(values: Mapping[KeyPath, object], names: Collection[str]) -> Heads | None:
+    match [(key, value) for key, value in values.items() if bare(str(key[-1])) in names]:
+        case [(key, int(count))] if count > 0:
+            return Heads(count, Evidence(f"{key[-1]} is {count}", key))
+    return None
 
 
 @contextmanager

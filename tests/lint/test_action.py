@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from glucli.formats.text.parsing import SYNTAXES
+from tests.support.model_code import CODE, GATED_FFN, MODELS
 from tests.support.projects import NAIVE, PLAIN, commit, git, write
 
 ACTION = yaml.safe_load((Path(__file__).parents[2] / "action.yml").read_text())
@@ -20,10 +21,10 @@ def run_action(tmp_path):
     (tmp_path / "glu").symlink_to(Path(sys.executable).parents[1])
     runner = {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md")}
 
-    def run(paths=".", base="", args="", sarif=""):
+    def run(paths=".", base="", args="", sarif="", python=""):
         inputs = {"LINT_PATHS": paths, "LINT_BASE": base, "LINT_ARGS": args, "LINT_SARIF": sarif}
         command = ["bash", "-eo", "pipefail", "-c", ACTION["runs"]["steps"][-1]["run"]]
-        env = os.environ | runner | inputs
+        env = os.environ | runner | inputs | {"LINT_PYTHON": python}
         return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
     return run
@@ -45,8 +46,18 @@ def test_a_shallow_pull_request_gets_annotations_a_summary_and_sarif(
     assert len(json.loads(Path("glu.sarif").read_text())["runs"][0]["results"]) == 1
 
 
+@pytest.mark.slow
+def test_the_projects_own_python_builds_its_models(run_action, tmp_path):
+    (tmp_path / "glu").unlink()
+    commit(CODE | {"glu.toml": MODELS})
+    write({"parts/ffn.py": GATED_FFN})
+    done = run_action(base="HEAD", args="--build", python=sys.executable)
+    assert done.returncode == 1
+    assert "parameters; use 1024" in done.stdout
+
+
 def test_no_input_is_run(run_action):
-    write({"a.yaml": PLAIN})
+    write({"a.yaml": PLAIN, "glucli.py": "open('made', 'w')"})
     assert run_action(paths="$(touch made)", args="; touch made").returncode == 2
     assert not Path("made").exists()
     assert not any("${{" in step.get("run", "") for step in ACTION["runs"]["steps"])

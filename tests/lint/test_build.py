@@ -76,6 +76,14 @@ def test_models_and_builders_meet_every_rule_and_target():
     assert "tp-indivisible" in {f.rule for f in glucli.lint("small", build=True, tp=7).findings}
 
 
+def test_the_heads_in_a_builders_config_must_divide():
+    code = CODE | {"model.py": MODEL.replace("n_layers=2", "n_layers=2, n_heads=1")}
+    write(code | {"glu.toml": BUILDERS, "configs/a.yaml": CONFIG + "n_heads: 4\n"})
+    assert not glucli.lint(build=True, tp=4).findings
+    [finding] = glucli.lint(build=True, tp=8).findings
+    assert (finding.rule, finding.line) == ("tp-indivisible", 4)
+
+
 def test_an_entry_runs_beside_its_settings_and_is_named_from_here():
     files = CODE | {"glu.toml": MODELS + BUILDERS, "configs/a.yaml": CONFIG}
     commit({f"lm/{name}": text for name, text in files.items()})
