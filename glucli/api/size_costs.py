@@ -76,6 +76,7 @@ class Costing(Struct, frozen=True):
         if total is not None:
             rest = _training(other_state(total - (model.params or 0), self.step, parallelism))
         counted = held.total + (rest.total if rest else 0)
+        room = device.capacity - counted if device else None
         return Memory(
             kernel="fused" if self.step.fused else "eager",
             recompute=self.step.recompute,
@@ -83,8 +84,18 @@ class Costing(Struct, frozen=True):
             rest=rest,
             device=device.name if device else None,
             capacity=device.capacity if device else None,
-            room=device.capacity - counted if device else None,
+            room=room,
+            condition=self._condition(-room, held, rest) if room and room < 0 else None,
         )
+
+    def _condition(self, excess: int, held: Training, rest: Training | None) -> str | None:
+        saved, gradients = held.activations or 0, held.gradients + (rest.gradients if rest else 0)
+        if self.step.habits.recomputes_some and not self.step.recompute and excess <= saved:
+            return "if selective checkpointing is off"
+        # Without accumulation, gradients appear only as saved activations are freed.
+        if excess <= min(gradients, saved):
+            return "if gradients are kept between microbatches"
+        return None
 
 
 def at_4d(model: Model, *, plain: bool) -> Model:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from glucli.api.size_shapes import main_ffn, rules_for, shared_step
 from glucli.api.size_starts import Sizing, snippet
+from glucli.configs.transformers.twins import twin_keys
 from glucli.ffn.activations import ACTIVATIONS
 from glucli.ffn.constraints import Constraints
 from glucli.ffn.deployment import PREFERRED_MULTIPLE
@@ -16,13 +17,13 @@ from glucli.ffn.model import ALL_BIASES, Block, Model, Unit
 from glucli.ffn.sizing import neighbours
 from glucli.ffn.variants import Variant
 from glucli.results.size import Match
+from glucli.wording import rounded
 
 if TYPE_CHECKING:
     from glucli.api.drafts import BlockAddress, Draft
 
+_ACTIVATION_KEYS = ("hidden_act", "hidden_activation")  # For a file that leaves it to defaults.
 _FAIR = 0.005  # How much of the parameters a faster alignment may cost.
-_TWINS = {"llama": "arcee", "arcee": "llama"}  # The same model, with and without the gate.
-_TWIN_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads")
 
 
 def match_for(start: Sizing, variant: Variant, multiple_of: int) -> Match:
@@ -37,6 +38,9 @@ def match_for(start: Sizing, variant: Variant, multiple_of: int) -> Match:
         cautions.append("this is 4d, so glu lint will ask whether the width was meant")
     if arm:
         lines = arm.lines()
+    elif half := _all_but_the_gate(start, variant, model):
+        lines = half.lines()
+        cautions.append(_gate_needs_code(half, variant))
     else:
         pasted = snippet(start.framework, model, start.layers_given and not start.draft)
         lines = pasted.lines
@@ -47,6 +51,32 @@ def match_for(start: Sizing, variant: Variant, multiple_of: int) -> Match:
         cautions.append("no nearer width is aligned and meets the targets")
     changes = arm.named_changes() if arm else None
     return Match(variant.name, variant.title, main.d_ff, params, change, changes, lines, cautions)
+
+
+def _all_but_the_gate(start: Sizing, variant: Variant, wanted: Model) -> "Draft | None":
+    """Write an arm's widths and activation in a config whose class fixes the gating."""
+    draft = start.draft
+    if draft is None or draft.reading.origin != "transformers":
+        return None
+    gated = bool(draft.main()[1].unit.gated)
+    stacks = (
+        replace(s, blocks=tuple(replace(b, unit=replace(b.unit, gated=gated)) for b in s.blocks))
+        if s.kind == wanted.stacks[0].kind
+        else s
+        for s in wanted.stacks
+    )
+    return _arm_draft(draft, replace(variant, gated=gated), Model(tuple(stacks)))
+
+
+def _gate_needs_code(half: "Draft", variant: Variant) -> str:
+    step, without = (
+        ("add a gate to", "plain") if variant.gated else ("remove the gate from", "gated")
+    )
+    family = half.reading.family or "this model"
+    return (
+        f"also {step} the FFN's class: no key of {family} does, and these lines alone build "
+        f"{without} FFNs of {rounded(half.model.params or 0)} parameters"
+    )
 
 
 def _why_no_keys(start: Sizing, variant: Variant) -> str | None:
@@ -121,15 +151,8 @@ def _arm_draft(draft: "Draft", variant: Variant, wanted: Model) -> "Draft | None
 def _choices(draft: "Draft", block: Block, variant: Variant) -> Iterator[dict[str, object]]:
     yield from _spellings(block, variant)
     document = draft.subject.document
-    own = document.data if document else {}
-    if twin := _TWINS.get(str(own.get("model_type"))):
-        retyped: dict[str, object] = {"model_type": twin}
-        if isinstance(classes := own.get("architectures"), list):
-            old, new = own["model_type"].title(), twin.title()
-            retyped["architectures"] = [str(name).replace(old, new) for name in classes]
-        # The two classes have different defaults, so no size may be left to them.
-        if all(key in own for key in _TWIN_SIZES):
-            yield from (retyped | keys for keys in _spellings(block, variant))
+    if retyped := twin_keys(document.data if document else {}):
+        yield from (retyped | keys for keys in _spellings(block, variant))
 
 
 def _spellings(block: Block, variant: Variant) -> Iterator[dict[str, object]]:
@@ -138,7 +161,7 @@ def _spellings(block: Block, variant: Variant) -> Iterator[dict[str, object]]:
     names = [*known.in_transformers.split(), known.name, *known.elsewhere.split()]
     words = [variant.name, *names, *(f"gated-{name}" for name in names)]
     path, gate = block.key_of("activation"), block.key_of("gated")
-    keys = [str(path[-1])] if path else list(block.keys_for("activation", 0))
+    keys = [str(path[-1])] if path else [*block.keys_for("activation", 0)] or _ACTIVATION_KEYS
     for key, word in product(keys, words):
         yield {key: word}
         if gate and gate != path:

@@ -41,11 +41,21 @@ class Habits(Struct, frozen=True):
     cuts_experts: bool = False
     """Tensor parallelism cuts routed experts beside expert parallelism too, and every rank
     that holds a piece gets all of that expert's tokens."""
+    gathers_input: bool = False
+    """Under tensor parallelism a dense FFN keeps its whole input, and not one rank's share."""
+    recomputes_some: bool = False
+    """It checkpoints selectively, and so keeps fewer activations than are counted."""
 
 
 HABITS = {
     "megatron": Habits(fused=True, float32_gradients=True, cuts_experts=True),
-    "torchtitan": Habits(zero=3, float32_gradients=True, float32_weights=True),
+    "torchtitan": Habits(
+        zero=3,
+        float32_gradients=True,
+        float32_weights=True,
+        gathers_input=True,
+        recomputes_some=True,
+    ),
 }
 
 
@@ -209,5 +219,7 @@ def _layer_values(block: Block, step: TrainingStep, spread: Parallelism) -> floa
     hidden = saved_hidden_values(block.unit, step.fused, named.spelling if named else None)
     if hidden is None:
         return None
+    if step.habits.gathers_input and not routed:
+        inputs *= spread.tp
     copies = running * routed * (spread.expert_tp if step.habits.cuts_experts else 1)
     return ((inputs + copies) * d_model + running * hidden) / spread.tp

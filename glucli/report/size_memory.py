@@ -24,17 +24,20 @@ def memory_verdict(size: Size) -> Iterator[RenderableType]:
         return
     where = f"{memory.device} ({byte_size(memory.capacity)})"
     if memory.room >= 0:
-        left = f"training leaves at most {byte_size(memory.room)} on each {where}"
+        left = f"{_counted(size, memory)} leaves at most {byte_size(memory.room)} on each {where}"
         yield indented(line(left))
         return
-    # Without accumulation, gradients appear only as saved activations are freed.
-    avoidable = min(
-        held.gradients + (memory.rest.gradients if memory.rest else 0), held.activations or 0
-    )
-    unless = ", if gradients are kept between microbatches" if -memory.room <= avoidable else ""
+    unless = f", {memory.condition}" if memory.condition else ""
     guess = "as glu reads it, " if memory.assumed else ""
     verdict = f"{guess}training does not fit on {where}"
     yield indented(line((verdict, f"bold {BAD}"), f": {byte_size(-memory.room)} over{unless}"))
+
+
+def _counted(size: Size, memory: Memory) -> str:
+    """Name what the room is left by, where that is less than the whole model."""
+    if memory.rest:
+        return "training"
+    return f"training {'the FFNs' if size.source or size.layers > 1 else 'one FFN layer'} alone"
 
 
 def memory_bars(size: Size) -> Iterator[RenderableType]:

@@ -109,6 +109,8 @@ class Memory(Struct):
     """Bytes left for what is not counted, such as attention's activations. Below 0 it can't fit."""
     assumed: bool = False
     """The sizes rest on a guess, which `cautions` names."""
+    condition: str | None = None
+    """What must hold for a `room` below 0 to mean that it does not fit."""
 
 
 class Size(Result):

@@ -144,12 +144,6 @@ def test_an_ablation_matches_my_width_and_each_arm_builds(write):
         assert (built.params, built.total_params) == (arm.params, size.current.total_params)
 
 
-def test_an_arm_that_the_class_cannot_build_gets_no_changes(write):
-    (arm,) = glucli.size(source=write(QWEN), match="relu2").matches
-    assert (arm.d_ff, arm.changes) == (4608, None)
-    assert "qwen3 stays gated" in arm.cautions[0]
-
-
 def test_an_arm_obeys_the_targets_and_says_what_that_costs():
     (arm,) = glucli.size(1024, d_ff=3072, match="gelu", tp=8, quant="gptq").matches
     assert (arm.d_ff % 1024, abs(arm.change)) == (0, pytest.approx(1 / 9))

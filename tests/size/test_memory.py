@@ -10,7 +10,9 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import checkpoint
+from transformers import Qwen3MoeConfig
 from transformers.activations import ACT2FN
+from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeSparseMoeBlock
 
 import glucli
 from glucli.configs.frameworks.registry import HOMES
@@ -85,8 +87,34 @@ def test_state_is_what_the_optimizer_holds_after_a_step(name, make):
     assert [held.weights, held.gradients, held.optimizer] == measured
 
 
-def test_sharded_state_is_what_two_processes_hold(tmp_path):
-    command = [sys.executable, "-m", "tests.support.training", str(tmp_path / "store")]
+def test_8_bit_state_is_what_torchao_holds():
+    from torchao.optim import AdamW8bit
+
+    layer = torch.nn.Sequential(*(torch.nn.Linear(*s, bias=False) for s in [(64, 256), (256, 64)]))
+    optimizer = AdamW8bit(layer.parameters())
+    layer(torch.randn(TOKENS, 64)).sum().backward()
+    with torch.compiler.set_stance("force_eager"):
+        optimizer.step()
+    moments = [s[name] for s in optimizer.state.values() for name in ("exp_avg", "exp_avg_sq")]
+    size = glucli.size(64, d_ff=256, variant="gelu", dtype="float32", optimizer="adamw-8bit")
+    assert size.per_device.optimizer == sum(m.codes.nbytes + m.scale.nbytes for m in moments)
+
+
+def test_transformers_experts_keep_two_more_copies_of_each_token_than_the_rule():
+    sizes = {"hidden_size": D_MODEL, "moe_intermediate_size": D_FF, "num_experts": 4}
+    block = Qwen3MoeSparseMoeBlock(Qwen3MoeConfig(**sizes, num_experts_per_tok=2))
+    for weight in block.parameters():
+        torch.nn.init.normal_(weight)
+    held = per_device(experts=4, top_k=2, layers=1)
+    copies = 2 * 2 * TOKENS * D_MODEL * 4
+    scores_and_indices = saved_bytes(block, lambda x: block(x[None])) - held.activations - copies
+    assert 0 <= scores_and_indices <= TOKENS * (4 + 2 * 10) * 4
+
+
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    store = tmp_path_factory.mktemp("ranks") / "store"
+    command = [sys.executable, "-m", "tests.support.training", str(store)]
     root = Path(__file__).parents[2]
     ranks = [subprocess.Popen([*command, r], cwd=root, stdout=subprocess.PIPE) for r in "01"]
     try:
@@ -94,10 +122,16 @@ def test_sharded_state_is_what_two_processes_hold(tmp_path):
     finally:
         for rank in ranks:
             rank.kill()
-    flags = {"ddp": {}, "zero1": {"zero": 1}, "fsdp": {"zero": 3}, "tp": {"tp": 2}}
-    for name, each in flags.items():
-        held = per_device(gpus=2, **each)
-        assert max(r[name] for r in measured) == [held.weights, held.gradients, held.optimizer]
+    return {name: max(rank[name] for rank in measured) for name in measured[0]}
+
+
+def test_sharded_state_and_activations_are_what_two_processes_hold(two_ranks):
+    stages = {name: {"zero": n} for n, name in enumerate(["ddp", "zero1", "zero2", "fsdp"])}
+    for name, flags in (stages | {"tp": {"tp": 2}}).items():
+        held = per_device(gpus=2, **flags)
+        assert two_ranks[name] == [held.weights, held.gradients, held.optimizer], name
+    assert two_ranks["pipeline"] == per_device(pp=2).activations
+    assert two_ranks["gathered"] == per_device(tp=2, framework="torchtitan").activations
 
 
 LLAMA_3 = {"d": 4096, "d_ff": 14336, "layers": 32, "gpus": 8}
@@ -147,3 +181,14 @@ def test_the_rest_of_the_model_counts_against_the_device():
     config = Path(__file__).parents[2] / "sample_configs/swiglu-llama.json"
     size = glucli.size(source=config, gpus=8, zero=3, device="h100")
     assert size.memory.room == 80 * GIB - 6_738_415_616 * 16 // 8 - size.per_device.activations
+
+
+def test_the_room_names_what_was_counted(glu):
+    assert "one FFN layer alone leaves" in glu("size", "--d", 4096, "--device", "h100").out
+    assert "the FFNs alone" in glu("size", "--d", 512, "--layers", 2, "--device", "h100").out
+
+
+def test_torchtitans_selective_checkpointing_may_yet_make_room():
+    flags = {**LLAMA_3, "framework": "torchtitan", "device": "h100", "tokens": 32768}
+    memory = glucli.size(**flags).memory
+    assert (memory.room < 0, memory.condition) == (True, "if selective checkpointing is off")
