@@ -89,7 +89,7 @@ def _top_k(
     weighs = any(s.name == "_softmax" and s.outputs[0].shape[-1] == experts for s in steps)
     if routers and weighs and share == experts and not any(map(_cuts, steps)):
         return experts, f"a softmax weighs all {experts}"
-    return (None, "") if routers or (share < experts and is_whole) else None
+    return (None, "") if routers or (share < experts and is_whole and not attempt.error) else None
 
 
 def _cuts(step: Operation) -> bool:

@@ -121,6 +121,8 @@ def _is_ffn(tree: Tree, unit: SeenUnit, beside: list[SeenUnit], any_sure: bool) 
         return True
     if unit.fate == "aside":
         return None if unit.home and not beside and unit.widening > 1 else False
+    if beside and unit.widening <= 0.5 and not unit.sighting.unit.gated:
+        return False
     if not unit.layer:
         holder = unit.owner.parent or unit.owner
         is_lone_layer = not any_sure and not any(n.is_numbered for n in holder.children)
