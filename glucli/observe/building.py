@@ -13,7 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from glucli.errors import GluError, InputError
 from glucli.observe.calling import describe_error
@@ -26,7 +28,7 @@ _MOST_REAL = (256, 1 << 26)
 
 def weightless(make: Callable[[], object]) -> object:
     try:
-        with Weightless(_MOST_REAL[0]):
+        with Weightless(_MOST_REAL[0]), _parameters_on_meta():
             return make()
     except (RuntimeError, TypeError):  # How torch and NumPy refuse to read a meta tensor.
         with Weightless(_MOST_REAL[1]), _parameters_on_meta():
@@ -35,10 +37,15 @@ def weightless(make: Callable[[], object]) -> object:
 
 @contextmanager
 def _parameters_on_meta() -> Iterator[None]:
+    """Catch the large ones that were made in some other way, such as torch.Tensor(a, b)."""
+    twins: Any = WeakIdKeyDictionary()
+
     def emptied(module: nn.Module, name: str, given: nn.Parameter) -> Any:
         if type(given) is not nn.Parameter or given.is_meta or given.numel() < 1 << 16:
             return None
-        return nn.Parameter(given.to("meta"), given.requires_grad)
+        twin = nn.Parameter(torch.empty_like(given, device="meta"), given.requires_grad)
+        vars(twin).update(vars(given))
+        return twins.setdefault(given, twin)
 
     with nn.modules.module.register_module_parameter_registration_hook(emptied):
         yield

@@ -181,8 +181,8 @@ def _wiring(
     if convolutions := _convolves(replay):
         before = reach(convolutions, "parents", lambda step: step.kind == "plain")
         early = any(step.name in NONLINEAR for step in before)
-        if early or not gating or d_ff <= projection_of(down).d_out:
-            return Oddity(ups, "a convolution follows its activation", mixes_tokens=True)
+        if early or gated or d_ff <= projection_of(down).d_out:
+            return Oddity(ups, "a convolution mixes its tokens", mixes_tokens=True)
     if gating is None:
         return Oddity(ups, "two projections are joined, but not as a gate")
     order = ""

@@ -42,7 +42,8 @@ class Weightless(TorchFunctionMode):
             dtypes = [getattr(a, "dtype", a) for a in (*args[1:], *kwargs.values())]
             return args[0].to(next((d for d in dtypes if isinstance(d, torch.dtype)), None))
         if kwargs.get("device") is not None and str(kwargs["device"]) != "meta":
-            kwargs = kwargs | {"device": "cpu"}
+            is_meta = any(tensor.is_meta for tensor in tensors_in(args[:1]))
+            kwargs = kwargs | {"device": "meta" if is_meta else "cpu"}
         try:
             return func(*args, **kwargs)
         except RuntimeError:

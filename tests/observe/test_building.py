@@ -133,3 +133,17 @@ def test_remote_code_is_never_run():
 def test_the_heads_are_seen_and_judged():
     report = glucli.audit("model.py:GPT(Config(n_embd=768, n_head=12))", build=True, tp=8).models[0]
     assert any(f.rule == "tp-indivisible" and "12" in f.message for f in report.findings)
+
+
+def test_no_way_of_making_a_large_matrix_takes_memory():
+    from torch import Tensor, nn
+
+    from glucli.observe.building import weightless
+
+    def make():
+        model, tied = nn.Linear(512, 512), nn.Parameter(Tensor(512, 512))
+        model.first = model.second = tied
+        return model.to_empty(device="cpu")
+
+    matrices = [p for p in weightless(make).parameters() if p.ndim == 2]
+    assert [matrix.is_meta for matrix in matrices] == [True, True]
