@@ -160,6 +160,7 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
         mixes = (
             len(shape) == 2 and node not in served and any(s in facts.explained for s in node.slots)
         )
+        mixes |= len(shape) == 2 and node not in served and node.matrices == 4  # q, k, v and out.
         is_thin = len(shape) == 2 and 4 * shape[1] <= shape[0] and not node.is_numbered
         if unseen and matters(node, even_beside_an_ffn=not (is_square or is_thin or mixes)):
             name = tree.slots[unseen[0]].path.removeprefix(f"{node.path}.")

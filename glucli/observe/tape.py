@@ -174,7 +174,7 @@ class Tape(TorchDispatchMode):
     def _run(self, step: Operation) -> Any:
         if step.name == "bernoulli":  # Dropout that ignores the mode.
             step.func, step.args, step.kwargs = torch.ops.aten.fill_.Scalar, (step.args[0], 1), {}
-        if _grown_size(step) > _MOST_AT_ONCE:
+        if _is_too_large(step):
             raise RuntimeError("it makes tensors too large to try")
         result = step.func(*step.args, **step.kwargs)
         step.outputs = list(tensors_in(result))
@@ -294,16 +294,20 @@ def _on_cpu_in_full(kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs
 
 
-def _grown_size(step: Operation) -> int:
-    """A chunked scan pads and multiplies small tensors into gigabytes. 0 where nothing grows."""
-    if step.name == "constant_pad_nd" and step.args[0].ndim > 3:
-        return int(step.args[0].numel() * max(step.args[1]) // 5)
-    if step.name not in ("mul", "add"):
-        return 0
-    tensors = list(tensors_in(step.args))
-    sizes = zip_longest(*(reversed(tensor.shape) for tensor in tensors), fillvalue=1)
-    size = prod(map(max, sizes))
-    return size if all(size > tensor.numel() for tensor in tensors) else 0
+def _is_too_large(step: Operation) -> bool:
+    """A chunked scan, or a lookup by made-up indices, turns small tensors into gigabytes."""
+    if step.name not in ("mul", "add", "constant_pad_nd", "mm", "bmm", *_LOOKUPS):
+        return False
+    first, *others = tensors = list(tensors_in(step.args))
+    if step.name == "constant_pad_nd":
+        return first.ndim > 3 and first.numel() * max(step.args[1]) > 5 * _MOST_AT_ONCE
+    if step.name in _LOOKUPS:
+        picked = others[0].numel() * prod(first.shape[len(others) :])
+        return others[0].dtype != torch.bool and picked > max(first.numel(), 8 * _MOST_AT_ONCE)
+    if step.name in ("mm", "bmm"):
+        return prod(first.shape[:-1]) * others[0].shape[-1] > 8 * _MOST_AT_ONCE
+    size = prod(map(max, zip_longest(*(reversed(t.shape) for t in tensors), fillvalue=1)))
+    return size > _MOST_AT_ONCE and all(size > tensor.numel() for tensor in tensors)
 
 
 def _is_depthwise(step: Operation) -> bool:
