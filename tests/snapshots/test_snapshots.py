@@ -20,6 +20,7 @@ COMMANDS = [
     *(f"audit {name}" for name in TEXTS),
     "audit samples/swiglu-llama.json",
     "audit samples/naive-4d.yaml",
+    "audit --build samples/model.py:GPT(Config())",
     "audit samples/moe.json samples/geglu.toml samples/gelu-classic.json",
     "audit hf/unknown-gptq.json --tp 4",
     "audit sharded",
