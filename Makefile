@@ -35,6 +35,8 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks
 
 generated: .venv/.dev
+	$(BIN)/python -m tests.checkpoints.class_modules
+	$(BIN)/python -m tests.configs.families.declare
 	$(BIN)/python docs/generate.py
 	$(BIN)/python schemas/generate.py
 	$(BIN)/pytest --quiet tests/snapshots --snapshot-update
