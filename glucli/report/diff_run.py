@@ -15,17 +15,19 @@ from glucli.wording import listed, numbered, percent
 
 _VISIBLE = 1e-4  # Under this, it is the rounding of the run itself.
 _STANDS_OUT = 1.15
+_WORTH_MORE_BITS = 0.02
 _MOST_TO_KEEP = 4
 
 
 def output_errors(weights: Comparison) -> Iterator[RenderableType]:
+    advise = weights.quantized and not weights.faults  # More bits mend no swap.
     for stack, layers in grouped(weights.layers, lambda layer: layer.stack).items():
         errors = {each.layer: each.output_error for each in layers if each.output_error is not None}
         yield heading("Output error", stack)
         if len(errors) > 1 and max(errors.values()) > _VISIBLE:
             yield indented(_plot([layer for layer in layers if layer.layer in errors]))
             yield line()
-        yield indented(facts(*_figures(errors, quantized=weights.quantized), *_failures(layers)))
+        yield indented(facts(*_figures(errors, advise=advise), *_failures(layers)))
 
 
 def _plot(layers: list[LayerComparison]) -> RenderableType:
@@ -48,7 +50,7 @@ def _round_step(least: float) -> float:
     return next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
 
 
-def _figures(errors: dict[int, float], *, quantized: bool) -> Iterator[tuple[str, Styled]]:
+def _figures(errors: dict[int, float], *, advise: bool) -> Iterator[tuple[str, Styled]]:
     if not errors:
         return
     worst = sorted(errors, key=errors.__getitem__, reverse=True)
@@ -57,8 +59,9 @@ def _figures(errors: dict[int, float], *, quantized: bool) -> Iterator[tuple[str
         return
     usual = median(errors.values())
     yield "largest", f"{percent(errors[worst[0]])} in layer {worst[0]}; median {percent(usual)}"
-    if quantized:
-        kept = [each for each in worst[:_MOST_TO_KEEP] if errors[each] > _STANDS_OUT * usual]
+    if advise:
+        least = max(_WORTH_MORE_BITS, _STANDS_OUT * usual)
+        kept = [each for each in worst[:_MOST_TO_KEEP] if errors[each] > least]
         named = listed(f"{each} ({percent(errors[each])})" for each in kept)
         advice = f"layer{'s' * (len(kept) > 1)} {named} in higher precision"
         yield "keep", advice if kept else "no layer stands out as needing higher precision"

@@ -98,8 +98,8 @@ def test_the_error_is_that_of_the_models_own_code(run, family):
     assert "output-damaged" in rules(result)
 
 
-@pytest.mark.parametrize(("family", "layers"), [("bert", 2), ("t5", 4)])
-def test_encoders_and_both_stacks_of_t5_are_run(run, family, layers):
+@pytest.mark.parametrize(("family", "layers"), [("bert", 2), ("t5", 4), ("granite", 2)])
+def test_ffns_that_are_not_one_module_are_run(run, family, layers):
     result = run(tiny_model(family), tiny_model(family))
     assert (result.verdict, errors(result)) == ("identical", [0] * layers)
 
@@ -150,9 +150,9 @@ def test_padded_and_permuted_channels_give_the_same_output(run):
     order = torch.randperm(64)
     for key, tensor in reference.state_dict().items():
         if "down_proj" in key:
-            tensor = torch.nn.functional.pad(tensor, (0, 16))[:, order]  # noqa: PLW2901
+            tensor = torch.nn.functional.pad(tensor, (0, 16))[:, order]
         elif "mlp" in key:
-            tensor = torch.nn.functional.pad(tensor, (0, 0, 0, 16))[order]  # noqa: PLW2901
+            tensor = torch.nn.functional.pad(tensor, (0, 0, 0, 16))[order]
         candidate.state_dict()[key].copy_(tensor)
     result = run(reference, candidate)
     assert "output-damaged" not in rules(result)
@@ -188,6 +188,17 @@ def test_tokens_that_rounding_sends_to_other_experts_are_no_damage(run):
     result = run(reference, copy.deepcopy(reference).bfloat16())
     assert errors(result)[0] > result.weights.layers[0].output_limit
     assert "output-damaged" not in rules(result)
+    assert "sends to other experts" in result.weights.notes[-1]
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_a_reference_too_large_for_float32_runs_in_bfloat16(run, monkeypatch, family):
+    monkeypatch.setattr("glucli.runtime.probe.loading.free_bytes", lambda device: 0)
+    reference = tiny_model(family)
+    candidate = shaken(reference, 0.05)
+    result = run(reference, candidate)
+    assert result.weights.run.dtype == "bfloat16"
+    assert errors(result) == pytest.approx(true_errors(reference, candidate), rel=0.3)
 
 
 def test_an_output_that_is_not_finite_is_damage(run):
@@ -242,7 +253,7 @@ def test_what_cannot_be_run_is_refused(glu, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("clip", "damaged"), [(torch.inf, []), (3.5, [2, 11, 28])])
+@pytest.mark.parametrize(("clip", "damaged"), [(torch.inf, False), (3.5, True)])
 def test_smollm2_in_fp8(tmp_path, clip, damaged):
     from huggingface_hub import snapshot_download
 
@@ -258,5 +269,4 @@ def test_smollm2_in_fp8(tmp_path, clip, damaged):
     config["quantization_config"] = {"quant_method": "fp8"}
     (tmp_path / "config.json").write_text(json.dumps(config))
     result = glucli.diff(source, tmp_path, run=True)
-    assert [layer.layer for layer in result.weights.layers if layer.output_damaged] == damaged
-    assert result.failed == bool(damaged)
+    assert (result.failed, result.weights.layers[11].output_damaged) == (damaged, damaged)

@@ -43,6 +43,7 @@ _FAMILIES = {
     "mixtral": ("MixtralForCausalLM", _MOE),
     "gpt_oss": ("GptOssForCausalLM", _MOE),
     "llama4_text": ("Llama4ForCausalLM", _MOE | {"intermediate_size_mlp": 40}),
+    "granite": ("GraniteMoeSharedForCausalLM", _MOE | {"shared_intermediate_size": 40}),
     "bitnet": ("BitNetForCausalLM", _LLAMA),
     "deepseek_v3": (
         "DeepseekV3ForCausalLM",

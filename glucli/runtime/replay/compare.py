@@ -114,11 +114,11 @@ def _outline(ffns: Mapping[tuple[str, int | None], StoredFfn]) -> dict[object, o
 def _compare(
     reference: StoredFfn, candidate: StoredFfn, recording: Recording, device: torch.device
 ) -> Replayed:
-    if recording.sample is None or not recording.inputs:
+    if not recording.samples or not recording.inputs:
         raise CannotRunError("the text was not seen to pass through the reference's FFN")
     x = torch.cat(recording.inputs).to(device, torch.float32)
     with _blaming("reference"):
-        y = _reproduced(reference, x, recording.sample)
+        y = _reproduced(reference, x, list(recording.samples.values()))
     with _blaming("candidate"):
         inputs = candidate_inputs(reference, candidate, x)
         tried = ((_squares(candidate(each) - y), each) for each in inputs)
@@ -137,11 +137,12 @@ def _compare(
     )
 
 
-def _reproduced(reference: StoredFfn, x: Tensor, sample: Tensor) -> Tensor:
+def _reproduced(reference: StoredFfn, x: Tensor, parts: list[Tensor]) -> Tensor:
     """Run the reference as the candidate will be, and hold that against its own code's output."""
     first = reference.units[0]
-    if (x.shape[1], sample.shape[1]) == (first.up.shape[1], first.down.shape[0]):
-        y = reference(x)
+    shapes = {(x.shape[1], *part.shape) for part in parts}
+    if shapes == {(first.up.shape[1], len(parts[0]), first.down.shape[0])}:
+        y, sample = reference(x), torch.stack(parts).sum(0)
         if not y.isfinite().all():
             raise CannotRunError("gives NaN or infinity")
         error = _median_error(_squares(y[: len(sample)] - sample.to(y)), _squares(sample))

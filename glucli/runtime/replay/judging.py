@@ -27,7 +27,7 @@ def judged(weights: Comparison, outcomes: Outcomes) -> Comparison:
         weights,
         likeness="broken" if broken else weights.likeness,
         layers=layers,
-        notes=(*weights.notes, *_idle(outcomes)),
+        notes=(*weights.notes, *_idle(outcomes), *_rerouted(layers)),
         omissions=(*weights.omissions, *_not_run(outcomes)),
     )
 
@@ -57,6 +57,13 @@ def _not_run(outcomes: Outcomes) -> Iterator[Omission]:
     for why, layers in grouped(reasons, reasons.__getitem__).items():
         where = describe_places(Place(*layer, "dense") for layer in layers)
         yield Omission(f"the output of {where}", why, _BY_HAND)
+
+
+def _rerouted(layers: tuple[LayerComparison, ...]) -> Iterator[str]:
+    spared = (each for each in layers if not each.output_damaged)
+    if over := [each for each in spared if (each.output_error or 0) > (each.output_limit or 0)]:
+        where = describe_places(Place(each.stack, each.layer, "dense") for each in over)
+        yield f"{where}: the output error comes of tokens that rounding sends to other experts"
 
 
 def _idle(outcomes: Outcomes) -> Iterator[str]:
