@@ -15,6 +15,7 @@ from glucli.configs.asides import (
     routing_of,
 )
 from glucli.configs.frameworks.writing import (
+    NULL,
     Design,
     Framework,
     Pasted,
@@ -157,6 +158,10 @@ def _write(ffn: Design) -> Pasted:
             "mlp_type": "glu" if ffn.gated else "mlp",
             "moe_num_experts": ffn.experts,
             "moe_top_k": ffn.top_k,
+            # These have no defaults. A lone expert's weight must not be normalised to 1.
+            "moe_jitter_eps": NULL,
+            "moe_normalize_expert_weights": NULL if ffn.top_k == 1 else 1,
+            "uniform_expert_assignment": False,
         }
     config["ffn_hidden_size"] = ffn.d_ff
     config["ffn_act_fn"] = {"name": name, "approximate": approximate}

@@ -39,13 +39,15 @@ def _transformers(ffn: Design) -> Pasted:
     if not ffn.experts:
         return keys | {"mlp_bias": ffn.biased}
     ffn.refuse("plain or biased experts", ffn.biased or not ffn.gated)
+    keys["num_experts_per_tok"] = ffn.top_k
+    if ffn.top_k == 1:  # Renormalised, a lone expert's weight is 1 and the router can't learn.
+        keys["norm_topk_prob"] = False
     if ffn.extras == Extras():
-        return keys | {"num_local_experts": ffn.experts, "num_experts_per_tok": ffn.top_k}
+        return keys | {"num_experts" if ffn.top_k == 1 else "num_local_experts": ffn.experts}
     return keys | {
         "intermediate_size": ffn.extras.dense_d_ff,
         "moe_intermediate_size": ffn.d_ff,
         "n_routed_experts": ffn.experts,
-        "num_experts_per_tok": ffn.top_k,
         "n_shared_experts": ffn.extras.shared_experts,
         "first_k_dense_replace": ffn.extras.dense_layers,
     }
@@ -53,8 +55,10 @@ def _transformers(ffn: Design) -> Pasted:
 
 def _model_type(ffn: Design) -> str:
     """Return a mainstream model type that builds these keys."""
+    if ffn.extras != Extras():
+        return "glm4_moe"
     if ffn.experts:
-        return "mixtral" if ffn.extras == Extras() else "glm4_moe"
+        return "olmoe" if ffn.top_k == 1 else "mixtral"
     return "llama" if ffn.gated else "arcee"
 
 

@@ -96,17 +96,21 @@ def _routing(keys: Options) -> StatedRouting:
 def _write(ffn: Design) -> Pasted:
     mlp, tanh = ffn.name_in(with_gelu_forms(_KINDS))
     ffn.refuse("experts other than SwiGLU", ffn.experts and mlp != "LLaMAMLP")
+    ffn.refuse_top_1()
     config = {
         "n_layer": ffn.layers,
         "n_embd": ffn.d_model,
-        "intermediate_size": ffn.d_ff,
+        "intermediate_size": ffn.extras.dense_d_ff or ffn.d_ff,
         "mlp_class_name": "LLaMAMoE" if ffn.experts else mlp,
         "gelu_approximate": "tanh" if tanh else None,
         "bias": ffn.biased,
         "n_expert": ffn.experts,
         "n_expert_per_token": ffn.top_k,
+        "moe_intermediate_size": ffn.d_ff if ffn.experts else None,
+        "n_shared_expert": ffn.extras.shared_experts or None,
+        "first_k_dense_replace": ffn.extras.dense_layers or None,
     }
     return {"model_config": config}
 
 
-FRAMEWORKS = {"litgpt": Framework(Rounding("litgpt"), as_yaml(_write))}
+FRAMEWORKS = {"litgpt": Framework(Rounding("litgpt"), as_yaml(_write), writes_extras=True)}

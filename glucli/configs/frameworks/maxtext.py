@@ -21,7 +21,7 @@ from glucli.configs.inheritance import OpenRelative, find_near
 from glucli.configs.keys import shown
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.errors import InputError
+from glucli.errors import InputError, UsageError
 from glucli.ffn.model import Block, KeyPath, Routing, Stack, known_product
 from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import Kind
@@ -283,16 +283,36 @@ def _write(ffn: Design) -> Pasted:
     ffn.refuse("plain experts", ffn.experts and not ffn.gated)
     ffn.refuse("biases in a Llama block", ffn.biased)
     activation = ffn.name_in(structured(_ACTIVATIONS, ffn.gated))
-    return {
+    keys: Pasted = {
         "base_num_decoder_layers": ffn.layers,
         "base_emb_dim": ffn.d_model,
-        "base_mlp_dim": ffn.d_ff,
+        "base_mlp_dim": ffn.extras.dense_d_ff or ffn.d_ff,
         "mlp_activations": [activation, "linear"] if ffn.gated else [activation],
-        "decoder_block": "mixtral" if ffn.experts else None,
-        "base_moe_mlp_dim": ffn.d_ff if ffn.experts else None,
+    }
+    return keys | _expert_keys(ffn) if ffn.experts else keys
+
+
+def _expert_keys(ffn: Design) -> Pasted:
+    shared, dense = ffn.extras.shared_experts, ffn.extras.dense_layers
+    keys: Pasted = {
+        "base_moe_mlp_dim": ffn.d_ff,
         "num_experts": ffn.experts,
         "num_experts_per_tok": ffn.top_k,
     }
+    if not (shared or dense):
+        ffn.refuse_top_1()
+        return {"decoder_block": "mixtral", **keys}
+    if not (shared and dense):
+        raise UsageError("glu writes MaxText's shared experts and dense layers only together")
+    return {"decoder_block": "deepseek", "attention_type": "mla", **keys} | {
+        "shared_experts": shared,
+        "first_num_dense_layers": dense,
+        "routed_score_func": "softmax",
+    }
 
 
-FRAMEWORKS = {"maxtext": Framework(Rounding("MaxText"), as_yaml(_write))}
+def _host(ffn: Design) -> str | None:
+    return "the deepseek block brings latent attention with it" if ffn.shared_d_ff else None
+
+
+FRAMEWORKS = {"maxtext": Framework(Rounding("MaxText"), as_yaml(_write), _host, writes_extras=True)}

@@ -1,5 +1,6 @@
 """Megatron-LM and its DeepSpeed forks: flags in a script or under MODEL_ARGS, and its own YAML."""
 
+import re
 from collections.abc import Callable
 
 from msgspec import structs
@@ -22,7 +23,7 @@ from glucli.configs.frameworks.common import (
     spaced,
     width_or_4d,
 )
-from glucli.configs.frameworks.writing import Design, Framework, given
+from glucli.configs.frameworks.writing import Design, Framework, Pasted, given
 from glucli.configs.inheritance import OpenRelative
 from glucli.configs.keys import as_number, shown
 from glucli.configs.layering import (
@@ -88,6 +89,8 @@ _NEUTRAL_KEYS = spaced("""
     moe_shared_expert_gate moe_shared_expert_glu_interleave_size moe_mlp_glu_interleave_size
     moe_router_force_biased moe_extended_tp mtp_hsm mtp_enabled mtp_hybrid_override_pattern
     expert_gtp_weight_remat_size""")
+# These ways of balancing leave the chosen experts' weights as the router's other keys make them.
+_USUAL_BALANCING = {"aux_loss", "seq_aux_loss", "global_aux_loss", "quantile_balancing", "none"}
 CORE_KEYS = (*_EXPERT_KEYS, *_NEUTRAL_KEYS)
 
 
@@ -299,9 +302,11 @@ def core_experts(
 
 
 def _routing(keys: Options, key: Callable[[str], str], top_k: int | None) -> StatedRouting:
-    if "sinkhorn" in str(keys.peek(key("load_balancing_type"))):
+    balancing = str(keys.peek(key("load_balancing_type")) or "none")
+    if not _USUAL_BALANCING.issuperset(re.findall(r"\w+", balancing.lower())):
+        # Sinkhorn chooses otherwise in training than in inference, and forks name routers here.
         keys.understand(*map(key, ("score_function", "pre_softmax", "topk_scaling_factor")))
-        return StatedRouting()  # It chooses otherwise in training than in inference.
+        return StatedRouting()
     scoring, early, bias = map(key, ("score_function", "pre_softmax", "enable_expert_bias"))
     # A softmax over the chosen logits adds up to 1. Other scores are divided by their sum.
     softmax_first = _switch(keys, early)
@@ -342,8 +347,10 @@ def _sparse_layers(keys: Options, name: str, depth_name: str) -> Chooser | None:
     if (written := keys.raw(name)) is None:
         return None
     frequency, depth = calculate(str(written)), keys.peek(depth_name)
-    if isinstance(frequency, int) and frequency > 0:
-        return every_nth(frequency, counted_from=0)
+    if (
+        isinstance(frequency, int) and frequency
+    ):  # It only takes a remainder, so -1 is as good as 1.
+        return every_nth(abs(frequency), counted_from=0)
     if isinstance(frequency, list) and (len(frequency) == depth or not isinstance(depth, int)):
         return {layer for layer, sparse in enumerate(frequency) if sparse}.__contains__
     keys.refuse(written, (name,), "a positive number, or a list with a 0 or 1 for each layer")
@@ -382,20 +389,45 @@ def _swiglu_width(d_model: int, multiple_of: int = 64) -> int:
 
 def _write(ffn: Design) -> list[str]:
     flags: dict[str, Kind] = {**_KINDS, "--no-bias-gelu-fusion": (False, "gelu")}
-    if ffn.biased:  # The tanh form is the fused bias-GELU kernel's, and is the default.
+    if ffn.biased and not ffn.experts:  # The tanh form is the default, fused bias-GELU kernel's.
         flags[""] = (False, "gelu_tanh")
     flag = ffn.name_in(flags)
-    keys = {
+    keys: Pasted = {
         "--num-layers": ffn.layers,
         "--hidden-size": ffn.d_model,
-        "--ffn-hidden-size": ffn.d_ff,
+        "--ffn-hidden-size": ffn.extras.dense_d_ff or ffn.d_ff,
         flag: bool(flag) or None,
-        "--disable-bias-linear": not ffn.biased or None,
-        "--num-experts": ffn.experts,
-        "--moe-router-topk": ffn.top_k,
     }
+    if not ffn.biased:
+        keys["--disable-bias-linear"] = True
+    elif flag not in ("", "--swiglu"):  # Biases turn that kernel on, and it refuses the others.
+        keys["--no-bias-gelu-fusion"] = True
+    if ffn.experts:
+        keys |= _expert_flags(ffn)
     return " \\\n".join(spell("shell", *pair) for pair in given(keys).items()).splitlines()
 
 
+def _expert_flags(ffn: Design) -> Pasted:
+    ffn.refuse("shared experts with biases", ffn.biased and ffn.shared_d_ff)
+    flags: Pasted = {
+        "--num-experts": ffn.experts,
+        "--moe-router-topk": ffn.top_k,
+        "--moe-router-pre-softmax": ffn.top_k == 1 or None,
+        "--moe-shared-expert-intermediate-size": ffn.shared_d_ff,
+    }
+    if (dense := ffn.extras.dense_layers) and ffn.layers:
+        flags["--moe-ffn-hidden-size"] = ffn.d_ff
+        flags["--moe-layer-freq"] = f"'[0]*{dense}+[1]*{ffn.layers - dense}'"
+    if ffn.biased:  # Biased experts can't be split, and two fused kernels refuse them.
+        flags["--expert-tensor-parallel-size"] = 1
+        flags["--no-bias-dropout-fusion"] = True
+        flags["--no-bias-swiglu-fusion"] = ffn.activation == "silu" or None
+    return flags
+
+
+def _host(ffn: Design) -> str | None:
+    return "with tensor parallelism, experts need --sequence-parallel" if ffn.experts else None
+
+
 _ROUNDING = Rounding("Megatron-LM", "8d/3 rounded down to 64", 64, _swiglu_width)
-FRAMEWORKS = {"megatron": Framework(_ROUNDING, _write)}
+FRAMEWORKS = {"megatron": Framework(_ROUNDING, _write, _host, writes_extras=True)}

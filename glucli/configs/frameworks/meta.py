@@ -14,13 +14,14 @@ from glucli.configs.asides import (
 )
 from glucli.configs.frameworks.common import doubt_make, has_all, is_foreign, times
 from glucli.configs.frameworks.writing import (
-    Construction,
     Design,
+    Extras,
     Framework,
     Pasted,
     as_json,
-    as_python,
     as_yaml,
+    keyword_lines,
+    unlike_default,
 )
 from glucli.configs.inheritance import OpenRelative
 from glucli.configs.keys import as_number
@@ -216,12 +217,34 @@ def _llama(ffn: Design) -> Pasted:
 
 def _mistral(ffn: Design) -> Pasted:
     ffn.only_swiglu()
+    ffn.refuse_top_1()
     moe = {"num_experts": ffn.experts, "num_experts_per_tok": ffn.top_k} if ffn.experts else None
     return {"dim": ffn.d_model, "n_layers": ffn.layers, "hidden_dim": ffn.d_ff, "moe": moe}
 
 
-def _torchtitan(ffn: Design) -> Construction:
-    return "compute_ffn_hidden_dim", _llama(ffn) | {"n_layers": None}
+def _titan_builder(ffn: Design) -> tuple[str, Pasted]:
+    """Return the function that makes such layers for torchtitan's flavors, and its arguments."""
+    if not ffn.experts:
+        return "_build_llama3_layers", {"hidden_dim": ffn.d_ff}
+    experts: Pasted = {"moe_hidden_dim": ffn.d_ff, "num_experts": ffn.experts}
+    if ffn.extras == Extras() and ffn.top_k != 1:  # Qwen3's router always renormalises.
+        return "_build_qwen3_moe_layers", experts | {"top_k": ffn.top_k}
+    return "_build_dsv3_layers", experts | {
+        "router_top_k": ffn.top_k,
+        "router_score_func": '"softmax"',
+        "num_shared_experts": ffn.extras.shared_experts,
+        "n_dense_layers": ffn.extras.dense_layers,
+        "dense_hidden_dim": ffn.extras.dense_d_ff or ffn.d_ff,
+    }
+
+
+def _torchtitan(ffn: Design) -> list[str]:
+    ffn.only_swiglu()
+    return keyword_lines({"n_layers": ffn.layers, "dim": ffn.d_model} | _titan_builder(ffn)[1])
+
+
+def _titan_host(ffn: Design) -> str:
+    return f"these go beside attention's arguments in a flavor's {_titan_builder(ffn)[0]}()"
 
 
 FRAMEWORKS = {
@@ -230,5 +253,10 @@ FRAMEWORKS = {
     "lingua": Framework(
         Rounding("lingua", LLAMA_ROUNDING.rule), as_yaml(lambda ffn: {"model": _llama(ffn)})
     ),
-    "torchtitan": Framework(Rounding("torchtitan", LLAMA_ROUNDING.rule), as_python(_torchtitan)),
+    "torchtitan": Framework(
+        unlike_default("torchtitan", "a multiple_of of 1"),
+        _torchtitan,
+        _titan_host,
+        writes_extras=True,
+    ),
 }

@@ -97,16 +97,24 @@ def _write(ffn: Design) -> Pasted:
     ffn.refuse("plain experts", ffn.experts and not ffn.gated)
     family = "qwen2" if ffn.experts else "llama" if ffn.gated else "starcoder2"
     activation = ffn.name_in(structured(ACT2FN, ffn.gated))
-    moe = {"num_experts": ffn.experts, "top_k": ffn.top_k, "moe_intermediate_size": ffn.d_ff}
+    dense = ffn.extras.dense_layers
+    moe = {
+        "num_experts": ffn.experts,
+        "top_k": ffn.top_k,
+        "moe_intermediate_size": ffn.d_ff,
+        "enable_shared_expert": bool(ffn.shared_d_ff) or None,
+        "shared_expert_intermediate_size": ffn.shared_d_ff,
+        "layers": list(range(dense, ffn.layers)) if dense and ffn.layers else None,
+    }
     config = {
         f"is_{family}_config": True,
         "num_hidden_layers": ffn.layers,
         "hidden_size": ffn.d_model,
-        "intermediate_size": ffn.d_ff,
+        "intermediate_size": ffn.extras.dense_d_ff or ffn.d_ff,
         "hidden_act" if ffn.gated else "activation_function": activation,
         "moe_config": moe if ffn.experts else None,
     }
     return {"model": {"model_config": config}}
 
 
-FRAMEWORKS = {"nanotron": Framework(Rounding("nanotron"), as_yaml(_write))}
+FRAMEWORKS = {"nanotron": Framework(Rounding("nanotron"), as_yaml(_write), writes_extras=True)}

@@ -119,9 +119,11 @@ def _write(ffn: Design) -> Pasted:
         "openai_gelu": tanh or None,
         "bias": ffn.biased,
         "bias_activation_fusion": False,  # Its default forces the tanh form, or refuses a gate.
+        "bias_dropout_add_fusion": None if ffn.biased and not ffn.experts else False,
         "mcore_gpt": True if ffn.experts else None,
         "num_moe_experts": ffn.experts,
         "moe_router_topk": ffn.top_k,
+        "moe_router_pre_softmax": ffn.top_k == 1 or None,
     }
     return {"model": model}
 

@@ -240,7 +240,9 @@ def _write(ffn: Design) -> list[str]:
     forms = with_gelu_forms(_KINDS)
     del forms["geglu", True]
     activation, fused = ffn.name_in(forms)
-    ffn.refuse("tanh GELU without biases", fused and not ffn.biased)
+    # Its dense layer adds the bias even when that is None, and only a gate looks first.
+    ffn.refuse("a plain FFN without biases", not (ffn.gated or ffn.biased or ffn.experts))
+    ffn.refuse("tanh GELU in experts", fused and ffn.experts)
     ffn.refuse("gated or biased experts", ffn.experts and (ffn.gated or ffn.biased))
     ffn.refuse("an odd width without a gate", ffn.d_ff % 2 and not (ffn.gated or ffn.experts))
     keys = {
@@ -256,5 +258,12 @@ def _write(ffn: Design) -> list[str]:
     return [f"{spell('json', key, value)}," for key, value in given(keys).items()]
 
 
+def _host(ffn: Design) -> str | None:
+    if ffn.biased:
+        return None
+    parallel = "leave gpt_j_residual off: without FFN biases it drops attention's output"
+    return f"experts need ZeRO stage 0 or 1; {parallel}" if ffn.experts else parallel
+
+
 _ROUNDING = unlike_default("GPT-NeoX", "4d/3; it builds a third of intermediate_size")
-FRAMEWORKS = {"gpt-neox": Framework(_ROUNDING, _write)}
+FRAMEWORKS = {"gpt-neox": Framework(_ROUNDING, _write, _host)}

@@ -17,6 +17,8 @@ from glucli.wording import listed
 T = TypeVar("T")
 Pasted = dict[str, object]
 """Nested keys. A value of None is left out."""
+NULL = "null"
+"""In YAML, a key that has to be there with no value."""
 Construction = tuple[str, Pasted]
 """A function's name and its keyword arguments, whose strings are Python source."""
 
@@ -48,6 +50,11 @@ class Design(Struct, frozen=True):
     top_k: int | None
     extras: Extras = Extras()
 
+    @property
+    def shared_d_ff(self) -> int | None:
+        """The width of the shared experts as one FFN."""
+        return self.extras.shared_experts * self.d_ff or None
+
     def name_in(self, names: Mapping[T, Kind]) -> T:
         """Return the framework's name for this variant."""
         for name, kind in names.items():
@@ -61,6 +68,10 @@ class Design(Struct, frozen=True):
         if when:
             raise UsageError(f"{self.framework} has no setting for {what}")
 
+    def refuse_top_1(self) -> None:
+        """For a router that always renormalises, and so gives a lone expert a weight of 1."""
+        self.refuse("a top-1 router that can learn", self.top_k == 1)
+
     def only_swiglu(self) -> None:
         self.name_in({"": SWIGLU})
         self.refuse("FFN biases", self.biased)
@@ -73,7 +84,7 @@ class Framework(Struct, frozen=True):
     rounding: Rounding
     write: Writer
     host: Callable[[Design], str | None] = lambda _: None
-    """Says which models read the lines, where that is the user's to choose."""
+    """Says what the lines need around them, such as the model that reads them."""
     writes_extras: bool = False
 
     def design(
@@ -87,16 +98,6 @@ class Framework(Struct, frozen=True):
         experts, top_k = (experts, top_k) if experts and experts > 1 else (None, None)
         shape = unit.gated, unit.activation, unit.d_model, unit.d_ff, bool(unit.biases)
         return Design(title, *shape, layers, experts, top_k, extras)
-
-    def lines(
-        self,
-        unit: Unit,
-        layers: int | None = None,
-        experts: int | None = None,
-        top_k: int | None = None,
-    ) -> list[str]:
-        """Return the lines to paste that build exactly `unit`, or refuse with the reason."""
-        return self.write(self.design(unit, layers, experts, top_k, Extras()))
 
 
 def unlike_default(title: str, default: str) -> Rounding:
@@ -145,6 +146,10 @@ def as_python(call: Callable[[Design], Construction]) -> Writer:
     def write(ffn: Design) -> list[str]:
         ffn.refuse("experts in this layer", ffn.experts)
         name, arguments = call(ffn)
-        return [f"{name}(", *(f"    {k}={v}," for k, v in given(arguments).items()), ")"]
+        return [f"{name}(", *(f"    {line}" for line in keyword_lines(arguments)), ")"]
 
     return write
+
+
+def keyword_lines(arguments: Pasted) -> list[str]:
+    return [f"{name}={value}," for name, value in given(arguments).items()]
