@@ -158,7 +158,10 @@ def _is_misspelt(section: Options, key: str, asked: set[str], trainer: str) -> b
     meant = unread.misspelling_of(
         key, (n for n in absent if fact_named(n) or unread.is_about_ffn(n))
     )
-    if meant and section.defaults.get(meant) != section.values[key]:
+    if meant and key.startswith("--") and meant.startswith(key):
+        what = f"{key} is short for {meant} to most programs, but {trainer} refuses it"
+        section.doubt(what, f"write {meant}")
+    elif meant and section.defaults.get(meant) != section.values[key]:
         message = f"{trainer} does not read {key}, but it does read {meant}"
         section.remark(
             "ignored-key", (key,), message, f"write {meant}", {meant: section.values[key]}

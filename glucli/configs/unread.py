@@ -38,7 +38,9 @@ _ELSEWHERE = re.compile(
 # Whatever else a key says, with one of these endings it sizes the FFN.
 _SIZES = re.compile(r"(?:ffn?|mlp|moe|expert)(?:hidden|intermediate)?(?:size|dim|width|ratio)$")
 # Too common in transformers' configs to count there, but a trainer's own are all known.
-_SUGGESTIVE = re.compile(r"(?:use|no)[_-]gat(?:e|ing)|(?:n|num)[_-](?!kv_)[a-z]+[_-]layers")
+_SUGGESTIVE = re.compile(
+    r"(?:use|no)[_-]gat(?:e|ing)|(?:(?:n|num)[_-](?!kv_)[a-z]+|noop)[_-]layers"
+)
 _TOWER_NOUNS = re.compile("config|cfg|args|encoder|tower|model|backbone|layers")
 _SHORTEST_TO_MISSPELL = 6
 

@@ -23,6 +23,8 @@ def read_preset(document: Document) -> Reading | None:
         name = _at(document, key)
         if not isinstance(name, str) or _at(document, mark) is None:
             continue
+        if origin == "llm-foundry" and not str(_at(document, mark)).startswith("hf_"):
+            continue  # Many trainers have these two keys.
         what = f"this {origin} file holds no sizes, and only names {shown(name)}"
         how = "audit that model's own config or checkpoint"
         released = released_named(name)

@@ -6,7 +6,14 @@ from fractions import Fraction
 
 from msgspec import structs
 
-from glucli.configs.asides import HeadCounts, count_setting, dtype_setting, heads_at, routing_of
+from glucli.configs.asides import (
+    HeadCounts,
+    Keyed,
+    count_setting,
+    dtype_setting,
+    heads_at,
+    routing_of,
+)
 from glucli.configs.inhouse.nested import named_like, read_nested
 from glucli.configs.inhouse.omissions import left_out, unseen_code
 from glucli.configs.inhouse.sections import Entry, Names, entries_of, match
@@ -65,10 +72,20 @@ def read_inhouse(
         "in-house",
         *stacks,
         family=first.family(),
-        tp=count_setting(*first.key("tp")),
-        ep=count_setting(*first.key("ep")),
+        tp=_common_ranks(keys, readers, "tp"),
+        ep=_common_ranks(keys, readers, "ep"),
         dtype=dtype_setting(*first.key("dtype")),
     )
+
+
+def _common_ranks(keys: Options, readers: "list[_TowerReader]", fact: str) -> Keyed | None:
+    """A file has one target, so sections that each name their own ranks give it none."""
+    counts = [count_setting(*reader.key(fact)) for reader in readers]
+    if len({count[1] for count in counts if count}) < 2:
+        return counts[0]
+    what = "its sections are split over different numbers of ranks, so none was checked"
+    keys.doubt(what, f"give each model its own file, or pass --{fact}", about=())
+    return None
 
 
 def _stacks(readers: "list[_TowerReader]", aliases: Mapping[str, str]) -> list[Stack]:

@@ -1,0 +1,60 @@
+"""What forks and look-alikes of a trainer write is no mistake, and no ground for certainty."""
+
+import json
+
+import pytest
+
+import glucli
+from tests.support.trainer_configs import doubts, first_block, read, remarks
+
+SCRIPT = "python gpt.py --num-layers 4 --hidden-size 2048 --micro-batch-size 1 "
+
+
+@pytest.mark.parametrize(("frequency", "layers"), [(-1, (0, 1, 2, 3)), (-2, (0, 2))])
+def test_megatron_takes_a_negative_frequency_for_its_size(frequency, layers):
+    reading = read(f"{SCRIPT} --num-experts 8 --moe-layer-freq {frequency}", "a.sh")
+    assert [b.layers for _, b in reading.model.blocks() if b.role == "routed"] == [layers]
+    assert not remarks(reading)
+
+
+def test_a_frequency_of_zero_divides_by_zero():
+    reading = read(f"{SCRIPT} --num-experts 8 --moe-layer-freq 0", "a.sh")
+    assert remarks(reading) == [("invalid-value", None)]
+
+
+@pytest.mark.parametrize(
+    ("balancing", "renormalised"),
+    [("aux_loss", True), ("none", True), ("softmax_topk", None), ("sinkhorn", None)],
+)
+def test_a_forks_own_router_is_unknown(balancing, renormalised):
+    flags = f"--num-experts 8 --moe-router-topk 1 --moe-router-load-balancing-type {balancing}"
+    assert first_block(read(SCRIPT + flags, "a.sh")).routing.renormalised is renormalised
+
+
+def test_a_flag_cut_short_is_a_doubt_and_a_misspelt_one_a_warning():
+    short = read(SCRIPT + "--ffn-hidden-siz 512", "a.sh")
+    assert not remarks(short)
+    assert "short for --ffn-hidden-size" in doubts(short)
+    assert remarks(read(SCRIPT + "--ffn-hiden-size 512", "a.sh")) == [("ignored-key", None)]
+
+
+def test_layers_that_do_nothing_take_certainty_away():
+    assert read(SCRIPT, "a.sh").certain
+    assert not read(SCRIPT + "--noop-layers 2,3", "a.sh").certain
+
+
+@pytest.mark.parametrize(("ranks", "rules"), [(1, []), (8, ["tp-indivisible"])])
+def test_one_models_ranks_are_not_anothers(tmp_path, ranks, rules):
+    sizes = {"num_layers": 2, "hidden_size": 1536, "ffn_hidden_size": 8192}
+    runs = {
+        name: sizes | {"num_attention_heads": heads, "tensor_model_parallel_size": tp}
+        for name, heads, tp in (("large", 32, 8), ("small", 12, ranks))
+    }
+    (file := tmp_path / "runs.json").write_text(json.dumps(runs))
+    assert [finding.rule for finding in glucli.lint(str(file)).findings] == rules
+
+
+def test_only_llm_foundrys_own_names_make_a_file_its_preset():
+    text = "model:\n  name: {}\n  pretrained_model_name_or_path: /models/mine\n".format
+    assert read(text("hf_causal_lm")).origin == "llm-foundry"
+    assert read(text("flux")) is None
