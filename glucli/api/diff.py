@@ -5,8 +5,10 @@ from os import PathLike, fspath
 
 from msgspec import structs
 
+from glucli.api.built import settings_path
 from glucli.api.diff_run import Trial
-from glucli.api.subjects import open_subject, required_reading
+from glucli.api.opening import open_named
+from glucli.api.subjects import required_reading
 from glucli.errors import InputError, UsageError, needs_extra
 from glucli.ffn.change import Change, compare_models
 from glucli.ffn.targets import Targets
@@ -31,6 +33,8 @@ def diff(
     *,
     run: bool = False,
     text: str | PathLike[str] | None = None,
+    build: bool = False,
+    verbose: bool = False,
     device: str = "auto",
     fail_on: FailOn | None = None,
     progress: Progress = silent,
@@ -38,12 +42,13 @@ def diff(
     """Compare all that decides two checkpoints' FFN outputs, or two configs' structure and cost.
 
     With `run`, both sides' FFNs are also fed what the reference meets on the file `text`, or on
-    a short bundled one. The candidate's settings say which findings are ignored.
+    a short bundled one. The candidate's settings say which findings are ignored. `build` runs the
+    sources' code, as in `audit`.
     """
     if text is not None and not run:
         raise UsageError("--text is the text for --run; give that too")
     names = fspath(reference), fspath(candidate)
-    subjects = [open_subject(name, progress=progress) for name in (reference, candidate)]
+    subjects = [open_named(n, build=build, verbose=verbose, progress=progress) for n in names]
     before, after = map(required_reading, subjects)
     notes = [
         f"{subject.name}: {note}"
@@ -52,7 +57,7 @@ def diff(
         if note != subject.unread
     ]
     structure = compare_models(before.model, after.model) if before.model and after.model else None
-    settings = settings_for(candidate)
+    settings = settings_for(settings_path(names[1]))
     trial = Trial.of(subjects[0], reference, text) if run else None
     weights, findings = None, []
     verdict: Verdict
@@ -142,3 +147,6 @@ def _gaps(structure: Change, subjects: list[Subject]) -> Iterator[Unchecked]:
         doubts = [doubt for subject in subjects for doubt in required_reading(subject).doubts]
         advice = doubts[0].how_to_know if doubts else "`glu audit` shows what each leaves unsaid"
         yield Unchecked(listed(facts), "one config or both leave that unknown", advice)
+    for reading in map(required_reading, subjects):
+        for doubt in reading.doubts[:1] if reading.origin == "built" else ():
+            yield Unchecked("the structure", doubt.what, doubt.how_to_know)

@@ -17,7 +17,7 @@ from glucli.errors import InputError, UsageError
 from glucli.ffn.change import Change, compare_models
 from glucli.ffn.model import Model
 from glucli.formats.text.document import Document
-from glucli.reading.reading import Reading
+from glucli.reading.reading import Doubt, Reading
 from glucli.results.lint import FileChange
 from glucli.rules.subject import Subject
 from glucli.rules.unchecked import Unchecked
@@ -77,11 +77,20 @@ class Baseline:
             self.changes.append(FileChange(name, was, renamed, change))
         if before is None or not self.revision.has_edits():
             return subject, []
-        if change.gaps:  # How a router scores its experts is not seen.
+        if change.gaps:
             self.uncompared[name] = None
-        doubts = (*after.doubts, *before.doubts)[:1]
-        gaps = [Unchecked("--base", doubt.what, doubt.how_to_know) for doubt in doubts]
+        gaps = [*self._unseen(item, (*after.doubts, *before.doubts), change)]
         return subject, self._gaps(name, gaps or [*_edits(subject, before, after, change)])
+
+    def _unseen(
+        self, item: CodeInput, doubts: Sequence[Doubt], change: Change
+    ) -> Iterator[Unchecked]:
+        assert self._code
+        if doubts:
+            yield Unchecked("--base", doubts[0].what, doubts[0].how_to_know)
+        elif change.gaps and (file := self._code.routing_edit(item.entry)):
+            why = f"routing code has changed in {file}, and glu doesn't see how a router scores"
+            yield Unchecked("--base", why, "review that edit; if it is meant, ignore not-checked")
 
     def _built_then(self, item: CodeInput) -> Reading | None:
         assert self._code

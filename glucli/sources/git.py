@@ -64,13 +64,21 @@ class Revision(ExitStack):
             elif mode == _LINK:
                 path.symlink_to(os.fsdecode(b"".join(self._chunks(object_id, name))))
             else:
-                with path.open("wb") as file:
-                    file.writelines(self._chunks(object_id, name))
+                self._export_file(object_id, name, path)
         # What an install generates, such as _version.py or an extension, is in no commit.
         for name in self._git("ls-files", "-zoi", "--exclude-standard", "--directory"):
             path = folder / name
             if name.endswith(_MODULES) and path.parent.is_dir() and not os.path.lexists(path):
                 shutil.copyfile(self.root / name, path)
+
+    def _export_file(self, object_id: str, name: str, path: Path) -> None:
+        try:
+            with path.open("wb") as file:
+                file.writelines(self._chunks(object_id, name))
+        except UsageError:  # A partial clone lacks large files, which a model seldom reads.
+            path.unlink()
+            if name.endswith(_MODULES):
+                raise
 
     def _export_submodule(self, commit: str, name: str, folder: Path) -> None:
         """One that was not fetched is left out, and code that needs it then fails."""

@@ -43,3 +43,14 @@ def test_forward_runs_the_unit_that_the_code_builds():
     result = glucli.forward("model.py:GPT(256, 640)", build=True, device="cpu")
     assert (result.variant, result.d_model, result.d_ff) == ("swiglu", 256, 640)
     assert result.agrees
+
+
+def test_diff_prices_the_step_between_two_built_models():
+    assert glucli.diff("small", "configs/a.yaml", build=True).verdict == "same-structure"
+    wider = glucli.diff("small", "model.py:GPT(d_ff=3072)", build=True)
+    assert (wider.verdict, wider.structure.after.params) == ("different-structure", 4 * 512 * 3072)
+
+
+def test_diff_does_not_pass_what_could_not_be_run():
+    write({"parts/ffn.py": GATED_FFN.replace("return", "raise OSError #")})
+    assert glucli.diff("small", "small", build=True).verdict == "unknown"

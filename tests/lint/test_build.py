@@ -147,6 +147,60 @@ def test_a_builders_config_is_followed_through_a_rename_and_a_deletion():
     assert [(c.renamed, c.deleted) for c in result.changes] == [(True, False), (False, True)]
 
 
+MIXTURE = (
+    PLAIN_FFN.replace("FFN", "Expert")
+    + """
+class FFN(nn.Module):
+    def __init__(self, d, d_ff, route_scale=1.0):
+        super().__init__()
+        self.router, self.scale = nn.Linear(d, 4), route_scale
+        self.experts = nn.ModuleList(Expert(d, d_ff) for _ in range(4))
+
+    def forward(self, x):
+        weights, chosen = self.router(x).softmax(-1).topk(2)
+        shares = [(weights * (chosen == i)).sum(-1, keepdim=True) for i in range(4)]
+        return self.scale * sum(s * expert(x) for s, expert in zip(shares, self.experts))
+"""
+)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rules"),
+    [
+        ("softmax(-1)", "sigmoid()", ["not-checked"]),
+        ("route_scale=1.0", "route_scale=2.5", ["not-checked"]),
+        ("topk(2)", "topk(2)  # Two of four.", []),
+    ],
+)
+def test_an_edit_to_a_router_is_not_passed_over(old, new, rules):
+    commit(CODE | {"glu.toml": MODELS, "parts/ffn.py": MIXTURE})
+    write({"parts/ffn.py": MIXTURE.replace(old, new)})
+    assert [finding.rule for finding in glucli.lint(build=True, base="HEAD").findings] == rules
+
+
+def test_a_large_file_that_a_partial_clone_lacks_is_left_out():
+    commit(CODE | {"glu.toml": MODELS, "a.gif": "GIF"})
+    blob = git("rev-parse", "HEAD:a.gif")
+    Path(".git/objects", blob[:2], blob[2:]).unlink()
+    write({"parts/ffn.py": GATED_FFN})
+    assert found(glucli.lint(build=True, base="HEAD")) == GATE_ADDED
+
+
+def test_the_base_has_its_submodules_and_generated_modules(monkeypatch):
+    write({"parts/ffn.py": PLAIN_FFN})
+    with monkeypatch.context() as inside:
+        inside.chdir("parts")
+        commit({"__init__.py": ""})
+    files = {
+        "model.py": "import _version\n" + MODEL,
+        "_version.py": "",
+        ".gitignore": "_version.py",
+    }
+    commit(files | {"glu.toml": MODELS})
+    write({"parts/ffn.py": GATED_FFN})
+    assert found(glucli.lint(build=True, base="HEAD")) == GATE_ADDED
+
+
 def test_a_base_that_does_not_build_is_not_a_pass():
     commit(CODE | {"glu.toml": MODELS, "parts/ffn.py": "1 / 0"})
     write(CODE)
