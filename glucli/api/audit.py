@@ -9,8 +9,9 @@ from glucli.api.arguments import TorchModule
 from glucli.api.built import module_subject, open_built, settings_path, split_code
 from glucli.api.figures import block_reports, ffn_figures, layer_reports, total_figures
 from glucli.api.grid import deployments
-from glucli.api.subjects import open_subject, required_reading
+from glucli.api.subjects import open_subject, require_groups, required_reading
 from glucli.errors import InputError, needs_extra
+from glucli.ffn.model import SizeFact
 from glucli.ffn.targets import make_targets
 from glucli.progress import Progress, silent
 from glucli.reading.reading import Reading
@@ -53,13 +54,14 @@ def audit(
     """
     flags = Flags(targets=make_targets(tp, ep, quant, group_size, engine), fail_on=fail_on)
     discovery = Discovery(flags, config=config, isolated=isolated)
-    models, failed = [], False
+    models, subjects, failed = [], [], False
     for source in sources:
         given = source if isinstance(source, TorchModule) else fspath(source)
         name = given if isinstance(given, str) else type(given).__name__
         settings = discovery.for_path(settings_path(name) if given is name else ".")
         try:
             subject = _open(given, settings, build, verbose, progress)
+            subjects.append(subject)
             model = _report(subject, settings, layers, device if deep else None, progress)
         except InputError as error:
             model = ModelReport(
@@ -67,6 +69,8 @@ def audit(
             )
         models.append(model)
         failed |= fails(model.findings, settings.fail_on)
+    if group_size is not None:
+        require_groups(subjects)
     return Audit(models, failed)
 
 
@@ -93,8 +97,10 @@ def _report(
         scan = _scan(reading, name, scan_on, progress)
         findings += run_rules(scan, name)
     ffn = ffn_figures(reading)
+    findings = without_ignored(findings, settings, subject)
     return ModelReport(
         source=name,
+        error=None if fails(findings) else _nothing_read(name, reading),
         certain=reading.certain,
         family=reading.family,
         origin=(subject.declared or reading).origin,
@@ -109,8 +115,19 @@ def _report(
         scan=scan,
         unknowns=list(reading.doubts),
         notes=list(subject.notes),
-        findings=without_ignored(findings, settings, subject),
+        findings=findings,
     )
+
+
+def _nothing_read(name: str, reading: Reading) -> str | None:
+    """Say why a config told nothing of an FFN, though it may well have one."""
+    blocks = [block for _, block in reading.model.blocks()] if reading.model else []
+    facts: tuple[SizeFact, ...] = "d_ff", "gated", "activation"
+    told = any(block.key_of(*facts) or any(map(block.knows, facts)) for block in blocks)
+    if told or reading.certain or reading.origin in ("tensors", "built") or not reading.doubts:
+        return None
+    doubt = reading.doubts[0]
+    return f"{name}: found no FFN to audit: {doubt.what}; {doubt.how_to_know}"
 
 
 def _scan(reading: Reading, name: str, device: str, progress: Progress) -> Scan:

@@ -137,6 +137,6 @@ def _with_config_facts(seen: Reading, read: Reading | None, config: Document) ->
     seen = replace(seen, family=family, dtype=None, doubts=doubts)
     if read is None:
         return seen
-    kept = ("dtype", "dtype_key", "quantized", "quant_skips", "target")
+    kept = ("dtype", "dtype_key", "quantized", "quantizer", "target")
     problems = read.problems if read.origin == "transformers" else ()
     return replace(seen, problems=seen.problems + problems, **{k: getattr(read, k) for k in kept})

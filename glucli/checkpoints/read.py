@@ -74,6 +74,7 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         total_params=total,
         dtype=(None if layout.packing else dtype_spelt(layout.dtype)) or config.dtype,
         quantized=config.quantized or bool(layout.packing),
+        quantizer=quantizer,
         target=config.target.over(target_of(layout.packing)),
         doubts=tuple(dict.fromkeys(doubts)),
         problems=problems,

@@ -44,7 +44,7 @@ def _with_storage(reading: Reading, top: Keys) -> Reading:
     if (quantizer := quantizer_in(*(keys.values for keys in configs))) is None:
         return reading
     target = reading.target.over(target_of(quantizer.packing))
-    return replace(reading, quantized=True, quant_skips=quantizer.skips, target=target)
+    return replace(reading, quantized=True, quantizer=quantizer, target=target)
 
 
 def _with_guesses(reading: Reading) -> Reading:

@@ -1,7 +1,8 @@
 """What a config says about its quantization, whoever's conventions the rest of it follows."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 import msgspec
@@ -12,6 +13,7 @@ from glucli.ffn.model import Block
 from glucli.ffn.quantization import FORMATS, Packing
 from glucli.ffn.targets import Target
 from glucli.limits import MAX_WIDTH
+from glucli.reading.exclusions import globs_of
 
 Section = Mapping[str, Any]
 UNSTATED = Packing(FORMATS["unknown"])
@@ -21,6 +23,7 @@ _GroupSize = Annotated[int, Meta(ge=-1, le=MAX_WIDTH)]
 _NAME_KEYS = ("checkpoint_format", "format", "quant_method", "mode", "quant_algo")
 _NAMED = {name: each for each in FORMATS.values() for name in each.config_names}
 _SKIP_LISTS = "modules_to_not_convert ignore llm_int8_skip_modules ignored_layers exclude_modules"
+_LAYER_NUMBERS = re.compile(r"layers\\?\.((?:[^.\\]|\\d)+)")
 _FLOAT_GROUPS = {(4, 16): "nvfp4", (4, 32): "mxfp4", (8, 32): "mxfp8"}
 """Bits and group size, to the format."""
 
@@ -33,6 +36,24 @@ class Quantizer(Struct, frozen=True):
     """By module, as MLX lists them."""
     section: Section = {}
     """What it was read from."""
+
+    @property
+    def has_groups(self) -> bool:
+        """Scales are shared along a row, so it matters where the row is cut."""
+        groups = _typed(self.section, dict[str, dict[str, Any]], "config_groups") or {}
+        each = (_compressed(_typed(group, dict, "weights") or {}) for group in groups.values())
+        return any(p.block or (p.group_size or 0) > 0 for p in (self.packing, *each))
+
+    def gptq_faults(self) -> Iterator[tuple[str, str]]:
+        """Yield each key of a GPTQ section whose value vLLM 0.36 has no kernel for, and why."""
+        if (_typed(self.section, str, "quant_method") or "").lower() != "gptq":
+            return
+        if self.packing.bits not in (None, 4, 8):
+            yield "bits", f"has {self.packing.bits} bits, not 4 or 8"
+        if _typed(self.section, bool, "sym") is False:
+            yield "sym", "is not symmetric"
+        if _typed(self.section, bool, "desc_act") and self.packing.group_size != -1:
+            yield "desc_act", "has desc_act with more than one group a row"
 
 
 def quantizer_in(*configs: Section, own_file: Section | None = None) -> Quantizer | None:
@@ -74,8 +95,21 @@ def _layers_skipped(pattern: str, block: Block, layers: set[int]) -> set[int]:
     names_ffn = last in words.FFN_MODULES or last.isdigit() or "expert" in last
     if not names_ffn or last.endswith("_gate") or role != block.role:
         return set()
+    if pattern.startswith("re:"):
+        return _layers_matched(pattern, layers)
     numbers = [int(part) for part in parts if part.isdigit()]
-    return {numbers[0]} if numbers and not pattern.startswith("re:") else set(layers)
+    return {numbers[0]} if numbers else set(layers)
+
+
+def _layers_matched(expression: str, layers: set[int]) -> set[int]:
+    """What glu can't read of a regular expression excludes nothing."""
+    if "(?" in expression.replace("(?:", ""):
+        return set()
+    if not re.search(r"\d", expression.replace("[0-9]+", "")):
+        return set(layers)
+    numbers = _LAYER_NUMBERS.search(expression)
+    globs = (numbers and globs_of(f"{numbers[1]}$")) or ()
+    return {layer for layer in layers if any(fnmatchcase(str(layer), glob) for glob in globs)}
 
 
 def _packing(section: Section) -> Packing:

@@ -6,6 +6,7 @@ from glucli.ffn.model import KeyPath, Model, SizeFact
 from glucli.ffn.targets import Target
 from glucli.formats.text.document import Document
 from glucli.reading.problems import Problem
+from glucli.reading.quantizer import Quantizer
 from glucli.reading.stored import Adapter, StoredWeights
 
 
@@ -33,8 +34,8 @@ class Reading(Struct, frozen=True):
     """The declared number format, as a name in `glucli.ffn.dtypes.BITS`."""
     dtype_key: KeyPath | None = None
     quantized: bool = False
-    quant_skips: tuple[str, ...] = ()
-    """The patterns of the modules that are left unquantized."""
+    quantizer: Quantizer = Quantizer()
+    """What its config says about the quantization."""
     target: Target = Target()
     """The deployment that the input itself declares."""
     class_defaults: bool = False

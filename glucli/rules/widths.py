@@ -173,4 +173,4 @@ def is_quantized_as(subject: Subject, target: Target) -> bool:
 def _left_unquantized(subject: Subject, stack: Stack, block: Block) -> bool:
     if subject.stored or not subject.declared:
         return dtype_spelt(block.storage or "") is not None
-    return stack.kind != "text" or is_skipped(block, subject.declared.quant_skips)
+    return stack.kind != "text" or is_skipped(block, subject.declared.quantizer.skips)

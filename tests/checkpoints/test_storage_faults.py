@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import glucli
-from glucli.checkpoints.verify.exclusions import Exclusions
+from glucli.reading.exclusions import Exclusions
 from tests.support.checkpoints import write_checkpoint
 from tests.support.headers import D, config, gated, in_layers, without
 from tests.support.runnable import tiny_model
@@ -60,7 +60,9 @@ def faults(folder, tensors, declared):
         (packed(fp8, but="down"), FP8 | {"modules_to_not_convert": ["down_proj"]}, None),
         (packed(fp8, but=DOWN), FP8 | {"ignore": [r"re:.*\.(1|7)\.mlp\.down_proj$"]}, None),
         (packed(fp8, but=DOWN), FP8 | {"ignore": [r"re:.*\.(2|7)\.mlp\.down_proj$"]}, "does not exclude"),
-        (packed(fp8, but=DOWN), FP8 | {"ignore": ["re:(.+)+[a-z]{99}"]}, None),
+        (packed(fp8, but=DOWN), FP8 | {"ignore": ["re:(.+)+[a-z]{99}"]}, "can't tell whether it is excluded"),
+        (packed(fp8, but=DOWN), FP8 | {"ignore": [r"re:.*\.[1-2]\.mlp\.down.*"]}, None),
+        (packed(fp8, but=DOWN), FP8 | {"ignore": [r"re:.*\.[2-5]\.mlp.*"]}, "does not exclude"),
         (packed(gptq, but=DOWN), GPTQ | {"dynamic": {"-:.*down_proj": {}}}, None),
         (packed(fp8), FP8 | {"modules_to_not_convert": [DOWN]}, "exclusion list names it, in layer 1"),
         (packed(fp8), FP8 | {"ignore": ["re:.*mlp.gate$", "*mlp.gate", "lm_head"]}, None),
@@ -97,6 +99,8 @@ PIECES = [
     ".*",
     r"\d+",
     "1",
+    "[0-2]",
+    r"\d",
     "(mlp|self_attn)",
     "(gate|down)_proj",
     "$",
@@ -107,7 +111,8 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join))
 def test_a_pattern_is_read_between_what_it_surely_and_perhaps_matches(expression):
     exclusions = Exclusions([f"re:{expression}"])
-    assert exclusions.surely(DOWN) <= bool(re.match(expression, DOWN)) <= exclusions.perhaps(DOWN)
+    perhaps = exclusions.perhaps(DOWN) or bool(exclusions.unread)
+    assert exclusions.surely(DOWN) <= bool(re.match(expression, DOWN)) <= perhaps
 
 
 @pytest.mark.parametrize(("skipped", "count"), [("*.mlp.router", 1), ("*.mlp.experts", 0)])

@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Sequence
 from typing import Final
 
+from msgspec.structs import replace
+
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.search import LayerModules
 from glucli.checkpoints.towers import Tower, census_of, is_tower, total_census
 from glucli.checkpoints.verify.faults import Sighting, fault, merged, no_mtp, quote
 from glucli.checkpoints.verify.gguf_faults import against_metadata, block_count
-from glucli.checkpoints.verify.names import unloadable
+from glucli.checkpoints.verify.names import is_for_transformers, unloadable
 from glucli.checkpoints.verify.storage_faults import storage_faults
 from glucli.checkpoints.verify.unit_faults import differences, flaws
 from glucli.ffn import words
 from glucli.ffn.model import Stack
 from glucli.ffn.words import mentions
-from glucli.reading.problems import Problem
+from glucli.reading.problems import Problem, Severity
 from glucli.reading.quantizer import Quantizer
 from glucli.reading.reading import Reading
 from glucli.sources.source import Source
@@ -46,6 +48,10 @@ def mismatches(
         overall = [*_absent_towers(layers, towers, stacks), *_absent_mtp(towers, stacks)]
     else:
         overall = [*_absent_ffns(layers, stacks)]
+        if stacks and config.origin == "transformers" and is_for_transformers(source):
+            overall += _absent_layers(layers)
+    if not stacks and slices == 1:
+        overall += _despite_doubts(towers, config)
     sightings += ((each, "", ()) for each in (*overall, *block_count(layers, metadata)))
     sightings += against_metadata(towers, metadata)
     if not metadata.architecture:  # GGML's blocks hold their own scales.
@@ -105,6 +111,48 @@ def _layer_count(tower: Tower, stack: Stack) -> Iterator[Problem]:
     )
     key = block.key_of("layers")
     yield fault(_LAYER_COUNT, key or stack.name, what, advice, key)
+
+
+def _despite_doubts(towers: Sequence[Tower], config: Reading) -> Iterator[Problem]:
+    """Hold a lone tower against the depth and the width that a doubted config spells out."""
+    stacks = [s for s in config.model.stacks if s.kind != "mtp"] if config.model else []
+    stored = [tower for tower in towers if tower.kind != "mtp"]
+    if not (len(stacks) == len(stored) == 1 and stored[0].prefix and config.document):
+        return
+    (stack,), (tower,) = stacks, stored
+    # Other code than transformers' own may give the keys another meaning, and still load.
+    built_in = config.origin == "transformers" and "auto_map" not in config.document.data
+    severity: Severity = "warning" if built_in else "note"
+    for problem in (*_other_depth(tower, stack), *_other_width(tower, stack)):
+        advice = f"{problem.help}; but {config.doubts[0].what}" if config.doubts else problem.help
+        yield replace(problem, help=advice, severity=severity)
+
+
+def _other_depth(tower: Tower, stack: Stack) -> Iterator[Problem]:
+    if all(block.layers and block.key_of("layers") for block in stack.blocks) and (
+        len(stack.layers) not in (0, len(tower.layers), len(tower.ffn_layers))
+    ):
+        yield from _layer_count(tower, stack)
+
+
+def _other_width(tower: Tower, stack: Stack) -> Iterator[Problem]:
+    stored = {d_ff for _, _, d_ff in tower.census}
+    if len(stack.blocks) != 1 or len(stored) != 1:
+        return
+    (block,), (have,) = stack.blocks, stored
+    if have and block.unit.d_ff not in (None, have) and (key := block.key_of("d_ff")):
+        what = f"the config gives d_ff {block.unit.d_ff}{quote(block, 'd_ff')}, "
+        advice = f"correct the config to give {have}"
+        yield fault("shape-mismatch", key, f"{what}but the weights have {have}", advice, key)
+
+
+def _absent_layers(layers: Sequence[LayerModules]) -> Iterator[Problem]:
+    """Layers that are stacked along an axis are in no numbered list, but their names tell."""
+    names = [f".{name}" for contents in layers for name in contents.kind.tensors]
+    listed_layers = any(contents.kind.prefix for contents in layers)
+    if not listed_layers and not any(mentions(n, (*words.FFN, *words.ATTENTION)) for n in names):
+        what = "the weights hold none of the layers that the config declares"
+        yield fault("missing-tensor", "all", what, "save or convert the whole model again")
 
 
 def _absent_ffns(layers: Sequence[LayerModules], stacks: Sequence[Stack]) -> Iterator[Problem]:

@@ -63,6 +63,10 @@ class _Loader(Struct, frozen=True):
                     who, advice = WRAPPERS[word]
                     what = f"transformers won't find {name}: {who} left `{word}` in the name"
                     return fault("missing-tensor", word, what, f"{_RANDOM}: {advice}")
+        wrapped = (name for name in names if name.startswith("model.model.layers."))
+        if self.words is not None and OPEN not in self.words and (name := next(wrapped, "")):
+            what = f"transformers won't find {name}: a wrapper left a second `model` in the name"
+            return fault("missing-tensor", "model", what, f"{_RANDOM}: {_STRIP}")
         foreign = {name: self._foreign(path) for name, path in names.items()}
         if not (name := next(filter(foreign.get, foreign), "")):
             return None
@@ -96,7 +100,7 @@ def unloadable(
     other_variant: bool,
 ) -> Iterator[Sighting]:
     """Weights of an `other_variant` have foreign names for a cause that is reported already."""
-    if not (source.config and config.origin == "transformers" and _is_for_transformers(source)):
+    if not (source.config and config.origin == "transformers" and is_for_transformers(source)):
         return
     data, stacks = source.config.data, config.model.stacks if config.model else ()
     built_in = config.certain and "auto_map" not in data and not other_variant
@@ -113,7 +117,7 @@ def unloadable(
             yield problem, "", contents.kind.heads if contents.kind.prefix else ()
 
 
-def _is_for_transformers(source: Source) -> bool:
+def is_for_transformers(source: Source) -> bool:
     """MLX, and Mistral's consolidated files, share transformers' config but not its names."""
     index, data = source.tensors, source.config.data if source.config else {}
     if index is None or index.format == "gguf" or index.metadata.get("format") == "mlx":

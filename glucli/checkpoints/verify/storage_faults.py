@@ -7,9 +7,9 @@ from typing import Final
 from glucli.checkpoints.blocks import described
 from glucli.checkpoints.modules import Module
 from glucli.checkpoints.towers import LayerGroup, Tower
-from glucli.checkpoints.verify.exclusions import Exclusions
 from glucli.checkpoints.verify.faults import Sighting, fault
 from glucli.ffn.words import mentions
+from glucli.reading.exclusions import Exclusions
 from glucli.reading.problems import Problem
 from glucli.reading.quantizer import Quantizer
 from glucli.reading.reading import Reading
@@ -169,6 +169,12 @@ def _listing_fault(
         return None
     if exclusions.perhaps(name) or exclusions.perhaps(name.replace(".experts.", ".experts.0.")):
         return None
+    if exclusions.unread:
+        what = f"{title}{name} is {module.layout.label}, and glu can't tell whether it is excluded"
+        advice = (
+            f"glu runs no input's regular expression: check that {exclusions.unread[0]} matches"
+        )
+        return fault(_RULE, "unread", what, advice, _KEY, severity="note")
     what = f"{title}{name} is {module.layout.label}, but {_KEY[0]} does not exclude it"
     advice = (
         f"loaders expect {_method(quantizer)}'s tensors: add it to the exclusion list, "

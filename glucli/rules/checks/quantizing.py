@@ -21,7 +21,8 @@ def quant_indivisible(subject: Subject) -> Iterator[Problem]:
     The down projection is cut along d_ff twice: into a shard for each rank, and into groups
     that share a scale. A group can't span two ranks, so the server refuses the model, after
     it has been trained and quantized. Qwen2-72B's 29568 had to be padded to 29696 for this.
-    A group size that the server has no kernel for is refused whatever the width.
+    A group size that the server has no kernel for is refused whatever the width, and so is
+    GPTQ in vLLM unless it has 4 or 8 bits, is symmetric, and uses `desc_act` only with one group.
 
     ## How to fix it
     Before training, make d_ff a multiple of ranks × group size. After it, use other ranks or a
@@ -34,6 +35,20 @@ def quant_indivisible(subject: Subject) -> Iterator[Problem]:
         if subject.asked == Targets() and (severity or miss.side == "groups"):
             severity = "note"
         yield adviser.problem(miss, miss.need.consequence, severity)
+    yield from _gptq_settings(subject)
+
+
+def _gptq_settings(subject: Subject) -> Iterator[Problem]:
+    constraints, reading = subject.constraints, subject.reading
+    served = any(target.quant == "gptq" for target in constraints.targets)
+    if reading and served and constraints.engine == "vllm":
+        for key, fault in reading.quantizer.gptq_faults():
+            yield Problem(
+                f"this GPTQ {fault}: vLLM refuses to load it",
+                "quantize again with 4 or 8 bits, sym on and desc_act off; or use another engine",
+                ("quantization_config", key),
+                severity="note" if subject.asked == Targets() else None,
+            )
 
 
 @rule("quant-fallback", severity="warning", needs="--quant", reads=("d_model", "d_ff"))

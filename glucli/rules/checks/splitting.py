@@ -62,7 +62,11 @@ def tp_indivisible(subject: Subject) -> Iterator[Problem | Unchecked]:
             yield from _unknown_counts(subject, stack)
         if subject.reading and subject.reading.quantized and not subject.has("--quant"):
             why = "what this quantization asks of each rank is unknown"
-            yield Unchecked("--tp", why, "name a scheme like it with --quant", severity="note")
+            how, grouped = (
+                "name a scheme like it with --quant",
+                subject.reading.quantizer.has_groups,
+            )
+            yield Unchecked("--tp", why, how, severity=None if grouped else "note")
 
 
 def _uneven(subject: Subject, adviser: Adviser, counts: list[Count], tp: int) -> Problem:

@@ -62,7 +62,8 @@ def test_a_reading_says_where_values_are_written(read):
     text = {"model_type": "deepseek_v3", "torch_dtype": "float16"}
     reading = read({"model_type": "llava", "text_config": text, "quantization_config": section})
     assert (reading.family, reading.dtype) == ("deepseek_v3", "float16")
-    assert (reading.dtype_key, reading.quant_skips) == (("text_config", "torch_dtype"), ("visual",))
+    assert reading.dtype_key == ("text_config", "torch_dtype")
+    assert reading.quantizer.skips == ("visual",)
     assert reading.class_defaults
 
 

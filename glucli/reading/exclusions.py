@@ -12,7 +12,9 @@ from itertools import product
 _MOST_SPELLINGS = 256
 _CHOICE = re.compile(r"\((?:\?:)?([^()]*)\)")
 _AS_GLOB = {r"\.": ".", ".*": "*", ".+": "?*", r"\d+": "[0-9]*", "[0-9]+": "[0-9]*", ".": "?"}
-_TOKEN = re.compile("|".join(map(re.escape, _AS_GLOB)))
+_AS_GLOB |= {r"\d": "[0-9]"}
+_DIGITS = r"\[(?:\d(?:-\d)?)+\]"  # A glob spells these alike.
+_TOKEN = re.compile("|".join((*map(re.escape, _AS_GLOB), _DIGITS)))
 _SAME_MODULE = {"block_sparse_moe": "mlp", "w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 """transformers renames these on saving, but not in the list."""
 
@@ -21,15 +23,18 @@ class Exclusions:
     def __init__(self, patterns: Iterable[str]) -> None:
         self._names: set[str] = set()
         self._globs: list[str] = []
-        self._unread = False
+        self.unread: list[str] = []
+        """The regular expressions that are beyond glu, any of which may name any module."""
         for pattern in patterns:
             if pattern.startswith("re:"):
-                globs = _globs(pattern.removeprefix("re:"))
-                self._unread |= globs is None
+                globs = globs_of(pattern.removeprefix("re:"))
+                self.unread += [pattern] * (globs is None)
                 self._globs += globs or ()
             elif re.search(r"[*?\\\[(|$]", pattern):
                 self._globs.append(pattern)
-                self._globs += _globs(pattern + "$") or () if re.search(r"[\\(|$]", pattern) else ()
+                self._globs += (
+                    globs_of(pattern + "$") or () if re.search(r"[\\(|$]", pattern) else ()
+                )
             else:
                 self._names.add(pattern)
         self._ends = {_from_layer(name) for name in self._names}
@@ -43,7 +48,7 @@ class Exclusions:
         renamed = ".".join(_SAME_MODULE.get(word, word) for word in name.split("."))
         fused = re.sub(r"\.(gate|up)_proj$", ".gate_up_proj", renamed)
         stacked = re.sub(r"\.experts\.\d+\.", ".experts.", fused)
-        return self._unread or any(map(self._mentions, {name, renamed, fused, stacked}))
+        return any(map(self._mentions, {name, renamed, fused, stacked}))
 
     def _mentions(self, name: str) -> bool:
         words = name.split(".")
@@ -59,7 +64,7 @@ def _from_layer(pattern: str) -> str:
     return pattern[at:] if at > 0 and not towers else pattern.strip(".")
 
 
-def _globs(expression: str) -> list[str] | None:
+def globs_of(expression: str) -> list[str] | None:
     """Spell a simple regular expression as globs, since an input's own is never run."""
     parts = [p.split("|") if n % 2 else [p] for n, p in enumerate(_CHOICE.split(expression))]
     globs = []
@@ -68,5 +73,6 @@ def _globs(expression: str) -> list[str] | None:
             body = text.removeprefix("^").removesuffix("$")
             if number >= _MOST_SPELLINGS or re.search(r"[^\w-]", _TOKEN.sub("", body)):
                 return None
-            globs.append(_TOKEN.sub(lambda m: _AS_GLOB[m[0]], body) + "*" * (text[-1:] != "$"))
+            glob = _TOKEN.sub(lambda token: _AS_GLOB.get(token[0], token[0]), body)
+            globs.append(glob + "*" * (text[-1:] != "$"))
     return globs

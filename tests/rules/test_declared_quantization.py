@@ -1,0 +1,56 @@
+"""What a config's own quantization section does to a target."""
+
+import pytest
+
+LLAMA = {"model_type": "llama", "hidden_size": 4096, "intermediate_size": 11008}
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+
+
+def serious(found):
+    return [each.rule for each in found if each.severity != "note"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "skips_all"),
+    [
+        (r"re:.*mlp.*", True),
+        (r"re:model\.layers\.\d+\.mlp", True),
+        (r"re:model\.layers\.[0-2]\.mlp.*", True),
+        (r"re:.*layers\.(0|1|2)\..*", True),
+        (r"re:model\.layers\.[0-1]\.mlp", False),
+        (r"re:.*layers\.0\.mlp", False),
+        (r"re:.*layers\.(0|1)\..*", False),
+        (r"re:(?!model).*mlp", False),
+    ],
+)
+def test_an_expression_skips_only_the_layers_that_it_names(findings, pattern, skips_all):
+    config = LLAMA | {"num_hidden_layers": 3, "quantization_config": GPTQ | {"ignore": [pattern]}}
+    assert serious(findings(config, tp=8)) == ["quant-indivisible"] * (not skips_all)
+
+
+@pytest.mark.parametrize(
+    ("keys", "refused"),
+    [
+        ({"bits": 3}, True),
+        ({"sym": False}, True),
+        ({"desc_act": True}, True),
+        ({"desc_act": True, "group_size": -1}, False),
+        ({"bits": 8, "sym": True, "desc_act": False}, False),
+    ],
+)
+def test_gptq_settings_that_vllm_refuses(findings, keys, refused):
+    config = LLAMA | {"quantization_config": GPTQ | keys}
+    assert serious(findings(config, tp=2)) == ["quant-indivisible"] * refused
+    assert serious(findings(config)) == serious(findings(config, tp=2, engine="sglang")) == []
+
+
+@pytest.mark.parametrize(
+    ("section", "rules"),
+    [
+        ({"quant_method": "auto-round", "bits": 4, "group_size": 128}, ["not-checked"]),
+        ({"quant_method": "fp8", "weight_block_size": [256, 256]}, ["not-checked"]),
+        ({"quant_method": "fp8"}, []),
+    ],
+)
+def test_groups_that_glu_cannot_judge_do_not_pass(findings, section, rules):
+    assert serious(findings(LLAMA | {"quantization_config": section}, tp=8)) == rules
