@@ -6,10 +6,11 @@ from os import PathLike, fspath
 from msgspec.structs import replace
 
 from glucli.api.arguments import TorchModule
-from glucli.api.built import module_subject, open_built, settings_path, split_code
+from glucli.api.built import module_subject, settings_path
 from glucli.api.figures import block_reports, ffn_figures, layer_reports, total_figures
 from glucli.api.grid import deployments
-from glucli.api.subjects import open_subject, require_groups, required_reading
+from glucli.api.opening import open_model
+from glucli.api.subjects import require_groups, required_reading
 from glucli.errors import InputError, needs_extra
 from glucli.ffn.model import SizeFact
 from glucli.ffn.targets import make_targets
@@ -79,11 +80,7 @@ def _open(
 ) -> Subject:
     if not isinstance(source, str):
         return module_subject(source, settings)
-    if build:
-        return open_built(source, settings, verbose=verbose, progress=progress)
-    if split_code(source):
-        raise InputError(source, "this is code, which glu runs only with --build")
-    return open_subject(source, settings, progress=progress)
+    return open_model(source, settings, build=build, verbose=verbose, progress=progress)
 
 
 def _report(

@@ -7,11 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from glucli.api.subjects import identified, required_reading
+from glucli.api.subjects import identified
 from glucli.errors import InputError, needs_extra
 from glucli.ffn.model import Model
 from glucli.formats.text.document import Document
-from glucli.progress import Progress, silent
 from glucli.reading.reading import Doubt, Reading
 from glucli.rules.subject import Subject
 from glucli.settings.resolved import Settings
@@ -35,26 +34,6 @@ def library_of(config: Document | None) -> str | None:
     """Name the library that would build a config."""
     keys = {"_class_name": "diffusers", "model_type": "transformers"}
     return next((keys[k] for k in keys if config and isinstance(config.data.get(k), str)), None)
-
-
-def open_built(
-    name: str,
-    settings: Settings,
-    *,
-    root: str = ".",
-    verbose: bool = False,
-    progress: Progress = silent,
-) -> Subject:
-    """Open any source as `--build` does. What can't be built is read as it is without the flag."""
-    if split_code(name):
-        return code_subject(name, settings, root=root, verbose=verbose)
-    if name.endswith(".py"):
-        raise InputError(name, f"say what to build from it, as in '{name}:Model(Config())'")
-    from glucli.sources.resolve import open_source
-
-    subject = library_subject(open_source(name, progress=progress), settings, verbose=verbose)
-    required_reading(subject)
-    return subject
 
 
 def code_subject(

@@ -3,24 +3,24 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from msgspec import structs
 
 from glucli.api.built import settings_path
 from glucli.api.lint_code import Building, idle_builder, not_built, unseen
 from glucli.api.lint_inputs import CodeInput, Found, Input, find_inputs
-from glucli.api.lint_reading import open_input, syntax_finding
-from glucli.api.subjects import identified, required_reading
-from glucli.errors import InputError
+from glucli.api.lint_reading import Template, open_input, syntax_finding
+from glucli.api.subjects import identified, require_groups, required_reading
+from glucli.errors import InputError, UsageError
 from glucli.ffn.targets import make_targets
 from glucli.formats.text.document import Document
 from glucli.reading.reading import Reading
 from glucli.results.common import FailOn, Finding, fails
 from glucli.results.lint import CheckedFile, Lint, Notice
 from glucli.rules.catalogue import judge, met_needs, run_rules, unmet_needs
-from glucli.rules.subject import Subject
-from glucli.rules.unchecked import Unchecked
+from glucli.rules.subject import Need, Subject
+from glucli.rules.unchecked import Unchecked, merged
 from glucli.settings.code import CodeEntry
 from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
@@ -63,6 +63,8 @@ def lint(
     as `model.py:GPT(Config())`.
     """
     selected = None if select is None else tuple(select)
+    if selected == () and not extend_select:
+        raise UsageError("--select names no rule, so nothing would be checked")
     target = make_targets(tp, ep, quant, group_size, engine)
     flags = Flags(selected, tuple(extend_select), tuple(ignore), target, fail_on)
     named = [os.fspath(path) for path in paths] or ["."]
@@ -81,6 +83,8 @@ def lint(
     for folder in filter(os.path.isdir, named):
         run.report_idle_builders(absolute(folder), discovery.for_path(folder))
     run.report_unused_ignores(walked=[absolute(path) for path in named])
+    if group_size is not None and not allow_empty:
+        require_groups(run.subjects())
     result = run.result()
     if result.checked or result.errors or result.findings or allow_empty:
         return result
@@ -181,13 +185,23 @@ class _Run:
                 return
             if item.named and not item.checkpoint:
                 self._notices.append(Notice(item.path, "not a model config"))
+        elif isinstance(opened, Template):
+            self._pass_over_template(item)
         elif opened:
             self._notices.append(opened)
         if self._baseline and opened and not item.checkpoint:
             for gap in self._baseline.lost(item.path, item.settings):
                 self._keep(run_rules(gap, item.path), item.settings, Subject(item.path))
 
-    def _former_model(self, item: Input) -> Source | Notice | None:
+    def _pass_over_template(self, item: Input) -> None:
+        why, settings = "a template, which is not a config until it is filled in", item.settings
+        self._notices.append(Notice(item.path, why))
+        subject = Subject(item.path, asked=settings.targets, budget=settings.budget)
+        how = "check the filled-in file, and list the template under exclude"
+        for gap in merged(Unchecked(n, why, how) for n in get_args(Need) if subject.asks_for(n)):
+            self._keep(run_rules(gap, item.path), settings, subject)
+
+    def _former_model(self, item: Input) -> Source | Notice | Template | None:
         """Open a file that no longer looks like a model, if it was one before it was edited."""
         baseline = self._baseline
         edited = baseline and baseline.revision.is_edited(item.path)
@@ -245,7 +259,7 @@ class _Run:
         findings, unchecked = judge(subject, file)
         for gap in gaps + open_ends:
             findings += run_rules(gap, file, subject.document)
-        if reading.model or findings:
+        if reading.model or reading.adapter or findings:
             covered = (n for n in met_needs(subject, settings.disabled) if n not in unchecked)
             entry = subject.name, reading.origin, reading.certain, _knows_widths(reading)
             self._checked.append(CheckedFile(*entry, () if open_ends else tuple(covered)))
@@ -269,6 +283,9 @@ class _Run:
             self._findings.setdefault((*fault, finding.severity, finding.message), finding)
             self._failed |= fails([finding], settings.fail_on)
         return kept
+
+    def subjects(self) -> list[Subject]:
+        return [subject for subject, _ in self._subjects]
 
     def report_unused_ignores(self, walked: Sequence[str]) -> None:
         by_file: dict[str, tuple[Settings, list[Subject]]] = {}

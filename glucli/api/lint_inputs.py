@@ -25,6 +25,7 @@ from glucli.sources.walk import Walker
 CONFIG_SUFFIXES = tuple(SYNTAXES)
 _WEIGHT_SUFFIXES = tuple(names.FORMATS)
 _SUFFIXES = CONFIG_SUFFIXES + _WEIGHT_SUFFIXES
+_SURELY_WEIGHTS = re.compile(r"model|consolidated|\.(safetensors|gguf)$", re.IGNORECASE)
 
 
 class Input(Struct, frozen=True):
@@ -35,6 +36,8 @@ class Input(Struct, frozen=True):
     checkpoint: bool = False
     """A weights file or index, or a folder that holds some."""
     piped: bytes | None = None
+    maybe_data: bool = False
+    """A walk took it for a checkpoint by a suffix that other data has too, such as .bin."""
 
 
 class CodeInput(Struct, frozen=True):
@@ -175,7 +178,8 @@ def _in_folder(folder: str, files: list[str], settings: Settings, named: bool) -
     # A stray .bin or .pt is seldom a model; beside a config, or in these formats, it is.
     self_evident = named and any(names.format_of(file) != "pytorch" for file in weights)
     if self_evident or (weights and names.config_for(weights[0], files)):
-        yield Input(folder, settings, named, checkpoint=True)
+        maybe_data = not named and not any(map(_SURELY_WEIGHTS.search, weights))
+        yield Input(folder, settings, named, checkpoint=True, maybe_data=maybe_data)
     prefix = "" if folder == "." else f"{folder}/"
     for file in files:
         if file.lower().endswith(CONFIG_SUFFIXES) or settings.builder_of(prefix + file):

@@ -15,10 +15,15 @@ from glucli.sources.local import LocalFile, has_weights_beside, open_relative
 from glucli.sources.source import Source
 
 _MODEL_FILES = ("config.json", "params.json")
+_CLASS_KEYS = (b'"model_type"', b'"_diffusers_version"')
 _HEAD_BYTES = 2**16
 
 
-def open_input(item: Input) -> Source | Notice | None:
+class Template:
+    """A model's config with placeholders."""
+
+
+def open_input(item: Input) -> Source | Notice | Template | None:
     """Return why a file is passed over, or None if it deserves no mention."""
     return _open_checkpoint(item) if item.checkpoint else _open_config(item)
 
@@ -32,7 +37,7 @@ def syntax_finding(error: InputError, item: Input) -> Finding | None:
     return unparsed(error, decode(raw, "replace"))
 
 
-def _open_config(item: Input) -> Source | Notice | None:
+def _open_config(item: Input) -> Source | Notice | Template | None:
     raw = _contents(item)
     likely = raw is not None and _looks_like_model(item, raw)
     if raw is None or not (likely or item.named):
@@ -44,6 +49,8 @@ def _open_config(item: Input) -> Source | Notice | None:
     except InputError as error:
         if excuse := _excuse(error, item, raw, likely):
             return Notice(item.path, excuse)
+        if isinstance(error, ParseError) and _is_template(item.path, raw):
+            return Template()
         raise
     trained = item.piped is None and has_weights_beside(item.path)
     return Source(item.path, document, has_weights=trained, open_relative=open_relative)
@@ -58,10 +65,15 @@ def _excuse(error: InputError, item: Input, raw: bytes, likely: bool) -> str | N
         return None if likely else error.cause
     if not likely:
         return f"not a model config, and at line {error.line}: {error.cause}"
+    return None
+
+
+def _is_template(path: str, raw: bytes) -> bool:
     from glucli.formats.text.templates import is_template
 
-    template = is_template(item.path, raw) and not has_weights_beside(item.path)
-    return "a template, which is not a config until it is filled in" if template else None
+    return (
+        not failed_download(path, raw) and is_template(path, raw) and not has_weights_beside(path)
+    )
 
 
 def _contents(item: Input) -> bytes | None:
@@ -80,7 +92,7 @@ def _looks_like_model(item: Input, raw: bytes) -> bool:
     if not (usual_name or item.named):
         return False
     failed = bool(raw) and failed_download(item.path, raw) is not None
-    return failed or (usual_name and (item.named or b'"model_type"' in raw))
+    return failed or (usual_name and (item.named or any(key in raw for key in _CLASS_KEYS)))
 
 
 def _open_checkpoint(item: Input) -> Source | Notice:
@@ -91,6 +103,6 @@ def _open_checkpoint(item: Input) -> Source | Notice:
     except InputError as error:
         # CI often checks a model's repository out without its weights.
         left_in_lfs = isinstance(error, LfsPointerError) and os.path.isdir(item.path)
-        if item.named and not left_in_lfs:
+        if not (left_in_lfs or item.maybe_data):
             raise
         return Notice(item.path, f"the weights were not checked: {error}")

@@ -1,5 +1,6 @@
 """`glu lint` as plain lines: concise, GitHub's annotations and Markdown."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -97,7 +98,8 @@ def github(result: Lint) -> Iterator[str]:
         )
     for entry in result.changes:
         message = printable(f"{title_of(entry)}: {entry.change.summary}")
-        yield _annotation("notice", message, title="glu (FFN changed)", file=entry.file)
+        file = re.sub(r"(?s)(?<=\.py):.*", "", entry.file)  # It may be model.py:GPT().
+        yield _annotation("notice", message, title="glu (FFN changed)", file=file)
 
 
 def _annotation(level: str, message: str, **properties: object) -> str:

@@ -14,6 +14,9 @@ from glucli.rules.catalogue import all_rules
 from glucli.settings.code import CodeEntry
 from glucli.settings.globs import Glob, absolute
 
+_ALWAYS_SELECTED = ("not-checked", "syntax-error")
+"""They say that the selected rules could not run, so only an ignore turns them off."""
+
 
 class FileIgnore(Struct, frozen=True):
     """One rule selector of one `per-file-ignores` entry."""
@@ -53,7 +56,7 @@ class Settings(Struct, frozen=True):
     def under(self, flags: Flags) -> "Settings":
         disabled = self.disabled
         if flags.select is not None:
-            disabled = frozenset(all_rules()) - rules_named(flags.select)
+            disabled = frozenset(all_rules()) - rules_named((*flags.select, *_ALWAYS_SELECTED))
         return structs.replace(
             self,
             disabled=disabled - rules_named(flags.extend_select) | rules_named(flags.ignore),

@@ -29,6 +29,7 @@ def found(folder, tensors, declared, **flags):
         ({"intermediate_size": 128.5}, {("invalid-value", "error")}),
         ({"ffn_novelty": 3, "intermediate_size": 256}, {("shape-mismatch", "warning")}),
         ({"ffn_novelty": 3}, set()),
+        ({"model_type": "never_seen", "intermediate_size": 96}, {("shape-mismatch", "note")}),
         (CODE | {"intermediate_size": 256}, {("shape-mismatch", "note")}),
     ],
 )

@@ -134,7 +134,6 @@ def test_one_cause_gives_one_finding(tmp_path, tensors, declared, rule, key, wor
         ),
         pytest.param(t5("plain", ["encoder"]), t5_config("relu"), id="encoder only"),
         pytest.param(LLAMA | in_layers(gated(96), prefix="visual.blocks"), config(), id="vision"),
-        pytest.param(LLAMA, config("never_seen", intermediate_size=96), id="a guessed config"),
     ],
 )
 def test_a_sound_checkpoint_gets_none(tmp_path, tensors, declared):
