@@ -31,7 +31,6 @@ FULL, LINEAR, SLIDING = "full_attention", "linear_attention", "sliding_attention
 STRAYS = {
     "attention_bias": [True, False],
     "tie_word_embeddings": [True, False],
-    "token_classification_bias": [True, False],
     "use_qk_norm": [True, False],
     "add_cross_attention": [False, True],
     "head_dim": [32, 96],
@@ -161,6 +160,12 @@ def buildable(model_type, name, rng):
     raise refusal
 
 
+def is_modelled(config):
+    if config["model_type"] == "deberta-v2":
+        return config.get("embedding_size") in (None, config.get("hidden_size", 1536))
+    return not config.get("add_adapter")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("model_type", CLASSES)
 def test_total_is_that_of_each_class(model_type):
@@ -169,8 +174,7 @@ def test_total_is_that_of_each_class(model_type):
     assert read(usual).total_params == built_total(usual)
     for name in names * max(1, 4 // len(names)):
         config, built = buildable(model_type, name, rng)
-        unmodelled = model_type == "wav2vec2" and config.get("add_adapter")
-        assert read(config).total_params == (None if unmodelled else built), config
+        assert read(config).total_params == (built if is_modelled(config) else None), config
 
 
 @pytest.mark.parametrize("model_type", ["gemma4", "qwen3_5_moe", "deepseek_v4", "nemotron_h"])
@@ -221,6 +225,7 @@ def test_no_type_is_in_two_tables():
         ("llama", {"intermediate_size": -1}),
         ("llama", {"per_layer_config": {"3": {"num_key_value_heads": 4}}}),
         ("llama", {"auto_map": {"AutoModelForCausalLM": "modeling.LlamaForCausalLM"}}),
+        ("gpt2", {"architectures": ["GPT2ForTokenClassification"], "token_classification_bias": 0}),
         ("olmoe", {"architectures": ["OlmoeForQuestionAnswering"]}),
         ("llava", {"projector_hidden_act": "prelu"}),
         ("llava", {"vision_config": None}),

@@ -45,7 +45,9 @@ def own_head(c: Tower) -> int:
 
 def _token_classifier(c: Tower) -> int:
     key = "token_classification_bias"
-    return linear(c.d, labels(c), key not in c.keys or c.flag(key))
+    if key in c.keys and not c.flag(key):  # Only the newer classes obey it.
+        raise UnknownError(key)
+    return classifier(c)
 
 
 def decoder(
