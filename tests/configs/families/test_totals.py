@@ -69,6 +69,8 @@ OWN = {
 }
 _QWEN = {"layer_types": [None, [FULL, LINEAR, FULL, FULL]], "full_attention_interval": [2, 3]}
 _DELTA = {"head_dim": 48, "num_heads": 6, "short_conv_kernel_size": 3}
+_GEMMA4 = {"layer_types": [[SLIDING, FULL, SLIDING, SLIDING]], "num_kv_shared_layers": [0, 1, 2]}
+_GEMMA4 |= {"global_head_dim": [48], "num_global_key_value_heads": [1, None]}
 PECULIAR = {
     **dict.fromkeys(["qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"], _QWEN),
     "deepseek_v4": {
@@ -79,12 +81,7 @@ PECULIAR = {
         ],
         "compress_rate_csa": [None, 2],
     },
-    "gemma4_text": {
-        "layer_types": [[SLIDING, FULL, SLIDING, SLIDING]],
-        "num_kv_shared_layers": [0, 1, 2],
-        "global_head_dim": [48],
-        "num_global_key_value_heads": [1, None],
-    },
+    **dict.fromkeys(["gemma4_text", "gemma4_unified_text"], _GEMMA4),
     **{model_type: {"is_decoder": [False]} for model_type in ("t5", "mt5", "umt5")},
     "deberta-v2": {
         "embedding_size": [768],
@@ -163,7 +160,7 @@ def buildable(model_type, name, rng):
 def is_modelled(config):
     if config["model_type"] == "deberta-v2":
         return config.get("embedding_size") in (None, config.get("hidden_size", 1536))
-    return not config.get("add_adapter")
+    return not config.get("add_adapter") and config.get("share_encoder_decoder_embeddings", True)
 
 
 @pytest.mark.slow

@@ -4,7 +4,14 @@ from glucli.configs.transformers.config import UnknownError
 from glucli.configs.transformers.totals.body import Body, Term, Tower
 from glucli.configs.transformers.totals.mixers import SQUARE
 from glucli.configs.transformers.totals.tasks import audio_classifier
-from glucli.configs.transformers.totals.terms import above_zero, each, linear, nothing, vectors
+from glucli.configs.transformers.totals.terms import (
+    above_zero,
+    each,
+    linear,
+    nothing,
+    vectors,
+    when,
+)
 
 
 def _feature_encoder(c: Tower) -> int:
@@ -17,7 +24,11 @@ def _feature_encoder(c: Tower) -> int:
     )
     steps = zip((1, *widths), kernels, widths, strict=False)
     convolutions = sum(linear(inputs * kernel, outputs, bias) for inputs, kernel, outputs in steps)
-    return convolutions + 2 * sum(normed) + 2 * widths[-1] + linear(widths[-1], c.d)
+    return convolutions + 2 * sum(normed) + linear(widths[-1], c.d)
+
+
+def _feature_norm(c: Tower) -> int:
+    return 2 * c.sizes("conv_dim")[-1]
 
 
 def _positions(c: Tower) -> int:
@@ -44,15 +55,22 @@ _TASKS: dict[str, Term] = {
     "ForPreTraining": _quantizer,
 }
 
-BODIES = {
-    "wav2vec2": Body(
-        (_feature_encoder, _positions, _mask_token, each(SQUARE, vectors(4)), vectors(2))
-    )
-    .built_as("Wav2Vec2", _TASKS)
+_ENCODER = (
+    Body((_feature_encoder, _positions, _mask_token, each(SQUARE, vectors(4)), vectors(2)))
     .unless(lambda c: c.flag("add_adapter") or c.has("adapter_attn_dim"))
     .given(conv_dim=(512,) * 7, conv_kernel=(10, 3, 3, 3, 3, 2, 2), feat_extract_norm="group")
     .given(num_conv_pos_embeddings=128, num_conv_pos_embedding_groups=16)
     .given(mask_time_prob=0.05, mask_feature_prob=0, vocab_size=32, classifier_proj_size=256)
+)
+
+BODIES = {
+    "hubert": _ENCODER.built_as("Hubert", _TASKS)
+    .plus(when("feat_proj_layer_norm", _feature_norm))
+    # A BatchNorm takes the place of the weight norm.
+    .plus(when("conv_pos_batch_norm", lambda c: 2 * c.d - c["num_conv_pos_embeddings"]))
+    .given(feat_proj_layer_norm=True),
+    "wav2vec2": _ENCODER.built_as("Wav2Vec2", _TASKS)
+    .plus(_feature_norm)
     .given(num_codevector_groups=2, num_codevectors_per_group=320)
     .given(codevector_dim=256, proj_codevector_dim=256),
 }

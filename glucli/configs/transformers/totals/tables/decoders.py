@@ -106,6 +106,7 @@ BODIES = {
     "glm4_moe": decoder("Glm4Moe", 151552, QKV_BIASED, _QK_NORM),
     "glm4v_moe_text": decoder("Glm4vMoe", 151424, QKV_BIASED, trunk="Text", attention_bias=True),
     "glm4v_text": decoder("Glm4v", 151552, _SPLIT_BIASED, norms=4, trunk="Text"),
+    "glm_ocr_text": decoder("GlmOcr", 59392, UNBIASED, norms=4, trunk="Text"),
     "gpt2": _gpt2("GPT2", SQUARE),
     "gpt_bigcode": _gpt2(
         "GPTBigCode",
@@ -130,6 +131,7 @@ BODIES = {
     "granitemoeshared": decoder("GraniteMoeShared", 32000, USUAL),
     "hunyuan_v1_dense": decoder("HunYuanDenseV1", 290943, USUAL, head_norms),
     "hunyuan_v1_moe": decoder("HunYuanMoEV1", 290943, USUAL, head_norms),
+    "hy_v3": decoder("HYV3", 120832, USUAL, head_norms, head_dim=128),
     "llama": decoder("Llama", 32000, USUAL),
     "llama4_text": decoder("Llama4", 202048, USUAL, trunk="Text", head_dim=128),
     "minimax_m2": decoder("MiniMaxM2", 200064, UNBIASED, whole_qk_norms(), head_dim=128),

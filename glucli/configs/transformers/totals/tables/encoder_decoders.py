@@ -1,5 +1,8 @@
 """T5, BART and Whisper. A class may build only one of the two stacks."""
 
+from typing import Any
+
+from glucli.configs.transformers.config import Config
 from glucli.configs.transformers.totals.body import Body, Term, Tower, tower
 from glucli.configs.transformers.totals.mixers import SQUARE, without_key_bias
 from glucli.configs.transformers.totals.tasks import (
@@ -50,7 +53,7 @@ def _stack_embeddings(c: Tower) -> int:
     return (3 if _stacks(c) == 2 and not c.flag(TIE) else 1) * c["vocab_size"] * c.d
 
 
-def _bart(prefix: str, vocab: int, rows: Term, labels: int = 2) -> Body:
+def _bart(prefix: str, vocab: int, rows: Term, **defaults: Any) -> Body:
     """Each stack has `rows` for its positions and for the LayerNorms at its ends."""
     tasks: dict[str, Term] = {
         "Model": nothing,
@@ -61,7 +64,7 @@ def _bart(prefix: str, vocab: int, rows: Term, labels: int = 2) -> Body:
     }
     body = Body((_stack_embeddings, _layers(SQUARE, norm=2), lambda c: _stacks(c) * rows(c) * c.d))
     return body.built_as(prefix, tasks).given(
-        vocab_size=vocab, max_position_embeddings=1024, num_labels=labels, **TIED
+        vocab_size=vocab, max_position_embeddings=1024, **defaults, **TIED
     )
 
 
@@ -86,9 +89,21 @@ _WHISPER_TASKS = {
 }
 _POSITIONS = "max_position_embeddings"
 
+
+def _has_two_vocabularies(c: Config) -> bool:
+    same = c.get("decoder_vocab_size") in (None, c["vocab_size"])
+    return not (same and c.flag("share_encoder_decoder_embeddings"))
+
+
+_MARIAN = _bart("Marian", 58101, lambda c: c[_POSITIONS], share_encoder_decoder_embeddings=True)
+
+
 BODIES = {
-    "bart": _bart("Bart", 50265, lambda c: c[_POSITIONS] + 4, labels=3),
+    "bart": _bart("Bart", 50265, lambda c: c[_POSITIONS] + 4, num_labels=3),
     "m2m_100": _bart("M2M100", 128112, lambda _: 2),
+    "marian": _MARIAN.built_as("Marian", {"Model": nothing, "MTModel": untied_head}).unless(
+        _has_two_vocabularies
+    ),
     "mbart": _bart("MBart", 50265, lambda c: c[_POSITIONS] + 6),
     "mt5": _t5("MT5", 250112),
     "pegasus": _bart("Pegasus", 50265, lambda c: c[_POSITIONS] + 2),

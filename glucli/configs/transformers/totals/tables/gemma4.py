@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from glucli.configs.transformers.config import Trace, UnknownError
-from glucli.configs.transformers.totals.body import Tower, tower
+from glucli.configs.transformers.totals.body import Body, Tower, tower
 from glucli.configs.transformers.totals.mixers import UNBIASED, even_split, head_norms
 from glucli.configs.transformers.totals.tasks import TIED, decoder
 from glucli.configs.transformers.totals.terms import (
@@ -69,18 +69,20 @@ def _audio_ends(c: Tower) -> int:
     return convolutions + first // 4 * second * c.d + linear(c.d, c["output_proj_dims"])
 
 
-_TEXT = (
-    decoder("Gemma4", 262144, norms=4, trunk="Text", **TIED)
-    .plus(_all_attention, _per_layer_inputs, _around_experts)
-    .given(num_key_value_heads=4, head_dim=256, global_head_dim=512)
-    .given(hidden_size_per_layer_input=256, vocab_size_per_layer_input=262144)
-)
+def _text(prefix: str) -> Body:
+    body = decoder(prefix, 262144, norms=4, trunk="Text", **TIED).plus(_all_attention)
+    body = body.given(num_key_value_heads=4, head_dim=256, global_head_dim=512)
+    return replace(body, overrides=frozenset({"head_dim", _KV}))
+
 
 BODIES = {
     "gemma4_audio": tower(each(_conformer_layer), _audio_ends, conv_kernel_size=5).given(
         subsampling_conv_channels=(128, 32), output_proj_dims=1536
     ),
-    "gemma4_text": replace(_TEXT, overrides=frozenset({"head_dim", _KV})),
+    "gemma4_text": _text("Gemma4")
+    .plus(_per_layer_inputs, _around_experts)
+    .given(hidden_size_per_layer_input=256, vocab_size_per_layer_input=262144),
+    "gemma4_unified_text": _text("Gemma4Unified"),
     "gemma4_vision": tower(each(UNBIASED, head_norms, vectors(4)), _patch_embedder).given(
         head_dim=64, patch_size=16, position_embedding_size=10240
     ),

@@ -6,7 +6,7 @@ from typing import Any
 from glucli.configs.transformers.config import UnknownError
 from glucli.configs.transformers.totals.body import Body, Term, Tower
 from glucli.configs.transformers.totals.tasks import TIE, TIED, labels, own_head
-from glucli.configs.transformers.totals.terms import dense, linear, nothing
+from glucli.configs.transformers.totals.terms import dense, linear, nothing, sides
 from glucli.limits import MAX_WIDTH
 
 Ties = Callable[[Tower], bool]
@@ -99,14 +99,72 @@ def _internvl_projector(c: Tower) -> int:
     return 2 * merged + linear(merged, _text(c)) + dense(c.part("text"))
 
 
+def _kimi_projector(c: Tower) -> int:
+    height, width = sides(c.part("vision"), "merge_kernel_size")
+    merged = height * width * _vision(c)
+    return 2 * c["projection_hidden_size"] + linear(merged, merged + _text(c))
+
+
+def _downsampled(c: Tower) -> int:
+    return _vision(c) * c["downsample_factor"] ** 2
+
+
+def _cohere_projector(c: Tower) -> int:
+    width = c.get("alignment_intermediate_size") or _text(c)
+    return linear(_downsampled(c), width) + linear(width // 2, _text(c))
+
+
+def _embeds_raw_patches(c: Tower) -> int:
+    """Gemma 4 without towers: a dense layer between LayerNorms, and positions along two axes."""
+    if not c.has("vision_config"):
+        return 0
+    side = c["vision_config.patch_size"] * c["vision_config.pooling_kernel_size"]
+    if c.get("vision_config.model_patch_size") not in (None, side):
+        raise UnknownError("model_patch_size")
+    pixels, width = 3 * side**2, c["vision_config.mm_embed_dim"]
+    embedder = 2 * pixels + width * (pixels + 5 + 2 * c["vision_config.mm_posemb_size"])
+    return embedder + c["vision_config.output_proj_dims"] * _text(c)
+
+
+def _embeds_raw_audio(c: Tower) -> int:
+    if not c.has("audio_config"):
+        return 0
+    width = c["audio_config.audio_embed_dim"]
+    if c.get("audio_config.output_proj_dims") not in (None, width):
+        raise UnknownError("output_proj_dims")
+    return width * _text(c)
+
+
+_UNIFIED: dict[str, Any] = {
+    "vision_config.patch_size": 16,
+    "vision_config.pooling_kernel_size": 3,
+    "vision_config.mm_embed_dim": 3840,
+    "vision_config.mm_posemb_size": 1120,
+    "vision_config.output_proj_dims": 3840,
+    "audio_config.audio_embed_dim": 640,
+}
+
+
 BODIES = {
+    "aya_vision": _joined("AyaVision", _cohere_projector, lambda c: 2 * _downsampled(c)).given(
+        downsample_factor=2, **TIED
+    ),
+    "cohere2_vision": _joined("Cohere2Vision", _cohere_projector, **TIED).given(
+        downsample_factor=2, alignment_intermediate_size=36864
+    ),
     "gemma3": _joined("Gemma3", lambda c: linear(_text(c), _vision(c)), **TIED),
     "gemma4": _joined("Gemma4", _gemma4_embedders, **TIED),
+    "gemma4_unified": _joined("Gemma4Unified", _embeds_raw_patches, _embeds_raw_audio).given(
+        **_UNIFIED, **TIED
+    ),
+    "glm46v": _joined("Glm46V"),
     "glm4v": _joined("Glm4v", ties=_either),
     "glm4v_moe": _joined("Glm4vMoe", ties=_either),
     "glm5_next": _joined("Glm5Next"),
+    "glm_ocr": _joined("GlmOcr", ties=_either),
     "idefics3": _joined("Idefics3", _pixel_shuffle, scale_factor=2),
     "internvl": _joined("InternVL", _internvl_projector, downsample_ratio=0.5, **TIED),
+    "kimi_k25": _joined("Kimi_K25", _kimi_projector, projection_hidden_size=1152, **TIED),
     "llama4": _joined("Llama4", _from_vision_output(bias=False), ties=_inner),
     "llava": _joined("Llava", _llava, ties=_either, multimodal_projector_bias=True),
     "llava_next": _with_newline("LlavaNext", _outer),

@@ -75,6 +75,7 @@ _DINO_TASKS: dict[str, Term] = {
     "ForImageClassification": lambda c: linear(2 * c.d, labels(c)),
 }
 
+
 BODIES = {
     "beit": _vit("Beit", _TASKS, _MASK_TOKEN, _relative_positions, layer_scale_init_value=0.1)
     .plus(each(_beit_attention, when(above_zero("layer_scale_init_value"), vectors(2))))
@@ -83,6 +84,9 @@ BODIES = {
     "dinov2": _vit("Dinov2", _DINO_TASKS, *_PLAIN, each(vectors(2)), _MASK_TOKEN).given(
         patch_size=14, use_mask_token=True
     ),
+    "dinov2_with_registers": _vit("Dinov2WithRegisters", _DINO_TASKS, *_PLAIN, each(vectors(2)))
+    .plus(vectors(lambda c: c.count("num_register_tokens") + 1))
+    .given(num_register_tokens=4),
     "vit": _vit("ViT", _VIT_TASKS, *_PLAIN, encoder_stride=16),
     "vit_msn": _vit("ViTMSN", _TASKS, *_PLAIN),
     "yolos": _vit("Yolos", {"Model": dense, "ForObjectDetection": _detector}, _yolos_positions)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from glucli.configs.transformers.family import SizeRule, size_of
 from glucli.configs.transformers.totals.body import Body, Term, Tower, tower
 from glucli.configs.transformers.totals.mixers import SQUARE, even_split, square_attention
 from glucli.configs.transformers.totals.tasks import labels
@@ -74,10 +75,10 @@ def _deepstack(c: Tower) -> int:
     return c.length("deepstack_visual_indexes") * (_merger()(c) + 2 * _merged(c))
 
 
-def _glm_merger(width: str) -> Term:
+def _glm_merger(width: SizeRule) -> Term:
     def params(c: Tower) -> int:
         out = c["out_hidden_size"]
-        return linear(_merged(c), out) + out * (out + 2 + 3 * c[width])
+        return linear(_merged(c), out) + out * (out + 2 + 3 * size_of(width, c))
 
     return params
 
@@ -128,6 +129,22 @@ def _internvl_layer(c: Tower) -> int:
     return (4 * c.d + rows) * c.d
 
 
+def _glm_ocr(merger: SizeRule, **defaults: Any) -> Body:
+    layers = each(square_attention("attention_bias"), vectors(2), lambda c: 2 * even_split(c))
+    body = tower(layers, _tubelets(bias=True), vectors(1), _glm_merger(merger), **defaults)
+    return body.given(patch_size=14, out_hidden_size=1536, **_MOVING)
+
+
+def _kimi_embedder(c: Tower) -> int:
+    height, width = sides(c, "patch_size")
+    return linear(3 * height * width + c["pos_emb_height"] * c["pos_emb_width"], c.d)
+
+
+_POOLED = when("vision_use_head", _pooling_head)
+_SIGLIP_TEXT = _text(32000, 64, lambda c: linear(c.d, c.get("projection_size") or c.d))
+_SIGLIP_TASKS: dict[str, Term] = {"Model": lambda _: 2, "ForImageClassification": _image_classifier}
+
+
 BODIES = {
     "clip": Body((), defaults={"projection_dim": 512}).built_as(
         "CLIP", {"Model": _clip_projections, "ForImageClassification": _image_classifier}
@@ -139,16 +156,18 @@ BODIES = {
     "git_vision_model": _clip(224, 16, _LAYERS),
     "glm4v_moe_vision": _GLM,
     "glm4v_vision": _GLM,
-    "glm5_next_vision": tower(
-        each(square_attention("attention_bias"), vectors(2), lambda c: 2 * even_split(c))
-    )
-    .plus(_tubelets(bias=True), vectors(1), _glm_merger("projection_intermediate_size"))
-    .given(patch_size=14, out_hidden_size=1536, projection_intermediate_size=10240, **_MOVING),
+    "glm5_next_vision": _glm_ocr(
+        "projection_intermediate_size", projection_intermediate_size=10240
+    ),
+    "glm_ocr_vision": _glm_ocr(lambda c: c["out_hidden_size"] * c["in_channels"]),
     "idefics3_vision": _siglip(32),
     "internvl_vision": _still(448, 14, each(_internvl_layer), patch_embedding(bias=True))
     .plus(vectors(lambda c: 1 + c.flag("use_mask_token") + 2 * (not c.flag("use_mean_pooling"))))
     .plus(when("use_absolute_position_embeddings", patch_positions(1)))
     .given(norm_type="layer_norm", use_absolute_position_embeddings=True, use_mean_pooling=True),
+    "kimi_k25_vision": tower(_LAYERS, _kimi_embedder, vectors(2), patch_size=14).given(
+        pos_emb_height=64, pos_emb_width=64, merge_kernel_size=(2, 2)
+    ),
     "llama4_vision_model": _clip(448, 14, _LAYERS, _llama4_adapter, vision_output_dim=7680).given(
         projector_input_dim=4096, projector_output_dim=4096
     ),
@@ -175,14 +194,16 @@ BODIES = {
     "qwen3_5_vision": _QWEN3,
     "qwen3_vl_moe_vision": _QWEN3_VL,
     "qwen3_vl_vision": _QWEN3_VL,
-    "siglip": Body(()).built_as(
-        "Siglip", {"Model": lambda _: 2, "ForImageClassification": _image_classifier}
+    "siglip": Body(()).built_as("Siglip", _SIGLIP_TASKS),
+    "siglip2": Body(()).built_as("Siglip2", _SIGLIP_TASKS),
+    "siglip2_text_model": _SIGLIP_TEXT.built_as("Siglip2Text", {"Model": nothing}),
+    "siglip2_vision_model": _still(224, 16, _LAYERS, _POOLED, patch_embedding(bias=True))
+    .plus(vectors("num_patches"), vectors(2))
+    .given(num_patches=256, vision_use_head=True)
+    .built_as("Siglip2Vision", {"Model": nothing}),
+    "siglip_text_model": _SIGLIP_TEXT.built_as("SiglipText", {"Model": nothing}),
+    "siglip_vision_model": _siglip(16, _POOLED, vision_use_head=True).built_as(
+        "SiglipVision", {"Model": nothing}
     ),
-    "siglip_text_model": _text(
-        32000, 64, lambda c: linear(c.d, c.get("projection_size") or c.d)
-    ).built_as("SiglipText", {"Model": nothing}),
-    "siglip_vision_model": _siglip(
-        16, when("vision_use_head", _pooling_head), vision_use_head=True
-    ).built_as("SiglipVision", {"Model": nothing}),
     "smolvlm_vision": _siglip(32),
 }
