@@ -11,9 +11,8 @@ from glucli.ffn.activations import ACTIVATIONS
 UNLISTED = "custom"
 """The name of any function that glu's table lacks."""
 
-# The two GELUs are furthest apart near 2.7. Clamps show only beyond the first points.
-_NEAR = (-4.0, -2.7, -1.5, -0.6, -0.1, 0.2, 0.7, 1.3, 2.0, 2.7, 4.0)
-_POINTS = (*_NEAR, -9.0, 6.5, 9.0, 14.0)
+# The two GELUs are furthest apart near 2.7, and clamps show only at the far points.
+_POINTS = (-4.0, -2.7, -1.5, -0.6, -0.1, 0.2, 0.7, 1.3, 2.0, 2.7, 4.0, -9.0, 6.5, 9.0, 14.0)
 _TOLERANCE = 2e-5
 
 Joint = Literal["product", "activated product", "both activated"]
@@ -37,23 +36,20 @@ def curve_of(function: Callable[[float], float], numbers: Iterable[float]) -> No
     `numbers` are those that the code used, and so may be its constants or a scale on its input.
     """
     values = [function(z) for z in _POINTS]
-    for curve, scale, points in _candidates(sorted({1.0, *(n for n in numbers if 0 < n < 1e3)})):
+    for curve, scale in _candidates(sorted({1.0, *(n for n in numbers if 0 < n < 1e3)})):
         known = ACTIVATIONS[curve.name]
-        expected = [known.curve(scale * z, *curve.constants or known.constants) for z in points]
-        if _is_affine(expected, values[: len(points)], 0.01 if known.learnt else _TOLERANCE):
+        expected = [known.curve(scale * z, *curve.constants or known.constants) for z in _POINTS]
+        if _is_affine(expected, values, 0.01 if known.learnt else _TOLERANCE):
             return curve
     return Nonlinearity(UNLISTED)
 
 
-def _candidates(numbers: list[float]) -> Iterator[tuple[Nonlinearity, float, Sequence[float]]]:
+def _candidates(numbers: list[float]) -> Iterator[tuple[Nonlinearity, float]]:
     plain = [Nonlinearity(name) for name in ACTIVATIONS]
-    yield from ((curve, 1, _POINTS) for curve in plain)
-    yield from (
-        (curve, scale, _POINTS) for scale in numbers for curve in plain if 0.02 < scale < 20
-    )
+    yield from ((curve, 1) for curve in plain)
+    yield from ((curve, scale) for scale in numbers for curve in plain if 0.02 < scale < 20)
     for pair in product(numbers, numbers):
-        yield Nonlinearity("clamped_swiglu", pair), 1, _POINTS
-    yield from ((curve, 1, _NEAR) for curve in plain)
+        yield Nonlinearity("clamped_swiglu", pair), 1
 
 
 def _is_affine(xs: Sequence[float], ys: Sequence[float], tolerance: float = _TOLERANCE) -> bool:

@@ -155,13 +155,22 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
             yield node, puzzle.reason
     for up, down in tour.suspects(tree.root):
         unseen = [s for s in (up, down) if id(tree.slots[s].tensor) not in ran and s not in idle]
-        node, shape = tree.owner(up, down), tree.slots[down].shape
-        is_square = len(shape) == 2 and tree.slots[up].shape == shape == shape[::-1]
-        mixes = (
-            len(shape) == 2 and node not in served and any(s in facts.explained for s in node.slots)
-        )
-        mixes |= len(shape) == 2 and node not in served and node.matrices == 4  # q, k, v and out.
-        is_thin = len(shape) == 2 and 4 * shape[1] <= shape[0] and not node.is_numbered
-        if unseen and matters(node, even_beside_an_ffn=not (is_square or is_thin or mixes)):
+        node = tree.owner(up, down)
+        is_minor = _may_be_attentions(tour, node, up, down, holds_an_ffn=node in served)
+        # A list for each matrix, in a module that loops over them itself.
+        is_inline = tree.slots[down].node.is_numbered and node.matrices > 3 and not layer_of(node)
+        is_inline &= not (is_minor or _is_named_otherwise(node))
+        if unseen and (is_inline or matters(node, even_beside_an_ffn=not is_minor)):
             name = tree.slots[unseen[0]].path.removeprefix(f"{node.path}.")
             yield node, facts.failures.get(unseen[0]) or f"{name} was never used"
+
+
+def _may_be_attentions(tour: Tour, node: Node, up: int, down: int, *, holds_an_ffn: bool) -> bool:
+    """A pair that is square or thin, or whose module is seen or shaped to mix tokens."""
+    shape = tour.tree.slots[down].shape
+    if len(shape) != 2:
+        return False
+    is_square = tour.tree.slots[up].shape == shape == shape[::-1]
+    is_thin = 4 * shape[1] <= shape[0] and not node.is_numbered
+    mixes = node.matrices == 4 or any(slot in tour.facts.explained for slot in node.slots)
+    return is_square or is_thin or (mixes and not holds_an_ffn)

@@ -285,3 +285,9 @@ def test_a_scripted_module_is_uncertain_and_keeps_its_weights():
     before = copy.deepcopy(model.state_dict())
     assert not audited(model).certain
     torch.testing.assert_close(model.state_dict(), before)
+
+
+@pytest.mark.parametrize(("act", "name"), [(F.silu, "clamped_swiglu_1_7"), (F.gelu, "custom")])
+def test_a_clamp_makes_another_activation(act, name):
+    report = audited(model_of(lambda: gated(lambda a, b: act(a.clamp(max=7.0)) * b)))
+    assert units(report) == [(True, name, D, WIDE, 2)]
