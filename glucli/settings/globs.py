@@ -5,9 +5,11 @@ import re
 
 from msgspec import Struct
 
-_MOST_CROSSINGS = 3
 # Text between two stars of a name can stay at its first match. Left free, *a*a*a*b backtracks.
 _BETWEEN_STARS = re.compile(r"\[\^/\]\*((?:\\.|\[[^\]]+\]|[^/*\\\[(])+?)(?=\[\^/\]\*)")
+_CROSSINGS = {".*": ".*?", "(?:.+/)?": "(?:.+?/)??"}
+_LAZY = _CROSSINGS | {"[^/]*": "[^/]*?"}
+_TOKEN = re.compile(r"\(\?:\.\+/\)\?|\.\*|\\.|\[\^/\]\*\??|\[\^?\]?[^\]]*\]|.", re.DOTALL)
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -37,9 +39,16 @@ class Glob(Struct, frozen=True):
 def _compiled(pattern: str) -> re.Pattern[str]:
     from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
-    if pattern.strip("*/").count("**") > _MOST_CROSSINGS:
-        raise re.error(f"it has ** more than {_MOST_CROSSINGS} times")
     inside = re.sub(r"/\*\*$", "/*", f"/{pattern}")
     regex, _ = GitIgnoreBasicPattern.pattern_to_regex(f"{inside}/**")
     crossing = re.sub(r"(?:\[\^/\]\*){2,}", ".*", regex or "(?!)")  # As in runs/**.yaml.
-    return re.compile(_BETWEEN_STARS.sub(r"(?>[^/]*?\1)", crossing))
+    return re.compile(_first_matches(_BETWEEN_STARS.sub(r"(?>[^/]*?\1)", crossing)))
+
+
+def _first_matches(regex: str) -> str:
+    """Keep the text between two crossings at its first match too."""
+    pieces = [""]
+    for token in _TOKEN.findall(regex.replace("(?:/.+)?/", "/(?:.+/)?")):
+        pieces += [""] * (token in _CROSSINGS)
+        pieces[-1] += _LAZY.get(token, token)
+    return "".join(f"(?>{piece})" for piece in pieces[:-1]) + pieces[-1]

@@ -16,6 +16,8 @@ from glucli.settings.globs import Glob, absolute
 
 _ALWAYS_SELECTED = ("not-checked", "syntax-error")
 """They say that the selected rules could not run, so only an ignore turns them off."""
+_RETIRED = ("weights-not-compared",)
+"""Stored settings may name these. They select nothing, since not-checked covers far more."""
 
 
 class FileIgnore(Struct, frozen=True):
@@ -108,11 +110,15 @@ def selects(selector: str, rule: str) -> bool:
     return wanted == "all" or fnmatchcase(rule, wanted)
 
 
+def is_retired(selector: str) -> bool:
+    return any(selects(selector, name) for name in _RETIRED)
+
+
 def rules_named(selectors: Iterable[str]) -> frozenset[str]:
     names: set[str] = set()
     for selector in selectors:
         matched = [name for name in all_rules() if selects(selector, name)]
-        if not matched:
+        if not (matched or is_retired(selector)):
             raise UsageError(f"unknown rule {selector!r}; {suggestion(selector, all_rules())}")
         names.update(matched)
     return frozenset(names)

@@ -69,7 +69,6 @@ def test_a_budget_as_people_write_it(written, budget):
         ("budget = nan", "write a number of parameters"),
         ("families.ours = 'lama'", "did you mean llama?"),
         ("exclude = ['[z-a]']", "invalid path pattern"),
-        (f"exclude = ['{'**/a/' * 20}']", "more than 3 times"),
         ("extend = 'glu.toml'", "extend itself"),
         ("tp = ", "invalid TOML"),
     ],
