@@ -106,7 +106,9 @@ class EarlierCode:
             return Discovery(config=config).for_path(path)
 
     def _moved(self, entry: CodeEntry) -> CodeEntry:
-        return replace(entry, root=str(self._then(entry.root) or self._folder))
+        root = self._then(entry.root) or self._folder
+        root.mkdir(parents=True, exist_ok=True)  # The settings may be new, and their folder too.
+        return replace(entry, root=str(root))
 
     def _then(self, path: str) -> Path | None:
         """Return the place in the copy of one in the working tree."""

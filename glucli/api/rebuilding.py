@@ -34,7 +34,7 @@ def once_each(build: Callable[[Document], Subject]) -> Callable[[Document], Subj
 def with_count_keys(subject: Subject) -> Subject:
     """Point each count that was seen at the one key that has its name and its value.
 
-    Attention is not watched, so the heads are the config's, where they can be of one stack only.
+    Heads that were not seen are the config's, where they can be of one stack only.
     """
     reading = subject.declared
     if not (reading and reading.origin == "built" and reading.model and reading.document):
@@ -53,7 +53,7 @@ def with_count_keys(subject: Subject) -> Subject:
         return replace(block, evidence=evidence)
 
     stacks = [replace(s, blocks=tuple(keyed(s, b) for b in s.blocks)) for s in reading.model.stacks]
-    if len(stacks) == 1 and (heads := _heads(values, NAMES["heads"])):
+    if len(stacks) == 1 and not stacks[0].heads and (heads := _heads(values, NAMES["heads"])):
         stacks = [replace(stacks[0], heads=heads, kv_heads=_heads(values, KV_HEADS))]
     return replace(subject, declared=replace(reading, model=Model(tuple(stacks))))
 

@@ -136,6 +136,12 @@ def test_the_base_is_built_by_its_own_settings():
     ]
 
 
+def test_new_settings_are_compared_with_the_code_that_was_there():
+    commit(CODE)
+    write({"ci/glu.toml": MODELS.replace("model.py", "../model.py"), "parts/ffn.py": GATED_FFN})
+    assert found(glucli.lint(build=True, base="HEAD")) == GATE_ADDED
+
+
 def test_a_builders_config_is_followed_through_a_rename_and_a_deletion():
     commit(CODE | {"glu.toml": BUILDERS, "configs/a.yaml": CONFIG, "configs/z.yaml": "d_ff: 64"})
     git("mv", "configs/a.yaml", "configs/b.yaml")
