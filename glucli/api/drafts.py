@@ -29,6 +29,8 @@ class BlockAddress(Struct, frozen=True):
 class Draft(Struct, frozen=True):
     subject: Subject
     changes: Changes = {}
+    rest: int | None = None
+    """The parameters outside the FFNs and their routers, for a config that gives no total."""
 
     @property
     def reading(self) -> Reading:
@@ -42,11 +44,19 @@ class Draft(Struct, frozen=True):
     def counts(self) -> tuple[int, int] | None:
         """The whole model's total and active parameters."""
         total, ffn, active = self.reading.total_params, self.model.params, self.model.active_params
+        if total is None and self.rest is not None:
+            total = self.rest + self.ffns_and_routers
         return (
             None
             if total is None or ffn is None or active is None
             else (total, total - ffn + active)
         )
+
+    @property
+    def ffns_and_routers(self) -> int:
+        routed = (block for _, block in self.model.blocks() if block.role == "routed")
+        routers = sum((b.depth or 0) * (b.per_layer or 0) * (b.unit.d_model or 0) for b in routed)
+        return (self.model.params or 0) + routers
 
     def blocks(self, model: Model | None = None) -> dict[BlockAddress, Block]:
         """Return those of the main towers, of this draft or of a model like it."""
@@ -100,10 +110,12 @@ class Draft(Struct, frozen=True):
         """Return the changes in the file's own syntax."""
         document = self.subject.document
         return [
-            document.spell(str(key[-1]), value) + (f"  (in {dotted(key[:-1])})" if key[:-1] else "")
-            for key, value in self.changes.items()
-            if document
+            document.spell(str(key[-1]), value) for key, value in self.changes.items() if document
         ]
+
+    def sections(self) -> list[str]:
+        """Return where in the file each of the lines belongs. The top level has no name."""
+        return [dotted(key[:-1]) for key in self.changes]
 
     def _stack(self, at: BlockAddress) -> Stack:
         return next(stack for stack in self.model.stacks if stack.name == at.stack)
@@ -138,12 +150,12 @@ class Draft(Struct, frozen=True):
             subject = reread(replace(declared.document, data=data))
         except InputError:  # Past one of glu's limits.
             return None
-        return Draft(subject, {**self.changes, **changes}) if subject.reading else None
+        return Draft(subject, {**self.changes, **changes}, self.rest) if subject.reading else None
 
 
-def first_draft(subject: Subject) -> Draft:
+def first_draft(subject: Subject, rest: int | None = None) -> Draft:
     """Refuse a model whose sizes are not all known, with the way to find them out."""
-    draft = Draft(subject)
+    draft = Draft(subject, rest=rest)
     ways = dict.fromkeys(f"{doubt.what}: {doubt.how_to_know}" for doubt in draft.reading.doubts)
     way = next(iter(ways), "describe it with --d and its flags")
     blocks = [block for _, block in draft.model.blocks()]

@@ -22,10 +22,16 @@ from glucli.ffn.targets import make_targets
 from glucli.ffn.variants import variant_named
 from glucli.limits import MAX_LAYERS, MAX_WIDTH
 from glucli.progress import Progress, silent
-from glucli.results.size import Alternative, Size
+from glucli.results.size import Alternative, Ported, Size
 from glucli.settings.discovery import Discovery
 from glucli.settings.resolved import Flags
 from glucli.wording import amount_written
+
+_TRAINERS = {"megatron", "nemo", "gpt-neox", "nanotron", "olmo", "llm-foundry", "maxtext", "lingua"}
+_OWN_SETUP_UNREAD = (
+    "the file's own pipeline, sharding and recomputation are not read: "
+    "give them as --pp, --zero and --recompute"
+)
 
 
 def size(
@@ -36,6 +42,7 @@ def size(
     verbose: bool = False,
     total: int | float | str | None = None,
     active: int | float | str | None = None,
+    rest: int | float | str | None = None,
     match: str | Sequence[str] | None = None,
     variant: str | None = None,
     d_ff: int | None = None,
@@ -69,6 +76,7 @@ def size(
 
     With `source`, `total` and `active` are budgets such as "1.5B", and `d_ff`, `layers`, `experts`
     and `top_k` change the config. Deployment targets in settings apply, as they would to `lint`.
+    `rest` counts the parameters outside the FFNs and routers, where `source` gives no total.
     `build` runs the source's code, as in `audit`.
     """
     require_between(1, MAX_WIDTH, d=d, tokens=tokens, gpus=gpus)
@@ -87,8 +95,8 @@ def size(
     flags = Flags(targets=make_targets(tp, ep, quant, group_size, engine))
     settings = Discovery(flags, isolated=isolated).for_path(settings_path(fspath(source or ".")))
     if source is None:
-        if d is None or budget:
-            wanted = "--total and --active need" if budget else "give --d 4096, or"
+        if d is None or budget or rest:
+            wanted = "--total, --active and --rest need" if budget or rest else "give --d 4096, or"
             raise UsageError(f"{wanted} a config to start from, as in glu size config.json")
         start = start_from_width(
             d, variant_named(variant or "swiglu"), bias, given, trainer, settings
@@ -102,7 +110,7 @@ def size(
         if name.isdecimal() and not exists(name):
             raise UsageError(f"{name} is no file; for a model of that width, write --d {name}")
         subject = open_model(name, settings, build=build, verbose=verbose, progress=progress)
-        start = start_from_config(subject, budget, given, trainer, settings)
+        start = start_from_config(subject, budget, given, trainer, settings, _amount("rest", rest))
 
     defaults = next(filter(HABITS.__contains__, (trainer, start.constraints.engine)), None)
     habits = HABITS.get(defaults or "", Habits())
@@ -127,6 +135,12 @@ def size(
     if gpus or pp or zero is not None or kernel or recompute or hardware:
         result.memory = costing.memory(start.model, start.total, hardware, defaults)
         result.memory.assumed = start.draft is not None and not start.draft.reading.certain
+        if (
+            start.draft
+            and start.draft.reading.origin in _TRAINERS
+            and not (pp or zero is not None or recompute)
+        ):
+            result.cautions.append(_OWN_SETUP_UNREAD)
     if arms:
         from glucli.api.size_matches import match_for
 
@@ -209,6 +223,9 @@ def _report(start: Sizing, costing: Costing) -> Size:
         framework=start.pasted.title,
         config_lines=start.pasted.lines,
         config_note=start.pasted.note,
+        ported=Ported(ported.title, ported.lines, ported.refusal or ported.note)
+        if (ported := start.ported)
+        else None,
         source=start.draft.subject.name if start.draft else None,
         current=designs[0] if designs else None,
         designs=designs[1:],

@@ -142,13 +142,13 @@ def solve(
 def _counts(draft: Draft) -> tuple[int, int]:
     if counts := draft.counts:
         return counts
-    doubts = draft.reading.doubts
+    doubts = [doubt for doubt in draft.reading.doubts if doubt.assumed]
     way = f"{doubts[0].what}: {doubts[0].how_to_know}" if doubts else _WAY_TO_A_TOTAL
     raise InputError(draft.subject.name, f"a budget needs its total, which is unknown; {way}")
 
 
 _WAY_TO_A_TOTAL = (
-    "glu audit counts it from a checkpoint, and --build gives one to solve against, "
+    "give the parameters outside the FFNs, as in --rest 400M, or count them with --build, "
     "by the config's library or a function under [tool.glu.builders]"
 )
 
@@ -294,7 +294,7 @@ def _other_depth(draft: Draft, budget: Budget) -> str:
     at, which = draft.main()[0], 1 if budget.active else 0
     depth = cast("int", draft.value(at, "layers"))
     deeper = draft.with_fact(at, "layers", 2 * depth)
-    if deeper and deeper.counts:
+    if deeper and deeper.counts and draft.rest is None:
         now = _counts(draft)[which]
         per_layer = (deeper.counts[which] - now) / depth
         layers = round(depth + ((budget.active or budget.total or 0) - now) / per_layer)

@@ -36,11 +36,10 @@ def match_for(start: Sizing, variant: Variant, multiple_of: int) -> Match:
     )
     if variant.gated and not main.routed and main.d_ff == 4 * main.d_model:
         cautions.append("this is 4d, so glu lint will ask whether the width was meant")
-    if arm:
-        lines = arm.lines()
-    elif half := _all_but_the_gate(start, variant, model):
-        lines = half.lines()
-        cautions.append(_gate_needs_code(half, variant))
+    if written := arm or _all_but_the_gate(start, variant, model):
+        lines = written.lines()
+        if not arm:
+            cautions.append(_gate_needs_code(written, variant))
     else:
         pasted = snippet(start.framework, model, start.layers_given and not start.draft)
         lines = pasted.lines
@@ -50,7 +49,10 @@ def match_for(start: Sizing, variant: Variant, multiple_of: int) -> Match:
     if abs(change) > 2 * _FAIR:
         cautions.append("no nearer width is aligned and meets the targets")
     changes = arm.named_changes() if arm else None
-    return Match(variant.name, variant.title, main.d_ff, params, change, changes, lines, cautions)
+    sections = written.sections() if written else []
+    return Match(
+        variant.name, variant.title, main.d_ff, params, change, changes, lines, cautions, sections
+    )
 
 
 def _all_but_the_gate(start: Sizing, variant: Variant, wanted: Model) -> "Draft | None":

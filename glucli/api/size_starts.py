@@ -45,6 +45,8 @@ class Sizing(Struct, frozen=True):
     layers_given: bool = True
     draft: "Draft | None" = None
     """The config that builds `model`. What follows is known only with one."""
+    ported: Snippet | None = None
+    """The same model for a framework other than the config's."""
     total: int | None = None
     dtype: str | None = None
     budget: Budget | None = None

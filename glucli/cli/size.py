@@ -22,6 +22,9 @@ def command(
     active: Annotated[
         str | None, _design(metavar="N", help="And to so many active ones, in a mixture.")
     ] = None,
+    rest: Annotated[
+        str | None, _design(metavar="N", help="Parameters outside the FFNs, if CONFIG can't tell.")
+    ] = None,
     match: Annotated[
         list[str] | None,
         _design(metavar="NAME,…", help="Variants to compare, at equal parameters: relu2,gelu."),
@@ -79,4 +82,8 @@ def command(
       glu size --d 5120 --tp 8 --quant gptq
       glu size config.json --total 30B --active 3B --gpus 16 --ep 8 --device h100
     """
-    raise Exit(int(bool(run_job("size", locals()).obstacles)))
+    size = run_job("size", locals())
+    # --device alone may be asking only for the decoding floor.
+    trains = gpus or pp or kernel or recompute
+    overflows = trains and (size.memory.room or 0) < 0
+    raise Exit(int(bool(size.obstacles or overflows)))

@@ -128,11 +128,16 @@ class DesignSpace(Struct, frozen=True):
 
 
 def ranked_sizes(space: DesignSpace, budget: Budget) -> list[Sizes]:
-    """Return candidates, best first. Less round numbers are tried only if the round ones miss."""
-    found = _ranked(space, budget, lcm(space.width_step, PREFERRED_MULTIPLE), 8)
-    if found and budget.is_met(*space.growth.counts(found[0])):
-        return found
-    return _ranked(space, budget, space.width_step, 2)
+    """Return candidates, best first. Less round numbers are taken only if they meet more."""
+
+    def missed(found: list[Sizes]) -> list[bool]:
+        return [abs(miss) > TOLERANCE for miss in budget.misses(*space.growth.counts(found[0]))]
+
+    round_ones = _ranked(space, budget, lcm(space.width_step, PREFERRED_MULTIPLE), 8)
+    if round_ones and not any(missed(round_ones)):
+        return round_ones
+    finer = _ranked(space, budget, space.width_step, 2)
+    return min(filter(None, (round_ones, finer)), key=missed, default=[])
 
 
 def _ranked(space: DesignSpace, budget: Budget, width_step: int, experts_step: int) -> list[Sizes]:
@@ -206,7 +211,7 @@ def _oddness(space: DesignSpace, budget: Budget, sizes: Sizes) -> float:
     )
     moved = abs(log(d_ff / start.d_ff)) + 2 * abs(log(sizes.top_k / start.top_k))
     if not budget.active:  # A token should cost about what it did.
-        moved += 5 * abs(log(active / own_active))
+        moved += 15 * abs(log(active / own_active))
     # 64, 96 and 128 split more ways than 72, 88 and 136 do.
     unround = 0.02 * bool(d_ff % 128) + 0.005 * log(experts // (experts & -experts))
     return unaligned + unround + 0.1 * unusual + 0.01 * moved

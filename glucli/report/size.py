@@ -36,6 +36,11 @@ def size_screen(size: Size) -> Iterator[RenderableType]:
         yield line()
         yield indented(_costs(size))
     yield from memory_bars(size)
+    if size.ported:
+        yield heading(f"The same FFNs for {size.ported.framework}")
+        yield from pasted(size.ported.config_lines)
+        if size.ported.note:
+            yield indented(line((size.ported.note, QUIET)))
     if size.config_lines and not size.source:
         other_width = "" if size.recommended == size.d_ff else f" with d_ff {size.recommended}"
         yield heading(f"For {size.framework}{other_width}", "--framework chooses another")

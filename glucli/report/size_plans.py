@@ -15,6 +15,16 @@ def pasted(lines: Iterable[str]) -> Iterator[RenderableType]:
     return (unbroken(line((f"  {text}", GOOD))) for text in lines)
 
 
+def _pasted_by_section(lines: list[str], sections: list[str]) -> Iterator[RenderableType]:
+    """Name a section above its lines, so that they can be copied as they are."""
+    if not any(sections):
+        yield from pasted(lines)
+        return
+    for section in dict.fromkeys(sections):
+        yield indented(line((f"under {section}:" if section else "at the top level:", QUIET)))
+        yield from pasted(text for text, at in zip(lines, sections, strict=True) if at == section)
+
+
 def cautioned(cautions: Iterable[str]) -> Iterator[RenderableType]:
     return (indented(line(("caution: ", f"bold {CAUTION}"), each)) for each in cautions)
 
@@ -33,7 +43,7 @@ def design_verdict(size: Size) -> Iterator[RenderableType]:
     shape = f"{size.chosen.title}{' experts' * bool(routing)} at {width}"
     yield indented(line(f"{routing}{shape}, in {plural(size.layers, 'layer')}"))
     if best.total_params is None:
-        way = "glu audit counts it from a checkpoint, or with --build"
+        way = "give the other parameters as --rest, or use --build"
         yield indented(line(f"the whole model's count is unknown: {way}"))
     if size.designs and not size.obstacles:
         yield indented(line(f"passes glu lint{_targets(size)}"))
@@ -73,7 +83,7 @@ def design_table(size: Size) -> Iterator[RenderableType]:
     yield indented(grid)
     if size.config_lines:
         yield heading(f"For design 1, set in {size.source}")
-        yield from pasted(size.config_lines)
+        yield from _pasted_by_section(size.config_lines, size.designs[0].config_sections)
     else:
         yield heading(f"Design 1 is {size.source} as it is")
 
@@ -82,9 +92,10 @@ def _cells(size: Size, design: ModelDesign) -> Iterator[str]:
     yield str(design.d_ff)
     if size.experts:
         yield from (str(design.experts), str(design.top_k))
-    counts = design.total_params, design.active_params
-    for count in counts if size.experts else counts[:1]:
-        yield "unknown" if count is None else f"{count:,}"
+    total, active = design.total_params, design.active_params
+    yield "unknown" if total is None else f"{total:,}"
+    if size.experts:  # With a column for memory, 80 leave no room for two exact counts.
+        yield "unknown" if active is None else rounded(active) if size.memory else f"{active:,}"
     if size.budget:
         misses = size.budget.misses(design.total_params or 0, design.active_params or 0)
         yield change(max(misses, key=abs))
@@ -102,9 +113,9 @@ def match_arms(size: Size) -> Iterator[RenderableType]:
     yield line()
     yield indented(grid)
     for match in size.matches:
-        in_config = match.changes is not None
+        in_config = match.changes is not None or bool(match.config_sections)
         yield heading(f"For {match.title}" + f", set in {size.source}" * in_config)
         yield from cautioned(match.cautions)
-        yield from pasted(match.config_lines)
+        yield from _pasted_by_section(match.config_lines, match.config_sections)
         if in_config and not match.config_lines:
             yield indented(line("nothing: this is the config as it is"))

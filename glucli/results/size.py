@@ -77,6 +77,8 @@ class ModelDesign(Struct):
     """Of the whole model, as is the next."""
     active_params: int | None
     per_device: Training
+    config_sections: list[str] = []
+    """For each of `config_lines`, the path of its section; empty at the top level."""
 
 
 class Match(Struct):
@@ -92,6 +94,17 @@ class Match(Struct):
     """The config's own keys. Null where none can build this arm, and without a config."""
     config_lines: list[str]
     cautions: list[str]
+    config_sections: list[str] = []
+    """As in ModelDesign. Empty unless the lines are in the config's own keys."""
+
+
+class Ported(Struct):
+    """A config's FFN sizes in the keys of another framework."""
+
+    framework: str
+    config_lines: list[str]
+    note: str | None
+    """What the lines leave open, or why there are none."""
 
 
 class Memory(Struct):
@@ -173,3 +186,5 @@ class Size(Result):
     obstacles: list[str] = []
     """Why the first design misses the budget, and what `glu lint` holds against it."""
     matches: list[Match] = []
+    ported: Ported | None = None
+    """Present with a config and another `--framework`."""

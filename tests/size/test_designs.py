@@ -3,7 +3,9 @@
 import json
 import random
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import glucli
 from tests.support.referee import referee
@@ -135,6 +137,52 @@ def test_a_trainers_config_changes_in_its_own_convention(write):
     assert glucli.size(source=path, d_ff=2560).config_lines == ["intermediate_size: 7680"]
 
 
+def test_a_trainers_config_meets_a_budget_given_the_rest(write):
+    script = f"{MEGATRON} --num-experts 16 --moe-router-topk 2"
+    size = glucli.size(source=write(script, "run.sh"), total="1B", rest="30M")
+    design = size.designs[0]
+    assert design.total_params == 30_000_000 + 4 * design.experts * 1024 * (3 * design.d_ff + 1)
+    assert (design.total_params, size.obstacles) == (pytest.approx(1e9, rel=0.03), [])
+
+
+def test_weights_give_the_total_that_their_config_cannot(write, tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 192, "num_hidden_layers": 1}
+    write({"model_type": "baichuan", "hidden_act": "silu", **sizes})
+    shapes = {"gate": (192, 64), "up": (192, 64), "down": (64, 192)}
+    tensors = {f"model.layers.0.mlp.{n}_proj.weight": np.ones(s, "f") for n, s in shapes.items()}
+    tensors["model.embed_tokens.weight"] = np.ones((100, 64), "f")
+    save_file(tensors, tmp_path / "model.safetensors")
+    design = glucli.size(source=tmp_path, total=6400 + 3 * 64 * 320).designs[0]
+    assert (design.changes, design.total_params) == ({"intermediate_size": 320}, 67840)
+
+
+def test_a_nested_line_can_be_pasted_as_it_is(glu, write):
+    path = write({"model_type": "llava", "text_config": LLAMA})
+    assert (
+        '  under text_config:\n  "intermediate_size": 2560\n'
+        in glu("size", path, "--d-ff", 2560).out
+    )
+
+
+def test_another_framework_gets_the_design_in_its_keys(write):
+    size = glucli.size(source=write(QWEN), total="90M", framework="megatron")
+    script = " ".join([MEGATRON.split("--num-layers")[0], *size.ported.config_lines])
+    assert glucli.size(source=write(script.replace("\\", ""), "run.sh")).params == size.params
+
+
+def test_no_odd_width_is_offered_for_a_budget_that_none_meets(write):
+    size = glucli.size(source=write(QWEN_MOE), total="600M", active="35M")
+    assert {design.d_ff % 64 for design in size.designs} == {0}
+
+
+def test_the_table_of_designs_breaks_no_number(glu, write):
+    path = write(QWEN_MOE | {"hidden_size": 7168, "num_hidden_layers": 60})
+    flags = ["size", path, "--total", "1T", "--gpus", 8]
+    designs = glu(*flags, "--format", "json").json["designs"]
+    shown = glu(*flags).out
+    assert all(f" {design['total_params']:,} " in shown for design in designs)
+
+
 def test_an_ablation_matches_my_width_and_each_arm_builds(write):
     size = glucli.size(source=write(LLAMA), match="relu2,geglu")
     assert [(arm.variant, arm.d_ff) for arm in size.matches] == [("relu2", 4608), ("geglu", 3072)]
@@ -164,8 +212,9 @@ def test_a_megatron_script_gets_megatrons_defaults_and_flags(write):
 @pytest.mark.parametrize(
     ("content", "flags", "cause"),
     [
-        (MEGATRON, "--total 1B", "its total, which is unknown; glu audit counts it"),
+        (MEGATRON, "--total 1B", "its total, which is unknown; give the parameters outside"),
         (MEGATRON.replace("1024", "$WIDTH"), "", "does not tell its d_model"),
+        (QWEN, "--rest 1M", "has a known total"),
         (QWEN, "--active 1B", "is dense"),
         (QWEN, "--experts 8", "is dense"),
         (QWEN, "--d 512", "give no config"),

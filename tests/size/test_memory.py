@@ -192,3 +192,18 @@ def test_torchtitans_selective_checkpointing_may_yet_make_room():
     flags = {**LLAMA_3, "framework": "torchtitan", "device": "h100", "tokens": 32768}
     memory = glucli.size(**flags).memory
     assert (memory.room < 0, memory.condition) == (True, "if selective checkpointing is off")
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"), [("--gpus 8", 1), ("--gpus 8 --zero 3", 0), ("--recompute", 1), ("", 0)]
+)
+def test_training_that_was_asked_about_and_does_not_fit_fails(glu, flags, status):
+    outcome = glu("size", "--d", 4096, "--layers", 64, "--device", "h100", *flags.split())
+    assert outcome.status == status
+
+
+def test_a_trainers_own_parallelism_is_said_to_be_unread(tmp_path):
+    flags = "--num-layers 4 --hidden-size 1024 --num-attention-heads 8 --swiglu --pipeline-model-parallel-size 2"
+    (tmp_path / "run.sh").write_text(f"torchrun pretrain_gpt.py {flags}")
+    asked, told = (glucli.size(source=tmp_path / "run.sh", gpus=2, pp=pp) for pp in (None, 2))
+    assert ["--pp" in " ".join(size.cautions) for size in (asked, told)] == [True, False]
