@@ -156,6 +156,12 @@ def test_weights_give_the_total_that_their_config_cannot(write, tmp_path):
     assert (design.changes, design.total_params) == ({"intermediate_size": 320}, 67840)
 
 
+def test_a_ratio_that_the_class_takes_whole_stays_whole(write):
+    own = {"model_type": "dinov2", "architectures": ["Dinov2Model"], "mlp_ratio": 4}
+    design = glucli.size(source=write(own), total="68M").designs[0]
+    assert_built_as_stated(own | design.changes, design)
+
+
 def test_a_nested_line_can_be_pasted_as_it_is(glu, write):
     path = write({"model_type": "llava", "text_config": LLAMA})
     assert (

@@ -203,7 +203,8 @@ def test_training_that_was_asked_about_and_does_not_fit_fails(glu, flags, status
 
 
 def test_a_trainers_own_parallelism_is_said_to_be_unread(tmp_path):
-    flags = "--num-layers 4 --hidden-size 1024 --num-attention-heads 8 --swiglu --pipeline-model-parallel-size 2"
+    flags = "--num-layers 4 --hidden-size 1024 --num-attention-heads 8 --swiglu"
+    flags += " --pipeline-model-parallel-size 2"
     (tmp_path / "run.sh").write_text(f"torchrun pretrain_gpt.py {flags}")
     asked, told = (glucli.size(source=tmp_path / "run.sh", gpus=2, pp=pp) for pp in (None, 2))
     assert ["--pp" in " ".join(size.cautions) for size in (asked, told)] == [True, False]

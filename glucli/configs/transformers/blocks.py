@@ -180,7 +180,8 @@ def _rewrite(
         if isinstance(value, bool) or (key and isinstance(key[-1], int)):
             continue
         scaled = wanted * value / fact.value if isinstance(value, int | float) else wanted
-        for guess in (wanted, round(scaled), scaled):
+        # Many classes refuse a fraction, and only one in the file shows that this one doesn't.
+        for guess in (wanted, round(scaled), *[scaled] * isinstance(value, float)):
             trial = config.assuming(name, guess)
             trial.trace = Trace(fact.trace.layer)
             try:
