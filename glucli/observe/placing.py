@@ -56,7 +56,7 @@ def placed(tour: Tour) -> Sorting:
         if candidate.choice:
             is_chosen = candidate.choice.seen_as or not candidate.choice.top_k
             candidate.role = "routed" if is_chosen else "shared"
-        elif choosers.intersection(candidate.owner.lineage()) and candidate.fate != "aside":
+        elif _is_shared(candidate, choosers):
             candidate.role = "shared"
         beside = neighbours[candidate.home] if candidate.home else []
         verdict = candidate.role != "dense" or _is_ffn(tour.tree, candidate, beside, bool(sure))
@@ -71,6 +71,12 @@ def placed(tour: Tour) -> Sorting:
         sorting.ffns, sorting.left_out = sorting.left_out, []
     sorting.unexplained += _unexplained(tour, sorting.ffns)
     return sorting
+
+
+def _is_shared(unit: SeenUnit, choosers: set[Node | None]) -> bool:
+    """It stands beside routed experts. Where a whole layer chooses, so might a modulation."""
+    around = (node for node in unit.owner.lineage() if node in choosers)
+    return any(unit.fate != "aside" or not node.is_numbered for node in around)
 
 
 def _candidates(tour: Tour) -> Iterator[SeenUnit]:
@@ -120,7 +126,8 @@ def _is_ffn(tree: Tree, unit: SeenUnit, beside: list[SeenUnit], any_sure: bool) 
     if any(other.sighting.unit == unit.sighting.unit for other in beside):
         return True
     if unit.fate == "aside":
-        return None if unit.home and not beside and unit.widening > 1 else False
+        is_likely = unit.sighting.unit.gated or (not beside and unit.widening > 1)
+        return None if unit.home and is_likely else False
     if beside and unit.widening <= 0.5 and not unit.sighting.unit.gated:
         return False
     if not unit.layer:
