@@ -1,5 +1,6 @@
 """Opening one input of `lint`, which must pass over whatever is not a model, however broken."""
 
+import json
 import os
 
 from glucli.api.lint_inputs import CONFIG_SUFFIXES, Input
@@ -63,9 +64,20 @@ def _excuse(error: InputError, item: Input, raw: bytes, likely: bool) -> str | N
         return "not a model config, and larger than any" if data else None
     if failed_download(error.file, raw):
         return None if likely else error.cause
+    if _is_json_lines(item.path, raw):
+        return "a log with a JSON object on each line, and no config"
     if not likely:
         return f"not a model config, and at line {error.line}: {error.cause}"
     return None
+
+
+def _is_json_lines(path: str, raw: bytes) -> bool:
+    if not path.lower().endswith(".json") or os.path.basename(path) in _MODEL_FILES:
+        return False
+    try:
+        return len([json.loads(line) for line in raw.splitlines() if line.strip()]) > 1
+    except (ValueError, RecursionError):
+        return False
 
 
 def _is_template(path: str, raw: bytes) -> bool:

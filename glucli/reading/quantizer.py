@@ -23,6 +23,7 @@ _GroupSize = Annotated[int, Meta(ge=-1, le=MAX_WIDTH)]
 _NAME_KEYS = ("checkpoint_format", "format", "quant_method", "mode", "quant_algo")
 _NAMED = {name: each for each in FORMATS.values() for name in each.config_names}
 _SKIP_LISTS = "modules_to_not_convert ignore llm_int8_skip_modules ignored_layers exclude_modules"
+_ELSEWHERE = (*words.VISION, *words.AUDIO, *words.MTP, *words.NOT_TOWER)
 _LAYER_NUMBERS = re.compile(r"layers\\?\.((?:[^.\\]|\\d)+)")
 _FLOAT_GROUPS = {(4, 16): "nvfp4", (4, 32): "mxfp4", (8, 32): "mxfp8"}
 """Bits and group size, to the format."""
@@ -88,7 +89,7 @@ def is_skipped(block: Block, skips: Iterable[str]) -> bool:
 def _layers_skipped(pattern: str, block: Block, layers: set[int]) -> set[int]:
     """Read a module pattern by its words, since an input's regular expression is never run."""
     parts = re.findall(r"[a-z_]+|\d{1,6}", pattern.removeprefix("re:").lower())
-    if not parts or words.mentions(pattern, (*words.VISION, *words.AUDIO, *words.MTP)):
+    if not parts or words.mentions(pattern, _ELSEWHERE):
         return set()
     routed = "routed" if "experts" in parts else block.role
     role, last = "shared" if words.mentions(pattern, words.SHARED) else routed, parts[-1]

@@ -43,6 +43,7 @@ def errors(report):
         ("llama", DENSE, {"feed_forward_length": 2 * F}, "feed_forward_length is 320"),
         ("llama", DENSE, {"embedding_length": 128}, "embedding_length is 128"),
         ("llama", without(DENSE, "gate"), {}, "has no gate"),
+        ("llama", DENSE, EXPERTS, "expert_count = 4, but the weights are dense"),
         ("qwen", DENSE, {"feed_forward_length": 2 * F}, None),
         ("openelm", DENSE, {"feed_forward_length": [F, 96]}, "in layer 1"),
         ("never-seen", DENSE, {"feed_forward_length": 96}, None),

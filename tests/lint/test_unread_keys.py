@@ -50,6 +50,12 @@ def test_a_merge_conflict_in_a_script():
     assert found(glucli.lint()) == [("run.sh", "syntax-error")]
 
 
+@pytest.mark.parametrize(("name", "rules"), [("log.json", []), ("config.json", ["syntax-error"])])
+def test_a_log_of_runs_is_no_broken_config(name, rules):
+    write({name: '{"d_model": 512, "d_ff": 2048, "n_heads": 4, "loss": NaN}\n' * 2})
+    assert serious(glucli.lint()) == rules
+
+
 def test_a_walk_finds_a_file_that_only_names_a_release():
     named = "model:\n  name: hf_causal_lm\n  pretrained_model_name_or_path: mosaicml/mpt-7b\n"
     write({"sft.yaml": named})

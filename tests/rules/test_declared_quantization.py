@@ -20,6 +20,7 @@ def serious(found):
         (r"re:model\.layers\.[0-1]\.mlp", False),
         (r"re:.*layers\.0\.mlp", False),
         (r"re:.*layers\.(0|1)\..*", False),
+        ("model.mm_projector.mlp", False),
         (r"re:(?!model).*mlp", False),
     ],
 )

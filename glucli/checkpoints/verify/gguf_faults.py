@@ -22,6 +22,7 @@ _SPLIT_UNLESS_STATED = """glm4moe grovemoe hy_v3 llada-moe mellum nemotron_h nem
 """Without their own key, the experts that run share feed_forward_length among them."""
 _NEEDS_SELECTION_BIAS = """afmoe bailingmoe3 glm4moe kimi-linear laguna lfm2moe minimax-m2
     nemotron_h_moe"""
+_ALL_SPARSE_OR_NONE = ("llama", "granite", "minicpm")
 _CONVERT_AGAIN = "llama.cpp refuses the file: convert the model again"
 _SET_KEY = "llama.cpp refuses the file: correct the key, or convert the model again"
 
@@ -68,6 +69,10 @@ def _absent(tower: Tower, run: LayerGroup, metadata: Metadata) -> Iterator[Probl
             what = f"{metadata.architecture} is gated, but {described(bank.first)} has no gate"
             yield fault("missing-tensor", "gate", what, _CONVERT_AGAIN)
     if not (experts := next((bank for bank in run.banks if bank.role == "routed"), None)):
+        stated = metadata.count("expert_count")
+        if stated and run.banks and metadata.architecture in _ALL_SPARSE_OR_NONE:
+            what = f"{stated[1].text}, but the weights are dense: {described(run.banks[0].first)}"
+            yield fault("variant-mismatch", "experts", what, _SET_KEY)
         return
     if contents.router is None:
         if not any("gate_inp" in name or "router" in name for name in contents.kind.tensors):
