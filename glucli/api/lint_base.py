@@ -1,6 +1,7 @@
 """`lint --base`: what has happened to each model since a revision."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -28,6 +29,7 @@ from glucli.sources.git import Revision
 from glucli.sources.walk import NEVER_WALKED
 
 _NOTHING = Model(())
+_SOURCED = re.compile(r"(?m)^[ \t]*(?:source|\.)[ \t]+((?:\$\([^)\n]*\)|[^\s;])+)")
 _WRITE_IT = "write the value in the file; if the change is meant, ignore not-checked for it"
 _NAME_IT = "if it sizes the FFN, name it under [tool.glu.keys]; or check the code with --build"
 
@@ -119,7 +121,17 @@ class Baseline:
         gaps = [*_unsettled_additions(new, change)]
         if before:
             gaps += _edits(subject, before, after, change)
+        if before and change.gaps and after.document:
+            gaps += self._edited_sources(after.document)
         return self._gaps(file, gaps)
+
+    def _edited_sources(self, script: Document) -> Iterator[Unchecked]:
+        """What a script leaves unknown may be set in a file that it sources."""
+        paths = _SOURCED.findall(script.text) if script.syntax == "shell" else ()
+        for name in dict.fromkeys(path.strip("\"'").rpartition("/")[2] for path in paths):
+            if self.revision.has_edited_a_file_named(name):
+                why = f"the script sources {name}, which has changed and may set its sizes"
+                yield Unchecked("--base", why, _WRITE_IT)
 
     def was_a_model(self, file: str, settings: Settings) -> bool:
         before = self.previous(file, settings)

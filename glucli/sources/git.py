@@ -40,6 +40,9 @@ class Revision(ExitStack):
     def is_edited(self, path: str | Path) -> bool:
         return self.holds(path) and self.name_of(path) in self._earlier_names
 
+    def has_edited_a_file_named(self, name: str) -> bool:
+        return any(path.rpartition("/")[2] == name for path in self._earlier_names)
+
     def deleted(self) -> list[str]:
         """Return the absolute paths of the files that are gone."""
         paths = ((self.root / then).as_posix() for status, then, _ in self._edits if status == "D")

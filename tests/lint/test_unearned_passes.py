@@ -6,9 +6,10 @@ import pytest
 
 import glucli
 from glucli.errors import UsageError
-from tests.support.projects import SOUND, found, transformers_config, write
+from tests.support.projects import SOUND, commit, found, transformers_config, write
 
 UNKNOWN = SOUND.replace("11008", "${oc.env:FF}")
+SCRIPT = "python pretrain_gpt.py --num-layers 2 --hidden-size 4096 --ffn-hidden-size $FF\n"
 
 
 def test_a_selection_keeps_the_rules_that_say_it_could_not_run():
@@ -45,6 +46,14 @@ def test_a_template_is_not_checked_under_a_target():
     write({"a.yaml": SOUND, "b.json": '{"d_model": 1024, "n_layers": 2, "d_ff": {{ ff }} }'})
     assert found(glucli.lint()) == []
     assert found(glucli.lint(tp=2)) == [("b.json", "not-checked")]
+
+
+@pytest.mark.parametrize(("edited", "fails"), [("env.sh", True), ("data.sh", False)])
+def test_base_asks_after_a_sourced_file(edited, fails):
+    script = 'source "$(dirname "$0")/env.sh"\n' + SCRIPT
+    commit({"run.sh": script, "env.sh": "FF=4096\n", "data.sh": ""})
+    write({edited: "FF=8192\n"})
+    assert glucli.lint(base="HEAD").failed == fails
 
 
 def test_a_sound_adapter_counts_as_checked_but_not_against_a_target():
