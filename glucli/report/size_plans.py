@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from rich.console import RenderableType
 
 from glucli.ffn.designing import Budget
+from glucli.ffn.engines import DEFAULT_ENGINE
 from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET
 from glucli.report.terminal import add_row, heading, indented, line, table, unbroken
 from glucli.results.size import Match, ModelDesign, Option, Size
@@ -64,9 +65,12 @@ def _against(count: int, noun: str, asked: int | None) -> str:
 
 
 def _targets(size: Size) -> str:
-    names = ("tp", "ep", "quant") if size.experts else ("tp", "quant")
-    values = {name: dict.fromkeys(getattr(t, name) for t in size.targets) for name in names}
+    names = ("tp", *["ep"] * bool(size.experts), "quant", "group_size")
+    values = {
+        n.replace("_", "-"): dict.fromkeys(getattr(t, n) for t in size.targets) for n in names
+    }
     flags = [f"--{name} {','.join(map(str, each))}" for name, each in values.items() if any(each)]
+    flags += [f"--engine {size.engine}"] * (size.engine not in (None, DEFAULT_ENGINE))
     return f" with {' '.join(flags)}" if flags else ""
 
 

@@ -162,6 +162,12 @@ def test_a_ratio_that_the_class_takes_whole_stays_whole(write):
     assert_built_as_stated(own | design.changes, design)
 
 
+def test_the_verdict_names_every_target_that_was_linted(glu, write):
+    targets = "--tp 2 --quant gptq --group-size 64 --engine sglang"
+    outcome = glu("size", write(QWEN), "--total", "90M", *targets.split())
+    assert f"passes glu lint with {targets}\n" in outcome.out
+
+
 def test_a_nested_line_can_be_pasted_as_it_is(glu, write):
     path = write({"model_type": "llava", "text_config": LLAMA})
     assert (
