@@ -10,6 +10,7 @@ from torch import nn
 from glucli.formats.text.document import Document
 from glucli.observe.building import as_module, blamed_on, evaluate, in_project, quietly
 from glucli.observe.keys import Rebuild, with_keys
+from glucli.observe.operators import forgetting_operators
 from glucli.observe.origins import Origins
 from glucli.observe.read import read_module
 from glucli.observe.standins import HOOKS
@@ -35,7 +36,11 @@ def from_code(
     beside = os.path.dirname(os.path.abspath(os.path.join(root, place)))
     folders = tuple(os.path.join(folder, "") for folder in (os.getcwd(), root, beside))
     origins = Origins(root, folders)
-    with _running(name, origins, verbose=verbose), in_project(root, folders):
+    with (
+        _running(name, origins, verbose=verbose),
+        in_project(root, folders),
+        forgetting_operators(origins.is_own),
+    ):
         with origins.recording():
             module = as_module(evaluate(place, expression, config.file if config else None))
         reading, notes = read_module(module, origins.locate, hooks=True)

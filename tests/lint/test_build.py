@@ -207,6 +207,20 @@ def test_the_base_has_its_submodules_and_generated_modules(monkeypatch):
     assert found(glucli.lint(build=True, base="HEAD")) == GATE_ADDED
 
 
+@pytest.mark.parametrize(
+    "definition",
+    [
+        'torch.library.define("acme::op", "(Tensor x) -> Tensor")',
+        '(library := torch.library.Library("acme", "DEF")).define("op(Tensor x) -> Tensor")',
+        'torch.library.custom_op("acme::op", abs, mutates_args=(), schema="(Tensor x) -> Tensor")',
+    ],
+)
+def test_both_revisions_may_define_the_same_operator(definition):
+    commit(CODE | {"glu.toml": MODELS, "model.py": f"import torch\n{definition}\n{MODEL}"})
+    write({"parts/ffn.py": GATED_FFN})
+    assert found(glucli.lint(build=True, base="HEAD")) == GATE_ADDED
+
+
 def test_a_base_that_does_not_build_is_not_a_pass():
     commit(CODE | {"glu.toml": MODELS, "parts/ffn.py": "1 / 0"})
     write(CODE)
