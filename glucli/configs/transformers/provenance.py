@@ -14,6 +14,7 @@ from glucli.formats.text.document import Document
 from glucli.reading.reading import Reading
 
 _MARKS = ("architectures", "transformers_version", "auto_map")
+_DECIDING_FACTS = ("activation", "d_ff", "ratio", "layers", "gated", "swiglu", "geglu")
 
 
 def is_meant_for_transformers(document: Document) -> bool:
@@ -53,9 +54,7 @@ def _has_foreign_keys(document: Document, reading: Reading) -> bool:
     known = {*family.defaults, *family.aliases} if family else set()
     blocks = (block for _, block in reading.model.blocks()) if reading.model else ()
     known.update(str(e.key[0]) for block in blocks for e in block.evidence.values() if e.key)
-    return any(
-        fact_named(key) in ("activation", "d_ff", "ratio") for key in document.data.keys() - known
-    )
+    return any(fact_named(key) in _DECIDING_FACTS for key in document.data.keys() - known)
 
 
 def _is_marked(document: Document) -> bool:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import glucli
-from tests.support.trainer_configs import doubts, first_block, read, remarks
+from tests.support.trainer_configs import doubts, first_block, read, remarks, units
 
 SCRIPT = "python gpt.py --num-layers 4 --hidden-size 2048 --micro-batch-size 1 "
 
@@ -58,3 +58,16 @@ def test_only_llm_foundrys_own_names_make_a_file_its_preset():
     text = "model:\n  name: {}\n  pretrained_model_name_or_path: /models/mine\n".format
     assert read(text("hf_causal_lm")).origin == "llm-foundry"
     assert read(text("flux")) is None
+
+
+@pytest.mark.parametrize(
+    ("others", "origin", "d_ff"),
+    [
+        ("num_layers: 24", "in-house", 2816),
+        ("num_hidden_layers: 24\nswiglu: true", "in-house", 2816),
+        ("num_hidden_layers: 24", "transformers", 1408),
+    ],
+)
+def test_a_type_beside_a_trainers_keys_is_only_a_label(others, origin, d_ff):
+    reading = read(f"model_type: qwen\nhidden_size: 1024\nffn_hidden_size: 2816\n{others}")
+    assert (reading.origin, units(reading)[0][2]) == (origin, d_ff)
