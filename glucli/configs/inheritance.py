@@ -12,6 +12,7 @@ from glucli.configs.vocabulary import BASE_KEYS
 from glucli.errors import InputError
 from glucli.ffn.model import KeyPath, SizeFact
 from glucli.formats.text.document import Document, Span
+from glucli.formats.text.parsing import EmptyFileError, parse_document
 from glucli.limits import MAX_INHERITANCE
 from glucli.reading.reading import Doubt, Reading
 
@@ -50,10 +51,20 @@ class _Default(Struct, frozen=True):
 
 def find_near(open_relative: OpenRelative, near: Document, name: str) -> Document | None:
     """Open a config beside another, or in one of the folders above it."""
-    if open_relative is None or PurePath(name).is_absolute() or not name.isprintable():
+    if PurePath(name).is_absolute() or not name.isprintable():
         return None
-    found = (open_relative(near, "../" * up + name) for up in range(_FOLDERS_UP))
+    found = (_open_parent(open_relative, near, "../" * up + name) for up in range(_FOLDERS_UP))
     return next(filter(None, found), None)
+
+
+def _open_parent(open_relative: OpenRelative, near: Document, name: str) -> Document | None:
+    """An empty YAML file is a valid parent, which sets nothing."""
+    try:
+        return open_relative(near, name) if open_relative else None
+    except EmptyFileError as empty:
+        if name.endswith(".json"):
+            raise
+        return parse_document(empty.file, b"\n")
 
 
 def layers_of(document: Document, open_relative: OpenRelative) -> list[Ancestor]:

@@ -1,6 +1,7 @@
 """GPT-NeoX, in its form before September 2024 (marked by mlp_type) and since."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 from itertools import cycle, islice
 
 from glucli.configs.asides import count_setting, dtype_setting, heads_of
@@ -21,6 +22,7 @@ from glucli.configs.frameworks.writing import (
 from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedExperts, StatedFfn, every_nth, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived, fixed
+from glucli.configs.unread import ASK_THE_CODE
 from glucli.ffn.model import Evidence, known_product
 from glucli.ffn.sizing import gated_width, round_up
 from glucli.ffn.variants import SWIGLU, Kind, tanh_form
@@ -68,6 +70,9 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     keys = _Hyphenated(document, (), _DEFAULTS, strict=True)
     if not _is_neox(keys):
         return None
+    if keys.peek("hidden_size") == 1:  # A file that only prepares data must pass something.
+        keys.doubt("its hidden_size only stands in for a size", "audit the model's own config")
+        return reading_of(keys, "gpt-neox")
     d_model, depth = keys.sized("hidden_size"), keys.sized("num_layers", most=MAX_LAYERS)
     types = list(islice(_layer_types(keys.raw("attention_config")), depth.value or 1))
     others = {layer for layer, name in enumerate(types) if name in _OTHER_BLOCKS}
@@ -183,8 +188,17 @@ def _current_width(keys: Options, d_model: int, gated: bool) -> Found[int]:
     return width
 
 
+def _is_llama(keys: Options) -> Found[bool]:
+    """Forks add layers of their own, so only a name that is nearly a known one is a mistake."""
+    types, word = {"regular": False, "llama": True}, keys.text("mlp_type")
+    if word is None or get_close_matches(word.lower(), types, cutoff=0.75):
+        return keys.named("invalid-value", types, "mlp_type")
+    keys.doubt(f"glu does not know the layer in {keys.evidence('mlp_type').text}", ASK_THE_CODE)
+    return Found(None, keys.evidence("mlp_type"))
+
+
 def _old(keys: Options, d_model: Found[int], kind: Found[Kind]) -> StatedFfn:
-    is_llama = keys.named("invalid-value", {"regular": False, "llama": True}, "mlp_type")
+    is_llama = _is_llama(keys)
     gated, activation = kind.value or (None, None)
     if is_llama.value is None:
         return StatedFfn(

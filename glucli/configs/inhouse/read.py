@@ -24,7 +24,16 @@ from glucli.configs.options import Found, Options, derived, fixed
 from glucli.configs.unread import doubt_about, is_about_ffn
 from glucli.configs.vocabulary import KV_HEADS, ROUTING_NAMES, TOWER_PREFIXES, fact_named
 from glucli.errors import InputError
-from glucli.ffn.model import Block, Evidence, Routing, Stack, StackKind, fold, known_product
+from glucli.ffn.model import (
+    Block,
+    Evidence,
+    KeyPath,
+    Routing,
+    Stack,
+    StackKind,
+    fold,
+    known_product,
+)
 from glucli.ffn.sizing import DEFAULT_MULTIPLE, gated_width, meta_keys, ratio_for, round_up
 from glucli.ffn.variants import SWIGLU, Kind, kind_named
 from glucli.ffn.words import TOWER_SECTIONS
@@ -41,6 +50,7 @@ _LLAMA_KEYS = ("rms_norm_eps", "num_key_value_heads")
 _LLAMA_ACTIVATIONS = ("silu", "gelu_tanh")
 _SWITCHES: Mapping[str, Kind] = {"swiglu": SWIGLU, "geglu": (True, "gelu")}
 _SCALING = re.compile("(?i)(?:ffn?|mlp|glu|intermediate).*(?:scale|ratio|mult|factor|div)")
+_LAYER_LISTS = re.compile("(?i)block|layer|mlp|ffn")
 _FRACTION = re.compile(r" *(\d{1,9}(?:\.\d{1,9})?) */ *([1-9]\d{0,8}) *")
 
 
@@ -93,19 +103,42 @@ def _stacks(readers: "list[_TowerReader]", aliases: Mapping[str, str]) -> list[S
     paths = [[str(key) for key in reader.tower.path] for reader in readers]
     common = next((i for i, keys in enumerate(zip(*paths, strict=False)) if len({*keys}) > 1), None)
     start = min(map(len, paths)) if common is None else common
-    stacks = []
+    stacks: list[Stack] = []
+    by_layer: dict[KeyPath, list[_TowerReader]] = {}
+    for reader in readers:
+        if reader.own_layer() is not None:
+            by_layer.setdefault(reader.tower.path[:-1], []).append(reader)
     for reader, path in zip(readers, paths, strict=True):
+        layers = by_layer.get(reader.tower.path[:-1], []) if reader.own_layer() is not None else []
+        if layers and reader is not layers[0]:
+            continue
         words = bare("".join(path))
         kinds = (kind for kind, marks in TOWER_SECTIONS.items() if any(m in words for m in marks))
         kind: StackKind = next(kinds, "text")
-        name = ".".join(path[start:]).removesuffix("_config").removesuffix("_cfg") or kind
+        name = (
+            ".".join(path[start : -1 if layers else None])
+            .removesuffix("_config")
+            .removesuffix("_cfg")
+            or kind
+        )
         if known := read_nested(reader.keys.document, reader.tower, aliases):
             stacks += named_like(Stack(name, kind, ()), known)
             reader.keys.doubts.extend(known.doubts)
         else:
-            stacks.append(Stack(name, kind, reader.blocks(), *reader.heads()))
+            blocks = _layer_by_layer(layers) if layers else reader.blocks()
+            stacks.append(Stack(name, kind, blocks, *reader.heads()))
             reader.doubt_unread()
     return sorted(stacks, key=lambda stack: stack.kind != "text")
+
+
+def _layer_by_layer(readers: "list[_TowerReader]") -> tuple[Block, ...]:
+    return fold(
+        structs.replace(block, layers=(layer,))
+        for reader in readers
+        if (layer := reader.own_layer()) is not None
+        for block in reader.blocks()
+        if layer in (block.layers or ())
+    )
 
 
 def _names_beside(keys: Options, names: Names) -> dict[str, str]:
@@ -142,6 +175,15 @@ class _TowerReader:
             )
             return Found(None, keys.evidence(name))
         return keys.sized(name, least=least, most=most)
+
+    def own_layer(self) -> int | None:
+        """Return its place in a list that has an entry for each layer of the model around it."""
+        path, (keys, name) = self.tower.path, self.key("layers")
+        if not (path and isinstance(path[-1], int)) or keys.path[: len(path)] == path:
+            return None
+        entries = self.keys.at(path[:-2]).values.get(str(path[-2])) if len(path) > 1 else None
+        is_each = isinstance(entries, list) and len(entries) == as_number(keys.peek(name))
+        return path[-1] if is_each and _LAYER_LISTS.search(str(path[-2])) else None
 
     def flag(self, fact: str) -> Found[bool] | None:
         keys, name = self.key(fact)

@@ -30,6 +30,10 @@ def decode(raw: bytes, errors: Literal["strict", "replace"] = "strict") -> str:
     return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), errors).read()
 
 
+class EmptyFileError(ParseError):
+    """The file has no bytes at all."""
+
+
 def parse_document(file: str, raw: bytes, *, json5: bool = False) -> Document:
     """Parse a config by its suffix. A file that holds no mapping has no keys.
 
@@ -38,7 +42,7 @@ def parse_document(file: str, raw: bytes, *, json5: bool = False) -> Document:
     if len(raw) > MAX_CONFIG_BYTES:
         raise InputError(file, f"larger than any config (limit {byte_size(MAX_CONFIG_BYTES)})")
     if failure := failed_download(file, raw):
-        raise ParseError(file, failure.cause)
+        raise (ParseError if raw else EmptyFileError)(file, failure.cause)
     try:
         document = _parser(file)(file, _text(file, raw))
     except RecursionError:

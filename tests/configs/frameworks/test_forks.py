@@ -71,3 +71,38 @@ def test_only_llm_foundrys_own_names_make_a_file_its_preset():
 def test_a_type_beside_a_trainers_keys_is_only_a_label(others, origin, d_ff):
     reading = read(f"model_type: qwen\nhidden_size: 1024\nffn_hidden_size: 2816\n{others}")
     assert (reading.origin, units(reading)[0][2]) == (origin, d_ff)
+
+
+NEOX = "num_layers: {}\nhidden_size: {}\nnum_attention_heads: 1\npipe_parallel_size: 1\n".format
+
+
+@pytest.mark.parametrize(
+    ("word", "rules"), [("short_hyena", []), ("doublegate_llama", []), ("Lama", ["invalid-value"])]
+)
+def test_a_forks_own_layer_is_unknown_and_a_misspelt_one_an_error(word, rules):
+    reading = read(f"{NEOX(2, 64)}mlp_type: {word}")
+    assert [problem.rule for problem in reading.problems] == rules
+    assert first_block(reading).unit.d_ff is None
+
+
+def test_sizes_that_only_stand_in_are_no_model():
+    reading = read(NEOX(0, 1))
+    assert (reading.model, remarks(reading)) == (None, [])
+
+
+def test_an_empty_parent_sets_nothing_but_an_empty_config_is_broken(tmp_path):
+    (empty := tmp_path / "envs.yaml").touch()
+    (file := tmp_path / "run.yaml").write_text("defaults: [envs]\nd_model: 64\nd_ff: 256\n")
+    report = glucli.lint(str(file))
+    assert (len(report.checked), list(report.findings)) == (1, [])
+    assert "empty" in glucli.lint(str(empty)).errors[0].message
+
+
+@pytest.mark.parametrize(
+    ("key", "counts"),
+    [("mlp_blocks", [(2048, 2), (1024, 1)]), ("models", [(2048, 3), (1024, 3), (2048, 3)])],
+)
+def test_a_list_with_an_entry_for_each_layer_is_one_tower(key, counts):
+    entries = [{"activation": "swiglu", "intermediate_size": f} for f in (2048, 1024, 2048)]
+    reading = read(json.dumps({"hidden_size": 512, "num_layers": 3, key: entries}), "a.json")
+    assert [unit[2:] for unit in units(reading)] == counts
