@@ -18,7 +18,7 @@ from glucli.ffn.dtypes import SPELLINGS
 from glucli.ffn.memory import HABITS, OPTIMIZERS, Habits, Parallelism, TrainingStep
 from glucli.ffn.released import released_with
 from glucli.ffn.sizing import drift
-from glucli.ffn.targets import make_targets
+from glucli.ffn.targets import make_targets, require_grouped
 from glucli.ffn.variants import variant_named
 from glucli.limits import MAX_LAYERS, MAX_WIDTH
 from glucli.progress import Progress, silent
@@ -112,6 +112,8 @@ def size(
         subject = open_model(name, settings, build=build, verbose=verbose, progress=progress)
         start = start_from_config(subject, budget, given, trainer, settings, _amount("rest", rest))
 
+    if group_size is not None:
+        require_grouped(start.constraints.targets)
     defaults = next(filter(HABITS.__contains__, (trainer, start.constraints.engine)), None)
     habits = HABITS.get(defaults or "", Habits())
     step = TrainingStep(

@@ -6,8 +6,8 @@ from os import PathLike, fspath
 from msgspec.structs import replace
 
 from glucli.configs.read import read_config
-from glucli.errors import InputError, UsageError
-from glucli.ffn.schemes import SCHEMES
+from glucli.errors import InputError
+from glucli.ffn.targets import require_grouped
 from glucli.progress import Progress, silent
 from glucli.reading.reading import Reading
 from glucli.rules.subject import Subject
@@ -75,9 +75,8 @@ def open_subject(
 
 def require_groups(subjects: Sequence[Subject]) -> None:
     """Refuse a --group-size that no model was held against."""
-    quants = {target.quant for subject in subjects for target in subject.constraints.targets}
-    if subjects and not any(SCHEMES[quant].group_sizes for quant in quants if quant):
-        raise UsageError("--group-size needs a quantization with groups, such as --quant gptq")
+    if subjects:
+        require_grouped([target for subject in subjects for target in subject.constraints.targets])
 
 
 def required_reading(subject: Subject) -> Reading:

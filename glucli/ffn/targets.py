@@ -93,5 +93,11 @@ def make_targets(
     return Targets(ranks["tp"], ranks["ep"], quants, group_size, named)
 
 
+def require_grouped(targets: Sequence[Target]) -> None:
+    """Refuse a --group-size that applies to none of these."""
+    if not any(scheme_named(target.quant).group_sizes for target in targets if target.quant):
+        raise UsageError("--group-size needs a quantization with groups, such as --quant gptq")
+
+
 def _counts(given: int | Sequence[int] | None) -> tuple[int, ...]:
     return tuple(dict.fromkeys([given] if isinstance(given, int) else given or ()))

@@ -194,3 +194,8 @@ def test_bad_arguments_get_one_line(glu, arguments, cause):
     outcome = glu("size", *arguments.split())
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
     assert cause in outcome.err
+
+
+def test_a_group_size_with_no_quantization_is_refused():
+    with pytest.raises(UsageError, match="needs a quantization with groups"):
+        glucli.size(4096, group_size=48)
