@@ -12,6 +12,7 @@ from glucli.reading.stored import StoredUnit, StoredWeights, projections_of
 from glucli.results.diff import Comparison, Fault, LayerComparison, Likeness, Movement, Omission
 from glucli.results.places import describe_places, grouped
 from glucli.results.scan import Unread
+from glucli.weights.compare.constants import compare_constants
 from glucli.weights.compare.damage import MatrixChange, TypicalChange, damage, misfits
 from glucli.weights.compare.experts import line_up_experts
 from glucli.weights.compare.measure import relative_error
@@ -109,10 +110,12 @@ def _compare_bank(context: _Context, bank: LayerPair) -> list[UnitComparison]:
     firsts = [next(iter(bank.reference.values())), next(iter(bank.candidate.values())).unit]
     # A norm or a setting is the layer's, and not that of the role that happens to meet it.
     layer = UnitComparison(structs.replace(bank.place, role="dense"))
-    compare_settings(context.settings, firsts, layer)
     sides = [each.around(unit) for each, unit in zip(context.layers, firsts, strict=True)]
+    compare_settings(context.settings, firsts, layer, learnt_scale=sides[0].scales_experts)
+    old, new = (s.constants(unit.stack) for s, unit in zip(context.settings, firsts, strict=True))
+    multipliers = compare_constants(old, new, layer)
     around = Surroundings(layer, firsts, sides)
-    inputs = Inputs(around.folds(), around.has_norm, around.divisors())
+    inputs = Inputs(around.folds(), around.has_norm, around.divisors(), multipliers)
     experts = None
     if bank.place.role == "routed":
         bank, experts = line_up_experts(engine, indexes, bank, whole)

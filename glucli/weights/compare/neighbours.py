@@ -14,8 +14,22 @@ _LAYER = re.compile(r".*?(?:^|\.)\d+\.")
 _NUMBER = re.compile(r"(?<![^.])\d+\.")
 _NORM = re.compile(r"norm|(?:^|[._])ln(?:[._\d]|$)", re.IGNORECASE)
 _OF_THE_FFN = (*words.FFN, "ffw", "ffn")
+# What scales the FFN's output, or the stream that it joins, under a name that doesn't say so.
+_OUTPUT_SCALE = re.compile(
+    r"(layer_scalar|layer_output_scale|(lambda|gamma|layer_scale|ls)_?2|post_attention_residual"
+    r"|layer_scale(_parameter)?|router)(\.|$)"
+)
 _COUNTERS = ("_extra_state", "tokens_per_expert", "num_batches_tracked")
 _OLD_NAMES = {"gamma": "weight", "beta": "bias"}
+_EXPERT_SCALES = ("router.per_expert_scale", "ffn_down_exps.scale")
+# Tensors that llama.cpp's converter names by a rule of their own, and not by its table.
+_TWINS = (
+    _EXPERT_SCALES,
+    ("router.scale", "ffn_gate_inp.scale"),
+    ("layer_scalar", "layer_output_scale.weight"),
+    ("pre_ff_layernorm.weight", "ffn_norm"),
+)
+_XIELU = ("alpha_n", "alpha_p", "beta", "eps")
 
 
 class Neighbours(Struct, frozen=True):
@@ -27,6 +41,12 @@ class Neighbours(Struct, frozen=True):
     """Vectors as wide as the model, of which one may be the norm before the FFN."""
     others: dict[str, str]
     """What is named for the FFN but is no projection, router or such norm."""
+    constants: dict[str, float] = {}
+    """Those of the others that a GGUF keeps in its metadata."""
+
+    @property
+    def scales_experts(self) -> bool:
+        return not self.others.keys().isdisjoint(_EXPERT_SCALES)
 
 
 class LayerNames:
@@ -38,7 +58,9 @@ class LayerNames:
         modules = {name.rpartition(".")[0] for name in taken if name.endswith("weight")}
         self._names: dict[str, list[str]] = {}
         for name in dict.fromkeys(name for shard in index.shards for name in shard.tensors):
-            if name not in taken and name.rpartition(".")[0] not in modules:
+            # llama.cpp multiplies any matrix by its scale.
+            applied = index.format == "gguf" and name.endswith(".scale")
+            if name not in taken and (applied or name.rpartition(".")[0] not in modules):
                 self._names.setdefault(_outer_head(name), []).append(name)
 
     def around(self, unit: StoredUnit) -> Neighbours:
@@ -47,7 +69,7 @@ class LayerNames:
         for name in self._names.get(_outer_head(unit.up.weight), ()):
             within = name.removeprefix(head)
             stem, dot, end = within.rpartition(".")
-            key = stem + dot + _OLD_NAMES.get(end, end)
+            key = stem + dot + _OLD_NAMES.get(end, end) if is_norm(stem) else within
             if not name.startswith(head) or name.endswith(_COUNTERS):
                 continue
             wide = self._index.find(name)[0][1].shape == unit.up.shape[1:]
@@ -56,6 +78,11 @@ class LayerNames:
                 found.norms[key] = name
             elif of_the_ffn(key):
                 found.others[key] = name
+        for constant in _XIELU:
+            each = self._index.metadata.get(f"xielu.{constant}")
+            if isinstance(each, list) and unit.layer < len(each):
+                key = f"mlp.act_fn.{constant}"
+                found.others[key], found.constants[key] = key, each[unit.layer]
         return found
 
 
@@ -64,7 +91,7 @@ def is_norm(name: str) -> bool:
 
 
 def of_the_ffn(name: str) -> bool:
-    return words.mentions(name, _OF_THE_FFN)
+    return words.mentions(name, _OF_THE_FFN) or bool(_OUTPUT_SCALE.match(name))
 
 
 def counterpart(key: str, own: Neighbours, other: Neighbours) -> str | None:
@@ -72,6 +99,9 @@ def counterpart(key: str, own: Neighbours, other: Neighbours) -> str | None:
     theirs = other.norms | other.others
     if key in theirs:
         return key
+    for twin in (name for names in _TWINS if key in names for name in names):
+        if twin in theirs:
+            return twin
     sides = (side.index.metadata.get("general.architecture") for side in (own, other))
     architecture = str(next(filter(None, sides), "llama"))
     wanted = _in_gguf(architecture, own.head, key)

@@ -76,7 +76,7 @@ class Surroundings:
             self._result.notes.append("inputs are rescaled, and the norm undoes it")
         for norm in self._norms:
             stem, _, end = norm.key.rpartition(".")
-            name = f"the norm {stem}" if end == "weight" else f"the bias of the norm {stem}"
+            name = f"the {'bias of the ' * (end == 'bias')}norm {stem or end}"
             if not fold or stem != self._feeder:
                 if self._matters(norm.key):
                     judge(self._result, name, norm.before, norm.after)
@@ -129,6 +129,8 @@ class Surroundings:
 
     def _read(self, side: int, key: str) -> Values:
         own, unit = self._sides[side], self._units[side]
+        if key in own.constants:
+            return Values(np.array([own.constants[key]], np.float32))
         name = (own.norms | own.others).get(key, own.head + key)
         offset = float(self._adds_one(side) and is_norm(key) and key.endswith("weight"))
         try:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from glucli.checkpoints.counterparts import Counterpart, under_own_names, under_same_names
 from glucli.ffn.model import Role
-from glucli.reading.stored import StoredUnit, StoredWeights
+from glucli.reading.stored import Projection, StoredUnit, StoredWeights, projections_of
 from glucli.results.diff import Fault
 from glucli.results.places import Place, grouped
 from glucli.weights.compare import restacking
@@ -29,8 +29,8 @@ class Pairing(Struct):
 
 
 def pair_banks(engine: Engine, reference: StoredWeights, candidate: StoredWeights) -> Pairing:
-    before = grouped(reference.units(), lambda unit: unit.stack)
-    after = grouped(candidate.units(), lambda unit: unit.stack)
+    before = grouped(_units(reference), lambda unit: unit.stack)
+    after = grouped(_units(candidate), lambda unit: unit.stack)
     if before and after and not before.keys() & after.keys():
         # Without a config a stack's name is a guess, so the main ones stand for each other.
         after[next(iter(before))] = after.pop(next(iter(after)))
@@ -53,6 +53,24 @@ def pair_banks(engine: Engine, reference: StoredWeights, candidate: StoredWeight
             found = list(_banks(stack, old, new, origin))
         pairing.banks += found
     return pairing
+
+
+def _units(weights: StoredWeights) -> Iterator[StoredUnit]:
+    units = weights.units()
+    return map(_without_learnt_scales, units) if weights.index.format == "gguf" else units
+
+
+def _without_learnt_scales(unit: StoredUnit) -> StoredUnit:
+    """Only GGML's small floats need a scale. Beside other types it is a tensor of the model's."""
+
+    def bare(projection: Projection) -> Projection:
+        kind = projection.packing.format.name if projection.packing else ""
+        own = kind.startswith(("NVFP", "MXFP", "F8"))
+        return projection if own else structs.replace(projection, companions={})
+
+    unit = unit.with_projections({name: bare(each) for name, each in projections_of(unit).items()})
+    router = unit.router and structs.replace(unit.router, logits=bare(unit.router.logits))
+    return structs.replace(unit, router=router)
 
 
 def _telling(units: list[StoredUnit]) -> StoredUnit:

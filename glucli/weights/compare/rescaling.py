@@ -61,6 +61,20 @@ def fold_norm(pair: Pair, folds: list[Fold]) -> Fold | None:
     return fold
 
 
+def fold_constant(pair: Pair, name: Matrix, factor: float) -> bool:
+    """Multiply the reference's matrix by a factor, if the candidate's was."""
+    side, grid = pair.reference, pair.reference.matrices[name]
+    found = measure(pair.engine, grid, pair.candidate.matrices[name])
+    gain = np.sqrt(found.after.sum() / found.before.sum())  # Blind to any rearrangement.
+    if not abs(gain - abs(factor)) < abs(gain - 1):
+        return False
+    rows, columns = (np.ones(size, np.float32) for size in grid.shape)
+    side.matrices[name] = grid.times(rows * np.float32(factor), columns)
+    side.biases[name] = side.biases[name] * np.float32(factor)
+    pair.tolerances[name] = max(pair.tolerances[name], ROUNDED_TWICE)
+    return True
+
+
 def apply_divisors(reference: OpenUnit, divisors: Floats) -> None:
     """AWQ divides an activation that no scale passes through, and multiplies down instead."""
     down = reference.matrices["down"]

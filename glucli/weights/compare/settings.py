@@ -1,7 +1,6 @@
 """What decides an FFN's output and is in no tensor, as each side's own runtime will read it."""
 
 from collections.abc import Iterator, Mapping
-from math import isclose
 
 from msgspec import Struct
 
@@ -10,6 +9,7 @@ from glucli.ffn.model import Block, Fact, Role
 from glucli.reading.reading import Reading
 from glucli.reading.stored import StoredUnit
 from glucli.results.diff import Omission
+from glucli.weights.compare.constants import Constants
 from glucli.weights.compare.record import UnitComparison
 from glucli.wording import listed
 
@@ -22,7 +22,6 @@ _TITLES: Mapping[Fact, str] = {
     "groups": "the choice among groups of experts",
     "selection_bias": "the selection bias",
 }
-_EPSILONS = ("norm_eps", "norm_epsilon", "norm_rms_epsilon")
 _BEARS_ON_THE_FFN = (*words.FFN, "act", "glu", "rout", "top", "scor", "group", "gat", "_type")
 _BESIDE_THE_POINT = ("quantiz", "compress", "rope", "loss", "dropout", "label", "tokenizer")
 _GELUS = {"gelu", "gelu_tanh"}  # llama.cpp has one GELU for both.
@@ -61,17 +60,8 @@ class RunSettings:
         found = self._blocks.get((unit.stack, unit.layer, unit.role))
         return found or Block(unit.unit, None, unit.role)
 
-    def epsilon(self, stack: str) -> float | None:
-        """Return that of the stack's own section, or else the one at the top."""
-        found = {
-            key: float(value)
-            for key, value in self._keys.items()
-            if key.endswith(_EPSILONS) and isinstance(value, int | float)
-        }
-        own = [value for key, value in found.items() if stack in key]
-        top = [value for key, value in found.items() if self.gguf or "." not in key]
-        values = set(own or top)
-        return values.pop() if len(values) == 1 else None
+    def constants(self, stack: str) -> Constants:
+        return Constants(self._keys, stack, gguf=self.gguf)
 
 
 def _flattened(data: Mapping[str, object], head: str = "") -> Iterator[tuple[str, object]]:
@@ -110,10 +100,17 @@ def _switch(state: bool | None) -> str | None:
 
 
 def compare_settings(
-    sides: tuple[RunSettings, RunSettings], units: list[StoredUnit], result: UnitComparison
+    sides: tuple[RunSettings, RunSettings],
+    units: list[StoredUnit],
+    result: UnitComparison,
+    *,
+    learnt_scale: bool,
 ) -> None:
+    """With `learnt_scale`, the experts' scale is a tensor, and is compared as one."""
     before, after = (_Stated(s, unit, s.block(unit)) for s, unit in zip(sides, units, strict=True))
     old, new = before.values(), after.values()
+    if learnt_scale:
+        old.pop("scale", None)
     unknown = [fact for fact in old if None in (old[fact], new.get(fact))]
     for fact in old:
         one_gelu = {old[fact], new.get(fact)} == _GELUS and any(side.gguf for side in sides)
@@ -131,7 +128,6 @@ def compare_settings(
         what = listed(filter(None, ("the activation" * ("activation" in unknown), what)))
         advice = _BY_HAND if all(side.text for side in sides) else _STATE_IT
         result.omissions.append(Omission(what, f"glu can't tell from {listed(silent)}", advice))
-    _compare_epsilons(sides, units, result)
     if (caveat := units[0].caveat) and not units[0].gate_guessed:
         _compare_unread_keys(sides, caveat, result)
 
@@ -142,19 +138,6 @@ def _mend(side: _Stated, fact: Fact) -> str:
     if side.settings.gguf:
         return f"llama.cpp will run it so{cause}: correct the metadata, or use another runtime"
     return f"correct the candidate's config{cause}"
-
-
-def _compare_epsilons(
-    sides: tuple[RunSettings, RunSettings], units: list[StoredUnit], result: UnitComparison
-) -> None:
-    old, new = (side.epsilon(unit.stack) for side, unit in zip(sides, units, strict=True))
-    if old is not None and new is not None:
-        if not isclose(old, new, rel_tol=1e-3):
-            what = f"the norm's epsilon was {old:.3g} and is {new:.3g}"
-            result.fault("structure-changed", what, "restore it", certain=False)
-    elif old != new and all(side.text and not side.gguf for side in sides):
-        why = "only one of the configs states it"
-        result.omissions.append(Omission("the norm's epsilon", why, "state it in both"))
 
 
 def _compare_unread_keys(

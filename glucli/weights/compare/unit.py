@@ -14,17 +14,26 @@ from glucli.results.scan import Unread
 from glucli.weights import values
 from glucli.weights.arrays import Floats
 from glucli.weights.compare import widths
+from glucli.weights.compare.constants import Multipliers
 from glucli.weights.compare.damage import outcome_of, worth_a_look
 from glucli.weights.compare.matching import rows_recur, sketch
 from glucli.weights.compare.measure import OpenUnit, Pair
 from glucli.weights.compare.record import Indexes, UnitComparison
 from glucli.weights.compare.repairs import Repair, rearrange, rearrange_biases
-from glucli.weights.compare.rescaling import Fold, apply_divisors, fold_norm, undo_rescaling
+from glucli.weights.compare.rescaling import (
+    Fold,
+    apply_divisors,
+    fold_constant,
+    fold_norm,
+    undo_rescaling,
+)
 from glucli.weights.engine import Engine, count_non_finite
+from glucli.weights.grids import Grid, as_slice
 from glucli.wording import listed
 
 _SCALE_FREE = ("relu", "identity")
 _CLAMPS_UP = "clamped"
+_SMALL = 2**20
 
 
 class Inputs(Struct, frozen=True):
@@ -33,6 +42,7 @@ class Inputs(Struct, frozen=True):
     folds: list[Fold]
     has_norm: bool
     divisors: Floats | None
+    multipliers: Multipliers
 
 
 def compare_unit(
@@ -59,6 +69,7 @@ def compare_unit(
         return result, None
 
     pair = Pair(engine, before, after)
+    _fold_multipliers(pair, inputs.multipliers, result)
     fold = fold_norm(pair, inputs.folds)
     pair.measures = pair.measured(after.matrices)
     _drop_masked_channels(pair, result)
@@ -82,6 +93,16 @@ def _fit_widths(engine: Engine, before: OpenUnit, after: OpenUnit, result: UnitC
     elif what := widths.keep_shared_channels(engine, before, after):
         result.remodelled(what)
     return before.width == after.width
+
+
+def _fold_multipliers(pair: Pair, multipliers: Multipliers, result: UnitComparison) -> None:
+    for name, (old, new) in multipliers.items():
+        of = "the output" if name == "down" else name
+        if name in pair.tolerances and old and new and fold_constant(pair, name, old / new):
+            result.notes.append(f"the multiplier of {of} is folded into {name}")
+        else:
+            what = f"the multiplier of {of} was {old:.6g} and is {new:.6g}"
+            result.fault("structure-changed", what, f"restore it, or fold it into {name}")
 
 
 def _drop_masked_channels(pair: Pair, result: UnitComparison) -> None:
@@ -135,10 +156,18 @@ def _without_values(
 def _open(index: TensorIndex, unit: StoredUnit) -> OpenUnit:
     side = OpenUnit({}, {}, index, projections_of(unit))
     for name, projection in projections_of(unit).items():
-        side.matrices[name] = values.open_channels(index, name, projection)
+        side.matrices[name] = _held_if_small(values.open_channels(index, name, projection))
         bias = values.read_bias(index, projection)
         side.biases[name] = np.zeros(projection.shape[0], np.float32) if bias is None else bias
     return side
+
+
+def _held_if_small(grid: Grid) -> Grid:
+    """Several checks take a sample, and in a small matrix each costs as much as all of it."""
+    if not 0 < prod(grid.shape) <= _SMALL:
+        return grid
+    whole = grid.read(*map(range, grid.shape))
+    return Grid(grid.shape, lambda r, c: whole[as_slice(r), as_slice(c)], grid.by_columns)
 
 
 def _record(result: UnitComparison, repair: Repair, guess: str | None) -> None:
