@@ -24,6 +24,9 @@ def compare_with(
     unit, x, trained = job.unit, job.x, job.weights
     assert x is not None
     assert isinstance(trained, Trained)
+    if trained.unit.caveat and not trained.unit.gate_guessed:
+        # A right port would differ from the matrices alone, and a wrong one could match.
+        raise InputError(trained.index.name, f"glu can't judge a port of it: {trained.unit.caveat}")
     y = read_tokens(y_file, "y", unit.d_out or x.shape[1])
     if len(y) != len(x):
         raise InputError(y_file, f"y has {plural(len(y), 'token')}, but x has {len(x):,}")

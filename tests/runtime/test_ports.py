@@ -146,3 +146,29 @@ def test_the_headline_says_what_was_not_verified(glu, llama, tmp_path):
     assert "values not verified" in huge.out
     assert "likely damaged" in huge.out
     assert (ruined.status, "not finite" in ruined.out.splitlines()[0]) == (1, True)
+
+
+def test_a_massive_activation_hides_no_mistake_in_the_other_tokens(llama, tmp_path):
+    x, port = torch.cat([100 * X[:1], X[1:]]).bfloat16(), mlp().bfloat16()
+    assert judged(llama, tmp_path, port(x), x).matches
+    port.act_fn = torch.nn.GELU()
+    assert judged(llama, tmp_path, port(x), x).explanation == "it runs gelu, not silu"
+
+
+def test_a_mistake_is_named_in_a_port_that_saves_more_digits_than_it_has(llama, tmp_path):
+    swap(port := mlp())
+    assert judged(llama, tmp_path, port(X.bfloat16().float())).cause == "gate-up-swapped"
+
+
+def test_arrays_in_the_other_memory_order_are_named(llama, tmp_path):
+    assert "of x are" in judged(llama, tmp_path, mlp()(X.T.reshape(X.shape))).explanation
+    assert "of y are" in judged(llama, tmp_path, mlp()(X).T.reshape(X.shape)).explanation
+    assert judged(llama, tmp_path, 0 * X).explanation == "y is all zero"
+
+
+def test_no_port_is_judged_where_the_matrices_are_not_the_whole_ffn(tmp_path):
+    tensors = tiny_model("llama").state_dict()
+    tensors["model.layers.0.mlp.ffn_sub_norm.weight"] = torch.ones(48)
+    tiny_model("llama").save_pretrained(tmp_path / "m", state_dict=tensors)
+    with pytest.raises(glucli.GluError, match="can't judge a port"):
+        judged(tmp_path / "m", tmp_path, X)

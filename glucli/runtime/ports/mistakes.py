@@ -24,7 +24,7 @@ _SPLITS: dict[str, Callable[[Tensor], tuple[Tensor, ...]]] = {
     "alternating rows": lambda fused: (fused[0::2], fused[1::2]),
 }
 # Values stored [in, out] and read as [out, in], and the reverse. For a square, each is a transpose.
-_TURNS: tuple[Elementwise, ...] = (
+TURNS: tuple[Elementwise, ...] = (
     lambda weight: weight.T.reshape(weight.shape),
     lambda weight: weight.reshape(weight.shape[::-1]).T,
 )
@@ -125,7 +125,7 @@ def _transposed(right: Wiring) -> Iterator[Mistake]:
         what = f"the values of {names} are read in the other order, [in, out] for [out, in]"
         return Mistake("transposed", what, right.but(weights={**right.weights, **weights}))
 
-    for turn in _TURNS:
+    for turn in TURNS:
         every = {name: turn(weight) for name, weight in right.weights.items()}
         for names in _subsets(every):
             yield turned(listed(names), {name: every[name] for name in names})
