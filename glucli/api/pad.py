@@ -26,7 +26,7 @@ from glucli.settings.discovery import Discovery
 from glucli.settings.ignores import without_ignored
 from glucli.settings.resolved import Flags, Settings
 from glucli.sources import names
-from glucli.sources.new_folder import copy_others, drafted, require_new
+from glucli.sources.new_folder import copy_others, drafted, require_new, stale_among
 from glucli.weights.pad import padded_bytes, write_padded
 
 
@@ -65,9 +65,10 @@ def pad(
     left_out: list[str] = []
     if plan := plan_padding(before, weights, d_ff):
         size = sum(padded_bytes(shard, plan.stretches) for shard in weights.index.shards)
+        left_out = _left_out(weights.index, plan)
         with drafted(Path(output), size) as draft:
             written = _write(weights.index, plan, draft, size, progress)
-            left_out = copy_others(folder, draft, written)
+            copy_others(folder, draft, [*written, *left_out])
             _verify(model, draft, progress)
         after = open_subject(output, settings)
     left = _findings(after, settings)
@@ -117,6 +118,16 @@ def _paddable(subject: Subject) -> StoredWeights:
     else:
         return stored.weights
     raise InputError(subject.name, f"can't be padded: {reason}")
+
+
+def _left_out(index: TensorIndex, plan: PadPlan) -> list[str]:
+    folder = Path(index.name).parent
+    own = [Path(name).name for name in (index.name, *(s.source.name for s in index.shards))]
+    widths = {halves * each.before for each in plan.widened for halves in (1, 2)}
+    stale = stale_among(folder, [*own, "config.json"], widths)
+    if adapter := next(filter(names.is_adapter, stale), None):
+        raise InputError(folder, f"can't be padded: {adapter} would no longer fit; merge it first")
+    return stale
 
 
 def _write(

@@ -153,3 +153,21 @@ def test_only_what_is_gone_is_called_mended(tmp_path):
     assert [
         finding.message.split()[0] for finding in result.findings if finding.severity != "note"
     ] == ["d_model"]
+
+
+def test_side_modules_are_kept_and_training_state_is_not(ragged):
+    torch.save({"weight": torch.ones(512, 64)}, ragged / "mm_projector.bin")
+    torch.save({"weight": torch.ones(512, 1200)}, ragged / "ema.pt")
+    (ragged / "optimizer.pt").write_text("{}")
+    (ragged / "checkpoint-500").mkdir()
+    (ragged / "parent").symlink_to("..")
+    result = glucli.pad(ragged, out := ragged.parent / "out", d_ff=1280)
+    assert result.left_out == ["checkpoint-500", "ema.pt", "optimizer.pt", "pytorch_model.bin"]
+    assert ((out / "mm_projector.bin").is_file(), (out / "parent").is_symlink()) == (True, True)
+
+
+def test_an_adapter_that_would_no_longer_fit_is_not_dropped(ragged):
+    lora = {"base_model.model.model.layers.0.mlp.up_proj.lora_B.weight": torch.ones(1200, 8)}
+    torch.save(lora, ragged / "adapter_model.bin")
+    with pytest.raises(glucli.GluError, match="merge it first"):
+        glucli.pad(ragged, ragged.parent / "out", d_ff=1280)
