@@ -59,3 +59,12 @@ def write_corpus(root):
     weights.save(root / "gptq", weights.quantized(dense, weights.gptq))
     weights.save(root / "fp8", weights.quantized(dense, weights.fp8))
     weights.save_gguf(root / "q8.gguf", dense)
+
+    llama = config(hidden_size=128, intermediate_size=512, num_hidden_layers=2)
+    packed = llama | {"quantization_config": _GPTQ | {"group_size": 32}}
+    other = weights.dense(layers=2, seed=1)
+    weights.save(root / "base", dense, llama)
+    weights.save(root / "base-gptq", weights.quantized(dense, weights.gptq), packed)
+    weights.save(root / "tuned", {key: t + 0.05 * other[key] for key, t in dense.items()}, llama)
+    ragged = config(hidden_size=256, intermediate_size=400, num_hidden_layers=2)
+    weights.save(root / "ragged", weights.dense(2, 256, 400), ragged)

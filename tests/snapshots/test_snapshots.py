@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
@@ -39,6 +40,9 @@ COMMANDS = [
     "diff dense swapped",
     "diff dense gptq",
     "diff dense q8.gguf",
+    "diff base base-gptq",
+    "diff base tuned",
+    "pad ragged -o padded --quant q4_k_m",
     "explain width",
     "explain quant-indivisible",
 ]
@@ -62,7 +66,9 @@ def corpus(tmp_path_factory):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_output(glu, corpus, monkeypatch, snapshot, command):
     monkeypatch.chdir(corpus)
-    text, report = glu(*command.split()), glu(*command.split(), "--format", "json")
+    text = glu(*command.split())
+    shutil.rmtree("padded", ignore_errors=True)
+    report = glu(*command.split(), "--format", "json")
     # The last digits of a sum depend on the processor.
     rounded = json.loads(report.out or "null", parse_float=lambda x: float(f"{float(x):.3g}"))
     flat = re.sub(
