@@ -65,7 +65,7 @@ def _without_learnt_scales(unit: StoredUnit) -> StoredUnit:
 
     def bare(projection: Projection) -> Projection:
         kind = projection.packing.format.name if projection.packing else ""
-        own = kind.startswith(("NVFP", "MXFP", "F8"))
+        own = "fp" in kind.lower()
         return projection if own else structs.replace(projection, companions={})
 
     unit = unit.with_projections({name: bare(each) for name, each in projections_of(unit).items()})
