@@ -36,12 +36,13 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     if "d_model" not in keys or not _is_olmo(top, keys):
         return None
     keys.understand(*_FFN_KEYS, "alibi_bias_max")
-    if keys.peek("block_type") not in (None, "sequential", "llama", "parallel"):
+    known_block = keys.peek("block_type") in (None, "sequential", "llama", "parallel")
+    if not known_block:  # OLMoE's, for one, gives these sizes to each of its experts.
         keys.doubt(f"glu does not know {keys.evidence('block_type').text}", ASK_THE_CODE)
     d_model = keys.sized("d_model")
     kind = keys.named("activation-unknown", _KINDS, "activation_type")
-    width: Found[int] = Found(None, kind.evidence)
-    if kind.value and d_model.value:
+    width: Found[int] = Found(None, kind.evidence if known_block else keys.evidence("block_type"))
+    if known_block and kind.value and d_model.value:
         width = _width(keys, d_model.value, bool(kind.value[0]))
     ffn = StatedFfn(d_model, width, kind, keys.flagged("include_bias"))
     multi_query = bool(quiet(keys).flag("multi_query_attention"))

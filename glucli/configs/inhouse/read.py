@@ -227,6 +227,11 @@ class _TowerReader:
     def blocks(self) -> tuple[Block, ...]:
         least = 0 if self.tower.path[-1:] in (("encoder",), ("decoder",)) else 1
         d_model, depth = self.size("d_model"), self.size("layers", least, MAX_LAYERS)
+        keys, name = self.key("heads")
+        if d_model.value and d_model.value == keys.peek(name) == depth.value:
+            what = f"its width, heads and depth are all {depth.value}, which stands in for sizes"
+            keys.doubt(what, "audit the model's own config", about=())
+            d_model = Found(None, d_model.evidence)
         keys, name = self.key("d_ff")
         if not isinstance(widths := keys.values.get(name), list):
             ffn = self._ffn(d_model, self._width(d_model.value))

@@ -106,3 +106,16 @@ def test_a_list_with_an_entry_for_each_layer_is_one_tower(key, counts):
     entries = [{"activation": "swiglu", "intermediate_size": f} for f in (2048, 1024, 2048)]
     reading = read(json.dumps({"hidden_size": 512, "num_layers": 3, key: entries}), "a.json")
     assert [unit[2:] for unit in units(reading)] == counts
+
+
+@pytest.mark.parametrize(("block", "d_ff"), [("moe", None), ("sequential", 1024)])
+def test_a_forks_own_block_has_no_width_to_warn_of(block, d_ff):
+    reading = read(f"model:\n  d_model: 2048\n  mlp_ratio: 1\n  block_type: {block}")
+    assert first_block(reading).unit.d_ff == d_ff
+    assert bool(remarks(reading)) == bool(d_ff)
+
+
+@pytest.mark.parametrize(("heads", "d_model"), [(999, None), (9, 999)])
+def test_one_number_for_every_size_is_a_placeholder(heads, d_model):
+    reading = read(f"num_layers: 999\nhidden_size: 999\nnum_attention_heads: {heads}")
+    assert first_block(reading).unit.d_model == d_model
