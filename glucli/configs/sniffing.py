@@ -10,12 +10,11 @@ from glucli.formats.text.parsing import decode
 # Configs that list their data reach half a megabyte. Vocabularies and data sets go far beyond.
 _LARGEST_FOUND = 2 * 2**20
 _MOST_QUOTED_KEYS = 10_000
-_SURE_MARKS = (b"--hidden-size", b"base_config", b"_mlp_dim")
-# The keys that name a preset in llm-foundry, torchtitan, torchtune and LitGPT.
+_SURE_MARKS = (b"--hidden-size", b"base_config", b"_mlp_dim", b"_component_:")
+# The keys that name a preset in llm-foundry, torchtitan and LitGPT.
 _PRESET_MARKS = (
     (b"pretrainedmodelnameorpath:", b"model:"),
     (b"flavor:", b"[model]"),
-    (b"component:", b"model:"),
     (b"modelname:", b"outdir:"),
     (b"checkpointdir:", b"microbatchsize:"),
 )

@@ -56,6 +56,13 @@ def test_a_log_of_runs_is_no_broken_config(name, rules):
     assert serious(glucli.lint()) == rules
 
 
+def test_a_chart_is_not_taken_for_a_torchtune_recipe():
+    recipe = "model:\n  _component_: torchtune.models.llama2.llama2_7b\n"
+    write({"chart.yaml": "labels:\n  component: a\nmodel: [\n", "recipe.yaml": recipe})
+    result = glucli.lint(tp=2)
+    assert found(result) == [("recipe.yaml", "not-checked")]
+
+
 def test_a_walk_finds_a_file_that_only_names_a_release():
     named = "model:\n  name: hf_causal_lm\n  pretrained_model_name_or_path: mosaicml/mpt-7b\n"
     write({"sft.yaml": named})
