@@ -41,10 +41,10 @@ def compressed(**weights):
         ({"quant_method": "bitsandbytes", "load_in_8bit": True}, None, None),
         ({"group_size": 64, "bits": 4}, "mlx-4bit", 64),
         ({"group_size": 32, "bits": 4, "mode": "mxfp4"}, "mxfp4", None),
-        (compressed(type="int", num_bits=4, group_size=128), "gptq", 128),
+        (compressed(type="int", num_bits=4, group_size=128), "ct-int", 128),
         (compressed(type="int", num_bits=8, group_size=None), None, None),
         (compressed(type="float", num_bits=4, group_size=16), "nvfp4", None),
-        (compressed(type="float", num_bits=8, block_structure=[128, 128]), "fp8-block", None),
+        (compressed(type="float", num_bits=8, block_structure=[128, 128]), "ct-fp8-block", None),
     ],
 )
 @pytest.mark.parametrize("named", [{"model_type": "llama"}, {"model_type": "acme_lm"}, {}])
