@@ -47,15 +47,20 @@ def _scaled(value: float, base: int, suffixes: Sequence[str]) -> str:
 
 
 def change(fraction: float) -> str:
-    """Write a relative change with its sign: +0.78%, -2.3%, +50%."""
+    """Write a relative change with its sign, or a vast one as a factor: +0.78%, -2.3%, 12×."""
+    if fraction >= 10:
+        return f"{rounded(1 + fraction)}×"
     if fraction == 0:
         return "0%"
     percent = 100 * fraction
     decimals = 0 if abs(percent) >= 9.95 else 1 if abs(percent) >= 0.995 else 2
-    return f"{percent:+,.{decimals}f}%"
+    return f"{percent:+.{decimals}f}%"
 
 
 def percent(fraction: float) -> str:
+    """Write a share to three figures, and never with an exponent: 8.14%, over 1,000%."""
+    if fraction >= 9.995:
+        return "over 1,000%"
     return "under 0.0001%" if 0 < fraction < 1e-6 else f"{100 * fraction:.3g}%"
 
 

@@ -9,10 +9,15 @@ from glucli.cli.options import DeviceName, OutputFormat
 def command(
     d: Annotated[int, Option("--d", help="The model width.")],
     widths: Annotated[
-        str, Option(help="Such as 11008,14336. By default, parity rounded in several ways.")
+        str,
+        Option(
+            metavar="N,…", help="Such as 11008,14336. By default, parity rounded in several ways."
+        ),
     ] = "",
     variant: Annotated[str, Option(help="swiglu, geglu, gelu, relu and others.")] = "swiglu",
-    workloads: Annotated[str, Option(help="Which to time.")] = "decode,prefill,training",
+    workloads: Annotated[
+        str, Option(metavar="NAME,…", help="Which to time.")
+    ] = "decode,prefill,training",
     tokens: Annotated[
         int | None, Option(help="For prefill and training. By default, as many as time allows.")
     ] = None,

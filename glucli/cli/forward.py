@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +7,11 @@ from typer import Argument, Exit, Option
 from glucli.cli.jobs import run_job
 from glucli.cli.options import Build, DeviceName, OutputFormat, Verbose
 
+_shape = partial(Option, rich_help_panel="The FFN")
+_place = partial(Option, rich_help_panel="Which FFN of SOURCE")
+_fresh = partial(Option, rich_help_panel="Fresh weights")
+_data = partial(Option, rich_help_panel="Input and output")
+
 
 def command(
     source: Annotated[
@@ -13,31 +19,31 @@ def command(
     ] = None,
     build: Build = False,
     verbose: Verbose = False,
-    d: Annotated[int | None, Option("--d", help="The model width, in place of a SOURCE.")] = None,
-    d_ff: Annotated[int | None, Option(help="By default 8d/3 rounded up, or 4d if plain.")] = None,
-    variant: Annotated[str | None, Option(help="swiglu, geglu, gelu, relu and others.")] = None,
-    activation: Annotated[str | None, Option(help="Any other activation, such as mish.")] = None,
-    bias: Annotated[bool, Option("--bias", help="Give each projection a bias.")] = False,
-    stack: Annotated[str | None, Option(help="The model's stack, such as decoder.")] = None,
-    layer: Annotated[int | None, Option(help="Counted from 0 within the stack.")] = None,
-    expert: Annotated[int | None, Option(help="Counted from 0 within the layer.")] = None,
-    role: Annotated[str | None, Option(help="dense, routed or shared.")] = None,
-    beta: Annotated[float | None, Option(help="Swish's β, for fresh weights.")] = None,
-    learn_beta: Annotated[bool, Option("--learn-beta", help="Make β a parameter.")] = False,
-    layers: Annotated[int | None, Option(help="Scale down by 1/√(2L) for L layers.")] = None,
-    gate_bias: Annotated[float | None, Option(help="Start the gate with this bias.")] = None,
+    d: Annotated[int | None, _shape("--d", help="The model width, in place of a SOURCE.")] = None,
+    d_ff: Annotated[int | None, _shape(help="By default 8d/3 rounded up, or 4d if plain.")] = None,
+    variant: Annotated[str | None, _shape(help="swiglu, geglu, gelu, relu and others.")] = None,
+    activation: Annotated[str | None, _shape(help="Any other activation, such as mish.")] = None,
+    bias: Annotated[bool, _shape("--bias", help="Give each projection a bias.")] = False,
+    stack: Annotated[str | None, _place(help="The model's stack, such as decoder.")] = None,
+    layer: Annotated[int | None, _place(help="Counted from 0 within the stack.")] = None,
+    expert: Annotated[int | None, _place(help="Counted from 0 within the layer.")] = None,
+    role: Annotated[str | None, _place(help="dense, routed or shared.")] = None,
+    beta: Annotated[float | None, _fresh(help="Swish's β.")] = None,
+    learn_beta: Annotated[bool, _fresh("--learn-beta", help="Make β a parameter.")] = False,
+    layers: Annotated[int | None, _fresh(help="Scale down by 1/√(2L) for L layers.")] = None,
+    gate_bias: Annotated[float | None, _fresh(help="Start the gate with this bias.")] = None,
     init_scale: Annotated[
-        float | None, Option(help="Start gate and up this many times as large.")
+        float | None, _fresh(help="Start gate and up this many times as large.")
     ] = None,
     backward: Annotated[bool, Option("--backward", help="Run the backward pass too.")] = False,
-    tokens: Annotated[int | None, Option(help="Rows of a random x; 16 by default.")] = None,
+    tokens: Annotated[int | None, _data(help="Rows of a random x; 16 by default.")] = None,
     input: Annotated[  # noqa: A002
-        Path | None, Option(help="A safetensors or .npy file with x, as tokens × d_model.")
+        Path | None, _data(help="A safetensors or .npy file with x, as tokens × d_model.")
     ] = None,
     expect: Annotated[
-        Path | None, Option(help="Such a file with the y that your own port gave for x.")
+        Path | None, _data(help="Such a file with the y that your own port gave for x.")
     ] = None,
-    output: Annotated[Path | None, Option(help="A safetensors file to write y to.")] = None,
+    output: Annotated[Path | None, _data(help="A safetensors file to write y to.")] = None,
     device: DeviceName = "auto",
     dtype: Annotated[str, Option(help="float32, bfloat16, float16 or float64.")] = "float32",
     seed: Annotated[int, Option(help="For fresh weights and a random x.")] = 0,
@@ -45,6 +51,9 @@ def command(
 ) -> None:
     """Run one FFN in PyTorch, and check its predicted cost.
 
-    Example: glu forward --d 1024 --backward, or glu forward ./model --layer 3
+    \b
+    Examples:
+      glu forward --d 1024 --backward
+      glu forward ./model --layer 3 --input x.npy --expect y.npy
     """
     raise Exit(int(run_job("forward", locals()).failed))

@@ -53,11 +53,9 @@ def run_job(name: str, flags: Mapping[str, Any]) -> Any:
     job = _load(f"api.{name}", name)
     arguments = job_arguments(flags, but=("sources", "output_format"))
     with progress_bar() as progress:
-        if "progress" in signature(job).parameters:
-            arguments["progress"] = progress
-        result = job(*flags.get("sources", ()), **arguments)
+        result = job(*flags.get("sources", ()), **arguments, **_taken_by(job, progress=progress))
     with redirect_stdout(sys.stderr) if _fills_stdout(flags.get("output")) else nullcontext():
-        _print_result(name, result, flags["output_format"])
+        _print_result(name, result, flags["output_format"], verbose=flags.get("verbose", False))
     return result
 
 
@@ -69,13 +67,19 @@ def _fills_stdout(output: str | None) -> bool:
     return is_stdout(output)
 
 
-def _print_result(name: str, result: Any, output_format: str) -> None:
+def _print_result(name: str, result: Any, output_format: str, *, verbose: bool) -> None:
     if output_format == "json":
         print_json(result)
     elif output_format == "markdown":
         print(_load(f"report.{name}_markdown", f"{name}_markdown")(result), end="")
     else:
-        print_screen(_load(f"report.{name}", f"{name}_screen")(result))
+        screen = _load(f"report.{name}", f"{name}_screen")
+        print_screen(screen(result, **_taken_by(screen, verbose=verbose)))
+
+
+def _taken_by(function: Callable[..., object], **offered: object) -> dict[str, object]:
+    taken = signature(function).parameters
+    return {name: value for name, value in offered.items() if name in taken}
 
 
 def _load(module: str, function: str) -> Any:

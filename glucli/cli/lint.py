@@ -1,25 +1,31 @@
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
 from glucli.cli.jobs import job_arguments
-from glucli.cli.options import Build, EngineName, Ep, FailOnSetting, GroupSize, Quant, Tp, Verbose
+from glucli.cli.options import FAIL_ON_HELP, Build, EngineName, Ep, GroupSize, Quant, Tp, Verbose
 from glucli.errors import UsageError
+from glucli.results.common import FailOn
 
 LintFormat = Literal["text", "concise", "json", "github", "sarif", "markdown"]
 # The flags that the command deals with itself. Every other one is an argument of the job.
 _OWN = {"paths", "no_gitignore", "exit_zero", "show_settings", "show_files", "output"}
 _OWN |= {"output_format", "statistics", "quiet", "color"}
-
-
-def _rules(text: str) -> Any:
-    return Option(help=text, metavar="RULES")
+_rules = partial(Option, rich_help_panel="Rules", metavar="NAME,…")
+_status = partial(Option, rich_help_panel="Exit status")
+_settings = partial(Option, rich_help_panel="Settings")
+_files = partial(Option, rich_help_panel="Which files")
+_output = partial(Option, rich_help_panel="Output")
 
 
 def command(
     paths: Annotated[
         list[str] | None,
-        Argument(help="Files, folders, checkpoints, or code to --build; - is stdin. Default: ."),
+        Argument(
+            metavar="PATH",
+            help="Files, folders (this one by default), code to --build, or - for stdin.",
+        ),
     ] = None,
     base: Annotated[
         str | None,
@@ -32,45 +38,51 @@ def command(
     quant: Quant = None,
     group_size: GroupSize = None,
     engine: EngineName = None,
-    select: Annotated[list[str] | None, _rules("Run only these, separated by commas.")] = None,
-    extend_select: Annotated[list[str] | None, _rules("Run these as well.")] = None,
-    ignore: Annotated[list[str] | None, _rules("Don't run these.")] = None,
-    fail_on: FailOnSetting = None,
-    exit_zero: Annotated[bool, Option("--exit-zero", help="Exit with 0 on findings.")] = False,
+    select: Annotated[list[str] | None, _rules(help="Run only these.")] = None,
+    extend_select: Annotated[list[str] | None, _rules(help="Run these as well.")] = None,
+    ignore: Annotated[list[str] | None, _rules(help="Don't run these.")] = None,
+    fail_on: Annotated[FailOn | None, _status(metavar="LEVEL", help=FAIL_ON_HELP)] = None,
+    exit_zero: Annotated[bool, _status("--exit-zero", help="Exit with 0 on findings.")] = False,
     allow_empty: Annotated[
-        bool, Option("--allow-empty", help="Exit with 0 when there is no model to check.")
+        bool, _status("--allow-empty", help="Exit with 0 when there is no model to check.")
     ] = False,
     config: Annotated[
-        str | None, Option(help="Use this settings file for all.", metavar="FILE")
+        str | None, _settings(help="Use this settings file for all.", metavar="FILE")
     ] = None,
-    isolated: Annotated[bool, Option("--isolated", help="Look for no settings file.")] = False,
+    isolated: Annotated[bool, _settings("--isolated", help="Look for no settings file.")] = False,
     show_settings: Annotated[
-        bool, Option("--show-settings", help="Print the first path's settings.")
+        bool, _settings("--show-settings", help="Print the first path's settings.")
     ] = False,
     no_gitignore: Annotated[
-        bool, Option("--no-respect-gitignore", help="Also walk what git ignores.")
+        bool, _files("--no-respect-gitignore", help="Also walk what git ignores.")
     ] = False,
     force_exclude: Annotated[
-        bool, Option("--force-exclude", help="Skip named paths that a walk would.")
+        bool, _files("--force-exclude", help="Skip named paths that a walk would.")
     ] = False,
     stdin_filename: Annotated[
-        str | None, Option(help="The name of what stdin holds.", metavar="FILE")
+        str | None, _files(help="The name of what stdin holds.", metavar="FILE")
     ] = None,
     show_files: Annotated[
-        bool, Option("--show-files", help="List the files that are checked.")
+        bool, _files("--show-files", help="List the files that are checked.")
     ] = False,
     output_format: Annotated[
-        LintFormat, Option("--format", help="Output format.", envvar="GLU_FORMAT")
+        LintFormat,
+        _output(
+            "--format",
+            metavar="NAME",
+            help="text, concise, json, github, sarif or markdown.",
+            envvar="GLU_FORMAT",
+        ),
     ] = "text",
     output: Annotated[
-        str | None, Option("--output", "-o", help="Write to this file.", metavar="FILE")
+        str | None, _output("--output", "-o", help="Write to this file.", metavar="FILE")
     ] = None,
     statistics: Annotated[
-        bool, Option("--statistics", help="Count the findings of each rule.")
+        bool, _output("--statistics", help="Count the findings of each rule.")
     ] = False,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="No notes and no summary.")] = False,
+    quiet: Annotated[bool, _output("--quiet", "-q", help="No notes and no summary.")] = False,
     color: Annotated[
-        Literal["auto", "always", "never"], Option(help="When to use colour.")
+        Literal["auto", "always", "never"], _output(metavar="WHEN", help="auto, always or never.")
     ] = "auto",
 ) -> None:
     """Check model configs for FFN mistakes, in CI or before a commit.
@@ -99,6 +111,6 @@ def command(
     if show_files:
         lint_output.print_files(result)
     else:
-        view = lint_output.View(output_format, statistics, quiet, color)
+        view = lint_output.View(output_format, statistics, quiet, verbose, color)
         lint_output.print_result(result, view, output, named)
     raise Exit(2 if result.errors else int(result.failed and not exit_zero and not show_files))

@@ -28,9 +28,10 @@ _LINE_FORMATS = {
 
 class View(Struct, frozen=True):
     format: str
-    statistics: bool
-    quiet: bool
-    color: str
+    statistics: bool = False
+    quiet: bool = False
+    verbose: bool = False
+    color: str = "auto"
 
 
 def print_result(result: Lint, view: View, output: str | None, named: Sequence[str]) -> None:
@@ -54,7 +55,9 @@ def _print_report(result: Lint, view: View) -> None:
     if view.format == "text":
         from glucli.report.lint import lint_screen
 
-        screen = lint_screen(result, statistics=view.statistics, quiet=view.quiet)
+        screen = lint_screen(
+            result, statistics=view.statistics, quiet=view.quiet, verbose=view.verbose
+        )
         print_screen(screen, color={"always": True, "never": False}.get(view.color))
     elif view.statistics:
         counts = Counter(finding.rule for finding in result.findings).most_common()
@@ -90,7 +93,7 @@ def _print_asides(result: Lint, view: View) -> None:
 
 def print_files(result: Lint) -> None:
     sys.stdout.writelines(f"{printable(entry.file)}\n" for entry in result.checked)
-    _print_asides(result, View("text", statistics=False, quiet=False, color="never"))
+    _print_asides(result, View("text"))
 
 
 def print_settings(settings: Settings, output_format: str) -> None:

@@ -7,10 +7,11 @@ from typer import Option
 from glucli.results.common import FailOn
 
 OutputFormat = Annotated[Literal["text", "json"], Option("--format", help="Output format.")]
-FailOnSetting = Annotated[
-    FailOn | None, Option(help="The lowest severity that exits with 1; warning by default.")
+FAIL_ON_HELP = "Exit with 1 from this severity up: note, warning (default) or error."
+FailOnSetting = Annotated[FailOn | None, Option(metavar="LEVEL", help=FAIL_ON_HELP)]
+SettingsPath = Annotated[
+    str | None, Option(metavar="FILE", help="Use this settings file, not the nearest one.")
 ]
-SettingsPath = Annotated[str | None, Option(help="Use this settings file, not the nearest one.")]
 Isolated = Annotated[bool, Option("--isolated", help="Use no settings file.")]
 DeviceName = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 _TARGETS = "Deployment targets"
@@ -44,5 +45,6 @@ Build = Annotated[
     bool, Option("--build", help="Build the model and watch it compute. This runs its code.")
 ]
 Verbose = Annotated[
-    bool, Option("--verbose", help="With --build, show what the code prints, and tracebacks.")
+    bool,
+    Option("--verbose", help="Show what is left out, such as the output of code under --build."),
 ]

@@ -167,13 +167,15 @@ class Keys:
         advice: str,
         instead: Mapping[str, object] | None = None,
         severity: Severity | None = None,
+        *,
+        actionable: bool = True,
     ) -> None:
         at = (*self.path, *key)
         # Several blocks may read one key, and items of one list that break one rule are one fault.
         cause = tuple(part for part in at if not str(part).isdecimal())
         if all((each.rule, each.cause) != (rule, cause) for each in self.problems):
             self.problems.append(
-                Problem(message, advice, at, "", instead or {}, severity, rule, cause)
+                Problem(message, advice, at, "", instead or {}, severity, rule, cause, actionable)
             )
 
     def refuse(self, value: object, key: KeyPath, wanted: str) -> None:

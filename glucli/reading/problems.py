@@ -45,3 +45,5 @@ class Problem(Struct, frozen=True):
     """A reader names the rule. A rule leaves this out."""
     cause: object = None
     """Problems of one rule with equal causes are reported as one."""
+    actionable: bool = True
+    """False for a note that asks for no change."""

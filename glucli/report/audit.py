@@ -1,16 +1,19 @@
 """An audit on the terminal."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from rich.console import RenderableType
 from rich.table import Table
 
+from glucli.reading.problems import Severity
 from glucli.report import audit_tables as tables
 from glucli.report.audit_tables import TextTable
 from glucli.report.diagnostics import diagnostic
-from glucli.report.findings import tally
-from glucli.report.styles import ACCENT, CAUTION, GOOD, QUIET
+from glucli.report.findings import left_out, sifted, tally
+from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET
 from glucli.report.terminal import (
+    Hanging,
     add_row,
     facts,
     heading,
@@ -24,56 +27,72 @@ from glucli.results.audit import Audit, ModelReport
 from glucli.results.common import fails
 
 
-def audit_screen(audit: Audit) -> Iterator[RenderableType]:
+def audit_screen(audit: Audit, *, verbose: bool = False) -> Iterator[RenderableType]:
     readable = [model for model in audit.models if not model.error]
-    if len(audit.models) == 1:
-        for model in readable:
-            yield from _summary(model)
-            yield from _details(model)
-    elif readable:
-        yield _table(tables.comparison_grid(audit.models))
-        if not all(model.certain for model in readable):
-            yield line(("~ inferred: audit that source alone to see what was assumed", QUIET))
-        for model in readable:
-            if details := list(_details(model)):
-                yield heading(model.source)
-                yield from details
-    for finding in (finding for model in readable for finding in model.findings):
+    findings = [finding for model in readable for finding in model.findings]
+    shown, hidden = sifted(findings, verbose=verbose, failed=audit.failed)
+    if not readable:
+        return
+    alone = len(audit.models) == 1
+    yield from _verdict(readable[0]) if alone else _comparison(audit.models)
+    if hidden:
+        yield Hanging(line((left_out(hidden), QUIET)))
+    for finding in sorted(shown, key=lambda each: get_args(Severity).index(each.severity)):
         yield line()
         yield diagnostic(finding)
+    if alone:
+        yield from _account(readable[0], titled=bool(shown), verbose=verbose)
+        return
+    for model in readable:
+        if details := [*_details(model), *(_evidence(model) if verbose else ())]:
+            yield from (line(), unbroken(line((model.source, ACCENT))), *details)
 
 
-def _summary(model: ModelReport) -> Iterator[RenderableType]:
+def _verdict(model: ModelReport) -> Iterator[RenderableType]:
     certainty = ("certain", GOOD) if model.certain else ("not certain", CAUTION)
-    findings = tally(model.findings), CAUTION if fails(model.findings) else GOOD
-    yield line((tables.verdict(model), ACCENT))
+    style = BAD if fails(model.findings, "error") else CAUTION if fails(model.findings) else GOOD
+    yield Hanging(line((tables.verdict(model), ACCENT)))
     yield unbroken(line((model.source, QUIET)))
-    yield line(f"{tables.provenance(model)}: ", certainty, ", ", findings)
+    yield line(f"{tables.provenance(model)}: ", certainty, ", ", (tally(model.findings), style))
+
+
+def _comparison(models: list[ModelReport]) -> Iterator[RenderableType]:
+    yield _table(tables.comparison_grid(models))
+    if not all(model.certain or model.error for model in models):
+        yield line(("~ inferred: audit that source alone to see what was assumed", QUIET))
+
+
+def _account(model: ModelReport, *, titled: bool, verbose: bool) -> Iterator[RenderableType]:
     if model.blocks or model.total.params:
-        yield line()
+        yield heading("Sizes") if titled else line()
         yield indented(_figures(model))
     for title, remark, grid in tables.sections(model):
         yield heading(title, remark) if title else line()
         yield indented(_table(grid))
-    if evidence := tables.evidence(model.blocks):
-        yield heading("Evidence")
-        yield indented(facts(*evidence.items()))
-    if model.deployment:
-        yield heading("Deployment", tables.deployment_rules(model.deployment))
-        yield indented(_table(tables.deployment_grid(model.deployment)))
-        for key in tables.deployment_key(model.deployment):
-            yield indented(line((key, QUIET)))
     if model.unknowns:
         yield heading("Assumed or unknown")
         for doubt in model.unknowns:
-            yield indented(line(f"{doubt.what}: ", (doubt.how_to_know, QUIET)))
+            yield indented(Hanging(line(f"{doubt.what}: ", (doubt.how_to_know, QUIET))))
+    if verbose or not model.certain:
+        yield from _evidence(model)
+    yield from _details(model)
+    if model.deployment:
+        yield heading("Deployment", tables.deployment_rules(model.deployment))
+        yield indented(_table(tables.deployment_grid(model.deployment)))
+        yield from (indented(line((key, QUIET))) for key in tables.deployment_key(model.deployment))
+
+
+def _evidence(model: ModelReport) -> Iterator[RenderableType]:
+    if evidence := tables.evidence(model.blocks):
+        yield heading("Evidence")
+        yield indented(facts(*evidence.items()))
 
 
 def _details(model: ModelReport) -> Iterator[RenderableType]:
     """What is shown for each source, also beside a comparison."""
     if model.notes:
         yield heading("Notes")
-        yield from (indented(line(note)) for note in model.notes)
+        yield from (indented(Hanging(line(note))) for note in model.notes)
     if model.scan:
         from glucli.report.scan import scan_screen
 

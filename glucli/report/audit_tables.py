@@ -59,6 +59,10 @@ def _sizes(model: ModelReport, block: BlockReport) -> Iterator[str]:
         yield "-".join(map(str, known[:1] + known[1:][-1:])) or "?"
 
 
+def _variant(block: BlockReport) -> str:
+    return block.title + (" + bias" if block.biases else "")
+
+
 def verdict(model: ModelReport) -> str:
     """Name the main FFN in one sentence."""
     if model.adapter:
@@ -68,7 +72,8 @@ def verdict(model: ModelReport) -> str:
         return "No FFN in this model" if model.ffn.params == 0 else "FFN unknown"
     main = [block for block in model.blocks if block.stack == model.blocks[0].stack]
     block = max(main, key=lambda block: block.params or 0)
-    parts = [block.title[0].upper() + block.title[1:] if block.variant is None else block.title]
+    title = _variant(block)
+    parts = [title[0].upper() + title[1:] if block.variant is None else title]
     parts.append(" → ".join(_sizes(model, block)))
     if block.role == "routed":
         parts.append(f"{_known(block.per_layer)} experts, {_known(block.top_k)} active")
@@ -108,7 +113,8 @@ def figures(model: ModelReport) -> Iterator[Figure]:
     sparse = any(block.role == "routed" for block in model.blocks)
     if sparse:
         yield row("FFN active", ffn.active_params, rounded, "for each token")
-    storages = listed(dict.fromkeys(filter(None, (b.storage for b in model.blocks))), most=3)
+    formats = (name for b in model.blocks if b.storage for name in b.storage.split(" + "))
+    storages = listed(dict.fromkeys(formats), most=3)
     density = f"{storages}, {ffn.bits_per_weight:.3g} bits a weight" if ffn.bits_per_weight else ""
     yield row("FFN bytes", ffn.bytes, byte_size, density)
     yield row("Total parameters", total.params, rounded)
@@ -116,16 +122,18 @@ def figures(model: ModelReport) -> Iterator[Figure]:
         yield row("Total active", total.active_params, rounded, "for each token")
 
 
-def block_grid(blocks: list[BlockReport]) -> TextTable:
+def block_grid(blocks: list[BlockReport], *, several: bool) -> TextTable:
+    """`several` says that the model has more variants than the verdict names."""
     stacks, roles = {block.stack for block in blocks}, {block.role for block in blocks}
     stored = {block.storage for block in blocks}
+    runs = 2 if len(stored) > 1 else 3  # The formats take the room.
     parity = "vs 8d/3" if all(block.gated for block in blocks) else "vs parity"
     parity = "vs 4d" if not any(block.gated for block in blocks) else parity
     rows = [
         {
             "": " ".join([b.stack] * (len(stacks) > 1) + [b.role] * (roles != {"dense"})),
-            "variant": b.title.replace("_", " ") + (" + bias" if b.biases else ""),
-            "layers": "?" if b.layers is None else ranges(b.layers, most=3),
+            "variant": _variant(b).replace("_", " ") if several else "",
+            "layers": "?" if b.layers is None else ranges(b.layers, most=runs),
             "stored": (b.storage or "?") if len(stored) > 1 else "",
             "d_model": _known(b.d_model),
             "d_ff": _known(b.d_ff),
@@ -157,10 +165,12 @@ def adapter_grid(adapter: Adapter) -> TextTable:
 
 def sections(model: ModelReport) -> Iterator[tuple[str, str, TextTable]]:
     """Yield the title, a remark and the table for each account of the model's blocks."""
+    several = len({*map(_variant, [*model.blocks, *model.prediction_blocks])}) > 1
     if model.blocks:
-        yield "", "", block_grid(model.blocks)
+        yield "", "", block_grid(model.blocks, several=several)
     if model.prediction_blocks:
-        yield "Multi-token prediction", "not in the totals", block_grid(model.prediction_blocks)
+        grid = block_grid(model.prediction_blocks, several=several)
+        yield "Multi-token prediction", "not in the totals", grid
     if model.adapter and model.adapter.reached:
         yield "", "", adapter_grid(model.adapter)
 
@@ -239,7 +249,7 @@ def _deployment_cell(cell: Deployment) -> Styled:
     padding = "/".join(map(str, padded[:2])) + "…" * (len(padded) > 2)
     word, style, _ = _STATUSES[cell.status]
     cause = _cause(cell)
-    return word + (f" →{padding}" if padding else f" {cause}" if cause else ""), style
+    return word + (f" →{padding}" if padding else f":{cause}" if cause else ""), style
 
 
 def _cause(cell: Deployment) -> str:
@@ -250,11 +260,11 @@ def _cause(cell: Deployment) -> str:
 
 def deployment_key(cells: list[Deployment]) -> list[str]:
     seen = {cell.status for cell in cells} - {"ok"}
-    parts = [f"{word}: {key}" for status, (word, _, key) in _STATUSES.items() if status in seen]
+    parts = [f"{word} = {key}" for status, (word, _, key) in _STATUSES.items() if status in seen]
     if any(cell.pad_to for cell in cells):
-        parts.append("→N: works with d_ff padded to N")
+        parts.append("→N = works with d_ff padded to N")
     if any(cell.causes and not cell.pad_to for cell in cells):
-        parts.append("a name says which size is the cause")
+        parts.append("after a colon is the cause")
     return _packed(parts, "; ", _GRID_COLUMNS)
 
 
@@ -274,7 +284,8 @@ def _comparison_cells(model: ModelReport) -> list[str]:
     block, ffn = max(model.blocks, key=lambda block: block.params or 0), model.ffn
     mark = "" if model.certain else "~"
     return [
-        block.title + (f" ×{_known(block.per_layer)}" if block.role == "routed" else ""),
+        (block.title if block.variant or not block.gated else "gated")
+        + (f" ×{_known(block.per_layer)}" if block.role == "routed" else ""),
         "→".join(_sizes(model, block)),
         _known(ffn.params, lambda count: mark + rounded(count)),
         _known(ffn.active_params, rounded) if ffn.active_params != ffn.params else "",

@@ -3,23 +3,24 @@
 from collections.abc import Iterator
 
 from rich.cells import cell_len
-from rich.console import group
-from rich.text import Text
+from rich.console import RenderableType, group
 
 from glucli.report.findings import place
 from glucli.report.styles import BAD, CAUTION, GOOD, QUIET
-from glucli.report.terminal import line, unbroken
+from glucli.report.terminal import Hanging, line, unbroken
 from glucli.results.common import Excerpt, Finding
 from glucli.wording import printable
 
 SEVERITY_STYLES = {"error": f"bold {BAD}", "warning": f"bold {CAUTION}", "note": "bold cyan"}
+_HANG = len("help: ")
 
 
 @group()
-def diagnostic(finding: Finding) -> Iterator[Text]:
+def diagnostic(finding: Finding) -> Iterator[RenderableType]:
     style = SEVERITY_STYLES[finding.severity]
     gutter = " " * len(str(finding.line or 1))
-    yield line((f"{finding.severity}[{finding.rule}]", style), (f": {finding.message}", "bold"))
+    label = f"{finding.severity}[{finding.rule}]"
+    yield Hanging(line((label, style), (f": {finding.message}", "bold")), _HANG)
     yield unbroken(line((f"{gutter}--> ", QUIET), place(finding)))
     if finding.excerpt:
         source, marks = _underlined(finding.excerpt)
@@ -29,7 +30,7 @@ def diagnostic(finding: Finding) -> Iterator[Text]:
     for fix in finding.fix:
         yield unbroken(line((f"{gutter} + {fix}", GOOD)))
     if finding.help:
-        yield line(("help", "bold"), f": {finding.help}")
+        yield Hanging(line(("help", "bold"), f": {finding.help}"), _HANG)
 
 
 def _underlined(excerpt: Excerpt) -> tuple[str, str]:

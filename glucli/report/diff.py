@@ -11,7 +11,7 @@ from glucli.report.diagnostics import diagnostic
 from glucli.report.diff_run import output_errors
 from glucli.report.plot import layer_bars
 from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, Styled
-from glucli.report.terminal import add_row, facts, heading, indented, line, table
+from glucli.report.terminal import Hanging, add_row, facts, heading, indented, line, table
 from glucli.results.diff import Comparison, Diff, LayerComparison
 from glucli.results.places import grouped
 from glucli.wording import listed, numbered, percent, plural, rounded
@@ -30,7 +30,7 @@ _STYLES = {
 
 def diff_screen(diff: Diff) -> Iterator[RenderableType]:
     style = _STYLES.get(diff.verdict)
-    yield line((_verdict(diff), f"bold {style}" if style else ACCENT))
+    yield Hanging(line((_verdict(diff), f"bold {style}" if style else ACCENT)))
     yield line()
     yield indented(facts(*_sides(diff)))
     weights, structure = diff.weights, diff.structure
@@ -62,8 +62,8 @@ def _verdict(diff: Diff) -> str:
         errors = [f.rule for f in diff.findings if f.rule not in _NO_BREAKAGE]
         return f"Broken: {listed(dict.fromkeys([*kinds, *errors]))}"
     if diff.verdict == "unknown" and weights.unread:
-        formats = listed(each.storage for each in weights.unread)
-        return f"Unknown: glu can't dequantize {formats}, so those weights were not compared"
+        count = rounded(sum(each.weights for each in weights.unread))
+        return f"Unknown: {count} weights could not be decoded, so they were not compared"
     if diff.verdict == "unknown":
         what = listed((each.what for each in weights.omissions), most=2) or "the rest"
         return f"Unknown: the weights agree, but {what} went unchecked"
@@ -99,7 +99,7 @@ def _sides(diff: Diff) -> Iterator[tuple[str, Styled | Text]]:
     for label, name, formats in zip(
         ("reference", "candidate"), (diff.reference, diff.candidate), storage, strict=True
     ):
-        yield label, line(name, (f"  {', '.join(formats)}" if formats else "", QUIET))
+        yield label, line(name, (f"  ({', '.join(formats)})" if formats else "", QUIET))
     if weights and (count := weights.weights_compared):
         yield "compared", f"{count:,} weights ({rounded(count)}) on {weights.device}"
     if weights and (run := weights.run):

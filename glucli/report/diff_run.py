@@ -17,6 +17,7 @@ _VISIBLE = 1e-4  # Under this, it is the rounding of the run itself.
 _STANDS_OUT = 1.15
 _WORTH_MORE_BITS = 0.02
 _MOST_TO_KEEP = 4
+_HIGHEST_PLOTTED = 10  # As far as `percent` goes.
 
 
 def output_errors(weights: Comparison) -> Iterator[RenderableType]:
@@ -32,8 +33,8 @@ def output_errors(weights: Comparison) -> Iterator[RenderableType]:
 
 def _plot(layers: list[LayerComparison]) -> RenderableType:
     numbers = [layer.layer for layer in layers]
-    output = [100 * (layer.output_error or 0) for layer in layers]
-    weights = [100 * (layer.error or 0) for layer in layers]
+    output = [_plotted(layer.output_error) for layer in layers]
+    weights = [_plotted(layer.error) for layer in layers]
     top = max(*output, *weights)
     step = _round_step(top / 4)
     y_ticks = [step * tick for tick in range(ceil(top / step) + 1)]
@@ -43,6 +44,10 @@ def _plot(layers: list[LayerComparison]) -> RenderableType:
         x_ticks=numbers[:: max(1, round(_round_step(len(numbers) / 16)))],
         y_ticks=y_ticks,
     )
+
+
+def _plotted(error: float | None) -> float:
+    return 100 * min(error or 0, _HIGHEST_PLOTTED)
 
 
 def _round_step(least: float) -> float:

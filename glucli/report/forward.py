@@ -64,7 +64,7 @@ def _port(expected: Expected) -> Iterator[str]:
 def _unverified(result: Forward) -> Iterator[str]:
     x, y = result.steps[0].variance, result.steps[-1].variance
     if x and y and (gain := (y / x) ** 0.5) > _IMPLAUSIBLE_GAIN:
-        yield f"y is {gain:.0e} times as large as x, so the weights are likely damaged."
+        yield f"y is {rounded(gain)} times as large as x, so the weights are likely damaged."
     yield "`glu audit --deep` and `glu diff` check the weights, and --expect checks a port."
 
 

@@ -6,26 +6,30 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from glucli.report.diagnostics import SEVERITY_STYLES, diagnostic
+from glucli.report.findings import left_out, sifted
 from glucli.report.lint_lines import comparison, cost_step, coverage, summary, title_of
 from glucli.report.styles import BAD, GOOD, QUIET
-from glucli.report.terminal import add_row, indented, line, table
+from glucli.report.terminal import Hanging, add_row, indented, line, table
 from glucli.results.lint import Lint
 
 
 def lint_screen(
-    result: Lint, *, statistics: bool = False, quiet: bool = False
+    result: Lint, *, statistics: bool = False, quiet: bool = False, verbose: bool = False
 ) -> Iterator[RenderableType]:
     if statistics and result.findings:
         yield _statistics(result)
         yield line()
-    for finding in () if statistics else result.findings:
+    shown, hidden = sifted(result.findings, verbose=verbose or statistics, failed=result.failed)
+    for finding in () if statistics else shown:
         yield diagnostic(finding)
         yield line()
     if not quiet:
         yield from _changes(result)
         yield line((summary(result), f"bold {BAD if result.failed or result.errors else GOOD}"))
         if covered := coverage(result):
-            yield line((covered, QUIET))
+            yield Hanging(line((covered, QUIET)))
+        if hidden:
+            yield Hanging(line((left_out(hidden), QUIET)))
 
 
 def _statistics(result: Lint) -> RenderableType:

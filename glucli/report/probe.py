@@ -47,7 +47,7 @@ def _verdicts(result: Probe) -> Iterator[Text]:
     if worst.fp16_headroom is None:
         yield line((f"NaN or infinity appears in {where}.", f"bold {BAD}"))
     elif worst.fp16_headroom < 1:
-        over = f"{1 / worst.fp16_headroom:.3g} times its limit"
+        over = f"{_size(1 / worst.fp16_headroom)} times its limit"
         yield line(("float16 would overflow", f"bold {BAD}"), f": {where} reaches {over}.")
     else:
         style = CAUTION if worst.fp16_headroom < _TIGHT else GOOD

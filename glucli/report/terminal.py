@@ -5,7 +5,7 @@ stays text.
 """
 
 from rich import box
-from rich.console import RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -24,6 +24,20 @@ def unbroken(text: Text) -> Text:
     """Paths and source lines must stay whole to be clicked or copied."""
     text.no_wrap, text.overflow = True, "ignore"
     return text
+
+
+class Hanging:
+    """A message whose further lines are indented, so that each message starts clear of the last."""
+
+    def __init__(self, text: Text, indent: int = 2) -> None:
+        self._text, self._indent = text, indent
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        first = self._text.wrap(console, options.max_width)[0]
+        yield first
+        if (rest := self._text[len(first) :]).plain.strip():
+            rest = rest[len(rest) - len(rest.plain.lstrip()) :]
+            yield Padding(rest, (0, 0, 0, self._indent))
 
 
 def heading(title: str, aside: str = "") -> RenderableType:

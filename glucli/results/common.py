@@ -39,6 +39,8 @@ class Finding(Struct, frozen=True):
     excerpt: Excerpt | None = None
     fix: tuple[str, ...] = ()
     """Lines to write instead, in the file's own syntax."""
+    actionable: bool = True
+    """False for a note that asks for no change. The text view shows it only with --verbose."""
 
 
 def fails(findings: Iterable[Finding], level: FailOn = "warning") -> bool:

@@ -50,9 +50,9 @@ class Rule(Struct, frozen=True):
         if isinstance(span, tuple):
             span = document.locate(span) if document and span else None
         if span is None:
-            return Finding(*head, file, fix=fix)
+            return Finding(*head, file, fix=fix, actionable=problem.actionable)
         place = span.file, span.line, span.column, span.end_column
-        return Finding(*head, *place, _excerpt(span, problem.label), fix)
+        return Finding(*head, *place, _excerpt(span, problem.label), fix, problem.actionable)
 
 
 def rule(

@@ -34,7 +34,8 @@ def quote(block: Block, fact: Fact) -> str:
 def no_mtp(who: str, key: KeyPath | None = None) -> Problem:
     what = f"{who} declares multi-token-prediction layers, but none is stored"
     advice = "nothing to change unless you use them; some converters need the count set to 0"
-    return fault("layer-count-mismatch", "mtp", what, advice, key, severity="note")
+    note = fault("layer-count-mismatch", "mtp", what, advice, key, severity="note")
+    return structs.replace(note, actionable=False)
 
 
 def merged(sightings: Iterable[Sighting], *, name_stacks: bool) -> Iterator[Problem]:

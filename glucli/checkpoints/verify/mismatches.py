@@ -176,7 +176,7 @@ def _absent_towers(
     absent = [stack.name for stack in unpaired if not census_of(stack.blocks) & spare]
     if absent and absent != ["decoder"]:
         what = f"the config declares {listed(absent)} layers, but none is stored or counted"
-        advice = "nothing to change if they were left out on purpose; else save the whole model"
+        advice = "save the whole model, unless they were left out on purpose"
         yield fault("missing-tensor", "tower", what, advice, severity="note")
 
 

@@ -7,7 +7,7 @@ from glucli.results.places import describe_places, grouped
 from glucli.results.scan import CONVERT, FP16_MAX, Defect, DefectKind, Scan
 from glucli.rules.rule import rule
 from glucli.rules.unchecked import Unchecked
-from glucli.wording import listed, plural, ranges
+from glucli.wording import listed, percent, plural, ranges
 
 _TOO_MANY_DEAD = 0.25
 
@@ -110,7 +110,7 @@ def dead_channels(scan: Scan) -> Iterator[Problem]:
     for many, found in grouped(_defects(scan, "dead"), lambda d: share(d) > _TOO_MANY_DEAD).items():
         yield Problem(
             f"{plural(_count(found), 'channel is', 'channels are')} dead in {_where(found)} "
-            f"(up to {100 * max(map(share, found)):.3g}% of a layer)",
+            f"(up to {percent(max(map(share, found)))} of a layer)",
             f"{_channels(found[0], 'zero')}; unless it was pruned, compare with `glu diff`",
             severity="warning" if many else None,
         )

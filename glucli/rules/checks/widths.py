@@ -55,7 +55,8 @@ def gated_width_not_reduced(subject: Subject) -> Iterator[Problem]:
             reason = _deliberate(subject, width, history, *stacks[id(width.stack)])
         if reason:
             message = f"{what} has 50% more parameters than a plain FFN of that width"
-            yield Problem(message, f"nothing to change: {reason}", at, severity="note")
+            advice = f"nothing to change: {reason}"
+            yield Problem(message, advice, at, severity="note", actionable=False)
         else:
             yield structs.replace(_too_wide(subject, width, what), at=at)
 
@@ -210,6 +211,7 @@ def _unaligned_d_model(subject: Subject, stack: Stack, block: Block, d_model: in
         block.key_of("d_model"),
         "slow on tensor cores",
         severity="note" if fixed else None,
+        actionable=not (fixed and subject.trained),
     )
 
 

@@ -1,5 +1,7 @@
 """Loading a transformers model and its tokenizer, without running any code of theirs."""
 
+import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -106,22 +108,30 @@ def _unpack_on_load(name: str, config: Any) -> None:
 
 
 @contextmanager
-def explained(name: str, what: str) -> Iterator[None]:
-    """Quieten transformers, and turn whatever it raises about a model into one line."""
-    logging = transformers.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity(logging.CRITICAL)
-    logging.disable_progress_bar()
+def _hushed() -> Iterator[None]:
+    """Loading imports every quantizer that is installed, and each has its own logger."""
+    disabled, bars = logging.root.manager.disable, transformers.logging.is_progress_bar_enabled()
+    logging.disable(logging.ERROR)
+    transformers.logging.disable_progress_bar()
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)
+        if bars:
+            transformers.logging.enable_progress_bar()
+
+
+@contextmanager
+def explained(name: str, what: str) -> Iterator[None]:
+    """Quieten the libraries, and turn whatever they raise about a model into one line."""
+    try:
+        with _hushed():
+            yield
     except GluError:
         raise
-    except Exception as error:  # It raises a dozen types, its tokenizers the bare one.
+    except Exception as error:  # transformers raises a dozen types, its tokenizers the bare one.
         if "trust_remote_code" in str(error):
             raise InputError(name, "needs its own Python code, which glu never runs") from error
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise InputError(name, f"{what}: {cause[:300]}") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
