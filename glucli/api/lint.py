@@ -9,7 +9,7 @@ from msgspec import structs
 
 from glucli.api.built import settings_path
 from glucli.api.lint_code import Building, idle_builder, not_built, unseen
-from glucli.api.lint_inputs import CodeInput, Found, Input, find_inputs
+from glucli.api.lint_inputs import CodeInput, Discovered, Input, find_inputs
 from glucli.api.lint_reading import Template, open_input, syntax_finding
 from glucli.api.subjects import identified, require_groups, required_reading
 from glucli.errors import InputError, UsageError
@@ -92,7 +92,7 @@ def lint(
     return structs.replace(result, errors=[nothing])
 
 
-def _turn(item: Found) -> int:
+def _turn(item: Discovered) -> int:
     return (
         2 if isinstance(item, CodeInput) else int(isinstance(item, Input) and not item.checkpoint)
     )
@@ -119,7 +119,7 @@ class _Run:
         self._notices: list[Notice] = []
         self._errors: list[Notice] = []
 
-    def check(self, item: Found) -> None:
+    def check(self, item: Discovered) -> None:
         if isinstance(item, Notice):
             self._notices.append(item)
         elif isinstance(item, InputError):

@@ -51,7 +51,7 @@ class CodeInput(Struct, frozen=True):
     """How a builder's config is read when it is not built."""
 
 
-Found = Input | CodeInput | Notice | InputError
+Discovered = Input | CodeInput | Notice | InputError
 
 
 def find_inputs(
@@ -61,7 +61,7 @@ def find_inputs(
     force_exclude: bool,
     stdin_filename: str | None,
     build: bool,
-) -> Iterator[Found]:
+) -> Iterator[Discovered]:
     code = {path: item for path in paths if (item := _named_code(path, discovery))}
     for path in paths:
         if path in code and not build:
@@ -133,7 +133,7 @@ def _guessed_name(piped: bytes) -> str:
     return "stdin.toml" if re.search(rb"(?m)^[\w.]+ *=", piped) else "stdin.yaml"
 
 
-def _walked(root: str, discovery: Discovery, walker: Walker) -> Iterator[Found]:
+def _walked(root: str, discovery: Discovery, walker: Walker) -> Iterator[Discovered]:
     top = absolute(root)
     # A folder that was named is walked even if the settings exclude it.
     overruled = {glob for glob in discovery.for_folder(top).exclude if glob.matches(top)}
@@ -173,7 +173,9 @@ def _may_be_a_file(path: str) -> bool:
         return isinstance(error, PermissionError)
 
 
-def _in_folder(folder: str, files: list[str], settings: Settings, named: bool) -> Iterator[Found]:
+def _in_folder(
+    folder: str, files: list[str], settings: Settings, named: bool
+) -> Iterator[Discovered]:
     weights = names.weights_among([f for f in files if f.lower().endswith(_WEIGHT_SUFFIXES)])
     # A stray .bin or .pt is seldom a model; beside a config, or in these formats, it is.
     self_evident = named and any(names.format_of(file) != "pytorch" for file in weights)

@@ -14,7 +14,7 @@ from glucli.configs.transformers.heads import head_keys
 from glucli.configs.transformers.stacks import BuiltConfig
 
 
-class Tower(Config):
+class TowerConfig(Config):
     """A config under all its class's defaults, with the FFNs that it was found to build."""
 
     def __init__(self, built: BuiltConfig, body: "Body") -> None:
@@ -27,7 +27,7 @@ class Tower(Config):
             {**family.aliases, **head_aliases, **body.aliases},
         )
         self.body = body
-        self.parts: dict[str, Tower] = {}
+        self.parts: dict[str, TowerConfig] = {}
         """The nested configs, by their keys without `_config`."""
         self._heads_key = next(iter(heads), HEADS)
         self._stacks = [stack for stack in built.stacks if stack.kind != "mtp"]
@@ -52,13 +52,13 @@ class Tower(Config):
         """Return the depth of a stack, which is 0 if the class leaves it out."""
         return sum(len(stack.layers) for stack in self._stacks if stack.name == name)
 
-    def part(self, name: str) -> "Tower":
+    def part(self, name: str) -> "TowerConfig":
         if name not in self.parts:
             raise UnknownError(name)
         return self.parts[name]
 
 
-Term = Callable[[Tower], int]
+Term = Callable[[TowerConfig], int]
 """A number of parameters. It raises UnknownError where it would not be exact."""
 
 
@@ -93,7 +93,7 @@ class Body(Struct, frozen=True):
     def unless(self, switch: Switch) -> "Body":
         """Admit that a switch is not modelled."""
 
-        def refuse(c: Tower) -> int:
+        def refuse(c: TowerConfig) -> int:
             if is_on(switch, c):
                 raise UnknownError(switch)
             return 0

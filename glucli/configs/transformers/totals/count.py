@@ -7,7 +7,7 @@ from importlib import import_module
 from glucli.configs.transformers.config import UnknownError
 from glucli.configs.transformers.declared import declared_for
 from glucli.configs.transformers.stacks import BuiltConfig
-from glucli.configs.transformers.totals.body import Body, Term, Tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig
 from glucli.errors import InputError
 from glucli.ffn.activations import ACTIVATIONS, IN_TRANSFORMERS
 from glucli.ffn.model import Model
@@ -61,7 +61,7 @@ def _body(model_type: str) -> Body:
     raise UnknownError("model_type")
 
 
-def _tower(built: BuiltConfig) -> Tower:
+def _tower(built: BuiltConfig) -> TowerConfig:
     body, values = _body(built.model_type), built.config.keys.values
     names = (value for value in values.values() if isinstance(value, str))
     if any(IN_TRANSFORMERS.get(name) in _LEARNT for name in names):
@@ -72,10 +72,10 @@ def _tower(built: BuiltConfig) -> Tower:
         for layer, keys in overrides.items()
     ):
         raise UnknownError("per_layer_config")
-    return Tower(built, body)
+    return TowerConfig(built, body)
 
 
-def _nested_tower(part: BuiltConfig, outer: BuiltConfig) -> Tower:
+def _nested_tower(part: BuiltConfig, outer: BuiltConfig) -> TowerConfig:
     tower = _tower(part)
     # One that is left out takes the enclosing class's defaults, which only its FFNs have tabled.
     if not (tower.body.nests and tower.keys.values and part.config.outer is outer.config):

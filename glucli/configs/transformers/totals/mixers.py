@@ -1,31 +1,31 @@
 """What mixes tokens in one layer: the kinds of attention, and their recurrent stand-ins."""
 
 from glucli.configs.transformers.family import Switch, is_on
-from glucli.configs.transformers.totals.body import Term, Tower
+from glucli.configs.transformers.totals.body import Term, TowerConfig
 from glucli.configs.transformers.totals.terms import linear
 
 
-def even_split(c: Tower) -> int:
+def even_split(c: TowerConfig) -> int:
     """The width of a head, in a class that ignores `head_dim`."""
     return c.d // c.heads
 
 
-def head_dim(c: Tower) -> int:
+def head_dim(c: TowerConfig) -> int:
     return c.get("head_dim") or even_split(c)
 
 
-def kv_heads(c: Tower) -> int:
+def kv_heads(c: TowerConfig) -> int:
     return c.get("num_key_value_heads") or c.heads
 
 
-def all_heads(c: Tower) -> int:
+def all_heads(c: TowerConfig) -> int:
     return c.heads
 
 
 def attention(
     qkv_bias: Switch, out_bias: Switch, *, width: Term = head_dim, kv: Term = kv_heads
 ) -> Term:
-    def params(c: Tower) -> int:
+    def params(c: TowerConfig) -> int:
         queries, keys = c.heads * width(c), kv(c) * width(c)
         entering = linear(c.d, queries + 2 * keys, is_on(qkv_bias, c))
         return entering + linear(queries, c.d, is_on(out_bias, c))
@@ -43,11 +43,11 @@ QKV_BIASED = attention("attention_bias", False)
 SQUARE = square_attention()
 
 
-def without_key_bias(c: Tower) -> int:
+def without_key_bias(c: TowerConfig) -> int:
     return SQUARE(c) - c.d
 
 
-def head_norms(c: Tower) -> int:
+def head_norms(c: TowerConfig) -> int:
     """One norm for all query heads, and one for all key heads."""
     return 2 * head_dim(c)
 
@@ -60,7 +60,7 @@ def output_gate(bias: Switch) -> Term:
     return lambda c: linear(c.d, c.heads * head_dim(c), is_on(bias, c))
 
 
-def latent_attention(c: Tower) -> int:
+def latent_attention(c: TowerConfig) -> int:
     """DeepSeek's: queries, and keys with values, each pass through a low rank and a norm."""
     d, heads, bias = c.d, c.heads, c.flag("attention_bias")
     plain, rotary = c["qk_nope_head_dim"], c.count("qk_rope_head_dim")
@@ -71,7 +71,7 @@ def latent_attention(c: Tower) -> int:
     return q + kv + d * (heads * value + bias)
 
 
-def gated_delta_net(c: Tower) -> int:
+def gated_delta_net(c: TowerConfig) -> int:
     heads, width = c["linear_num_value_heads"], c["linear_value_head_dim"]
     values = heads * width
     qkv = 2 * c["linear_num_key_heads"] * c["linear_key_head_dim"] + values
@@ -84,7 +84,7 @@ def mamba2(
 ) -> Term:
     """Each family has keys of its own for these."""
 
-    def params(c: Tower) -> int:
+    def params(c: TowerConfig) -> int:
         width, biased = inner(c), c.flag(bias)
         convolved = width + 2 * c[groups] * c[state]
         projections = linear(c.d, width + convolved + c[heads], biased) + linear(width, c.d, biased)

@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from glucli.configs.transformers.config import UnknownError
 from glucli.configs.transformers.family import SizeRule, Switch, is_on, size_of
-from glucli.configs.transformers.totals.body import Body, Term, Tower, tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig, tower
 from glucli.configs.transformers.totals.terms import each, linear, nothing, routers, vectors
 
 TIE = "tie_word_embeddings"
 TIED: dict[str, Any] = {TIE: True}
 
 
-def labels(c: Tower) -> int:
+def labels(c: TowerConfig) -> int:
     if "num_labels" in c.keys or not c.has("id2label"):
         return c.count("num_labels") if c.has("num_labels") else 2
     if not isinstance(names := c.raw("id2label"), dict):
@@ -21,11 +21,11 @@ def labels(c: Tower) -> int:
     return len(names)
 
 
-def classifier(c: Tower) -> int:
+def classifier(c: TowerConfig) -> int:
     return linear(c.d, labels(c))
 
 
-def audio_classifier(c: Tower) -> int:
+def audio_classifier(c: TowerConfig) -> int:
     width, layer_weights = c["classifier_proj_size"], c.flag("use_weighted_layer_sum")
     return layer_weights * (c.depth + 1) + linear(c.d, width) + linear(width, labels(c))
 
@@ -34,16 +34,16 @@ def scores(count: int) -> Term:
     return lambda c: linear(c.d, count)
 
 
-def untied_head(c: Tower) -> int:
+def untied_head(c: TowerConfig) -> int:
     return 0 if c.flag(TIE) else c["vocab_size"] * c.d
 
 
-def own_head(c: Tower) -> int:
+def own_head(c: TowerConfig) -> int:
     """In a class that never ties it."""
     return c["vocab_size"] * c.d
 
 
-def _token_classifier(c: Tower) -> int:
+def _token_classifier(c: TowerConfig) -> int:
     key = "token_classification_bias"
     if key in c.keys and not c.flag(key):  # Only the newer classes obey it.
         raise UnknownError(key)

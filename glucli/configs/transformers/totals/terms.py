@@ -6,9 +6,9 @@ from typing import Any
 
 from glucli.configs.transformers.config import Config, UnknownError
 from glucli.configs.transformers.family import SizeRule, Switch, is_on, size_of
-from glucli.configs.transformers.totals.body import Term, Tower
+from glucli.configs.transformers.totals.body import Term, TowerConfig
 
-Layout = Callable[[Tower], Sequence[object]]
+LayerKinds = Callable[[TowerConfig], Sequence[object]]
 """Gives each layer's kind."""
 
 FULL, LINEAR, SLIDING = "full_attention", "linear_attention", "sliding_attention"
@@ -21,7 +21,7 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> int:
     return (inputs + bias) * outputs
 
 
-def nothing(_: Tower) -> int:
+def nothing(_: TowerConfig) -> int:
     return 0
 
 
@@ -43,24 +43,24 @@ def vectors(count: SizeRule) -> Term:
     return lambda c: size_of(count, c) * c.d
 
 
-def dense(c: Tower) -> int:
+def dense(c: TowerConfig) -> int:
     """A square layer with a bias, such as a pooler."""
     return linear(c.d, c.d)
 
 
-def routers(c: Tower) -> int:
+def routers(c: TowerConfig) -> int:
     return c.experts * c.d
 
 
-def router_biases(c: Tower) -> int:
+def router_biases(c: TowerConfig) -> int:
     return c.experts
 
 
-def shared_gates(c: Tower) -> int:
+def shared_gates(c: TowerConfig) -> int:
     return c.sparse_layers * c.d
 
 
-def listed(c: Tower, key: str) -> Sequence[object]:
+def listed(c: TowerConfig, key: str) -> Sequence[object]:
     """Return the item of a list, or the letter of a pattern, for each layer."""
     if c.length(key) < c.depth:
         raise UnknownError(key)
@@ -70,24 +70,24 @@ def listed(c: Tower, key: str) -> Sequence[object]:
     return [_FORMERLY.get(item, item) for item in items]
 
 
-def layer_types(otherwise: Layout) -> Layout:
+def layer_types(otherwise: LayerKinds) -> LayerKinds:
     return lambda c: listed(c, "layer_types") if c.has("layer_types") else otherwise(c)
 
 
-def full_every(period: SizeRule, others: str) -> Layout:
+def full_every(period: SizeRule, others: str) -> LayerKinds:
     """Each run of layers ends in one of full attention."""
 
-    def layout(c: Tower) -> list[str]:
+    def layout(c: TowerConfig) -> list[str]:
         step = size_of(period, c)
         return [others if (layer + 1) % step else FULL for layer in range(c.depth)]
 
     return layout
 
 
-def mixed(layout: Layout, kinds: Mapping[Any, Term]) -> Term:
+def mixed(layout: LayerKinds, kinds: Mapping[Any, Term]) -> Term:
     """What the layers hold, where that depends on their kind."""
 
-    def params(c: Tower) -> int:
+    def params(c: TowerConfig) -> int:
         counts = Counter(layout(c))
         if not counts.keys() <= kinds.keys():
             raise UnknownError("layer_types")
@@ -101,7 +101,7 @@ def above_zero(key: str) -> Callable[[Config], bool]:
     return lambda c: c.raw(key) != 0 and c.number(key) > 0
 
 
-def sides(c: Tower, key: str) -> tuple[int, int]:
+def sides(c: TowerConfig, key: str) -> tuple[int, int]:
     """Return a height and a width, which one number may stand for."""
     if not isinstance(c.raw(key), list | tuple):
         return c[key], c[key]
@@ -110,19 +110,19 @@ def sides(c: Tower, key: str) -> tuple[int, int]:
     return c[f"{key}.0"], c[f"{key}.1"]
 
 
-def grid(c: Tower) -> tuple[int, int]:
+def grid(c: TowerConfig) -> tuple[int, int]:
     """Return an image's rows and columns of patches."""
     (height, width), (down, across) = sides(c, "image_size"), sides(c, "patch_size")
     return height // down, width // across
 
 
-def patches(c: Tower) -> int:
+def patches(c: TowerConfig) -> int:
     rows, columns = grid(c)
     return rows * columns
 
 
 def patch_embedding(*, bias: bool) -> Term:
-    def params(c: Tower) -> int:
+    def params(c: TowerConfig) -> int:
         height, width = sides(c, "patch_size")
         return linear(c["num_channels"] * height * width, c.d, bias)
 

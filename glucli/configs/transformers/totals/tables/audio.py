@@ -1,7 +1,7 @@
 """Encoders of raw audio."""
 
 from glucli.configs.transformers.config import UnknownError
-from glucli.configs.transformers.totals.body import Body, Term, Tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig
 from glucli.configs.transformers.totals.mixers import SQUARE
 from glucli.configs.transformers.totals.tasks import audio_classifier
 from glucli.configs.transformers.totals.terms import (
@@ -14,7 +14,7 @@ from glucli.configs.transformers.totals.terms import (
 )
 
 
-def _feature_encoder(c: Tower) -> int:
+def _feature_encoder(c: TowerConfig) -> int:
     widths, kernels = c.sizes("conv_dim"), c.sizes("conv_kernel")
     if not widths or len(widths) != len(kernels):
         raise UnknownError("conv_dim")
@@ -27,21 +27,21 @@ def _feature_encoder(c: Tower) -> int:
     return convolutions + 2 * sum(normed) + linear(widths[-1], c.d)
 
 
-def _feature_norm(c: Tower) -> int:
+def _feature_norm(c: TowerConfig) -> int:
     return 2 * c.sizes("conv_dim")[-1]
 
 
-def _positions(c: Tower) -> int:
+def _positions(c: TowerConfig) -> int:
     """A grouped convolution, whose weight norm has a gain for each tap."""
     taps = c["num_conv_pos_embeddings"]
     return linear(c.d // c["num_conv_pos_embedding_groups"] * taps, c.d) + taps
 
 
-def _mask_token(c: Tower) -> int:
+def _mask_token(c: TowerConfig) -> int:
     return c.d * any(above_zero(key)(c) for key in ("mask_time_prob", "mask_feature_prob"))
 
 
-def _quantizer(c: Tower) -> int:
+def _quantizer(c: TowerConfig) -> int:
     groups, width = c["num_codevector_groups"], c["codevector_dim"]
     codes, features = groups * c["num_codevectors_per_group"], c.sizes("conv_dim")[-1]
     projections = (c.d + width + 2) * c["proj_codevector_dim"]

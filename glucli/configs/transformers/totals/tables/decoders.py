@@ -4,7 +4,7 @@ from typing import Any
 
 from glucli.configs.transformers.config import Config
 from glucli.configs.transformers.heads import falcon_kv_heads
-from glucli.configs.transformers.totals.body import Body, Term, Tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig
 from glucli.configs.transformers.totals.mixers import (
     QKV_BIASED,
     SQUARE,
@@ -51,11 +51,11 @@ def _gptj(prefix: str) -> Body:
     return decoder(prefix, 50400, square_attention(False), norms=1, norm=2, head_bias=True)
 
 
-def _opt_width(c: Tower) -> int:
+def _opt_width(c: TowerConfig) -> int:
     return c.get("word_embed_proj_dim") or c.d
 
 
-def _opt(c: Tower) -> int:
+def _opt(c: TowerConfig) -> int:
     """Its embeddings may be narrower than its layers, and its norms may have no weights."""
     width = _opt_width(c)
     last_norm = c.flag("do_layer_norm_before") and not c.flag("_remove_final_layer_norm")

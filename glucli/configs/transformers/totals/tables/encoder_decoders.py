@@ -3,7 +3,7 @@
 from typing import Any
 
 from glucli.configs.transformers.config import Config
-from glucli.configs.transformers.totals.body import Body, Term, Tower, tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig, tower
 from glucli.configs.transformers.totals.mixers import SQUARE, without_key_bias
 from glucli.configs.transformers.totals.tasks import (
     TIE,
@@ -16,14 +16,14 @@ from glucli.configs.transformers.totals.tasks import (
 from glucli.configs.transformers.totals.terms import added, dense, each, linear, nothing, vectors
 
 
-def _stacks(c: Tower) -> int:
+def _stacks(c: TowerConfig) -> int:
     return bool(c.layers_in("encoder")) + bool(c.layers_in("decoder"))
 
 
 def _layers(mixer: Term, norm: int) -> Term:
     """A decoder's layer attends twice. Each attention and each FFN has a norm."""
 
-    def params(c: Tower) -> int:
+    def params(c: TowerConfig) -> int:
         encoder, decoder = c.layers_in("encoder"), c.layers_in("decoder")
         return (encoder + 2 * decoder) * mixer(c) + (2 * encoder + 3 * decoder) * norm * c.d
 
@@ -48,7 +48,7 @@ def _t5(prefix: str, vocab: int, position_tables: Term = _stacks) -> Body:
     return body.given(vocab_size=vocab, d_kv=64, relative_attention_num_buckets=32)
 
 
-def _stack_embeddings(c: Tower) -> int:
+def _stack_embeddings(c: TowerConfig) -> int:
     """Untied, each of two stacks has a table beside the shared one."""
     return (3 if _stacks(c) == 2 and not c.flag(TIE) else 1) * c["vocab_size"] * c.d
 
@@ -68,12 +68,12 @@ def _bart(prefix: str, vocab: int, rows: Term, **defaults: Any) -> Body:
     )
 
 
-def _whisper_encoder_ends(c: Tower) -> int:
+def _whisper_encoder_ends(c: TowerConfig) -> int:
     convolutions = linear(3 * c["num_mel_bins"], c.d) + linear(3 * c.d, c.d)
     return convolutions + (c["max_source_positions"] + 2) * c.d
 
 
-def _whisper_ends(c: Tower) -> int:
+def _whisper_ends(c: TowerConfig) -> int:
     decoder = (c["vocab_size"] + c["max_target_positions"] + 2) * c.d
     return (
         bool(c.layers_in("encoder")) * _whisper_encoder_ends(c)

@@ -5,7 +5,7 @@ from typing import Any
 
 from glucli.configs.transformers.config import Config
 from glucli.configs.transformers.head_table import HEADS
-from glucli.configs.transformers.totals.body import Body, Term, Tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig
 from glucli.configs.transformers.totals.mixers import SQUARE, square_attention
 from glucli.configs.transformers.totals.tasks import TIE, TIED, classifier, scores, untied_head
 from glucli.configs.transformers.totals.terms import (
@@ -22,23 +22,23 @@ _LAYERS = each(SQUARE, vectors(4))
 _CROSS = when("add_cross_attention", each(SQUARE, vectors(2)))
 
 
-def _width(c: Tower) -> int:
+def _width(c: TowerConfig) -> int:
     """The embeddings', in a class that lets it differ from the layers'."""
     return c["embedding_size"] if "embedding_size" in c.defaults else c.d
 
 
-def _embeddings(c: Tower) -> int:
+def _embeddings(c: TowerConfig) -> int:
     types = c.count("type_vocab_size") if "type_vocab_size" in c.defaults else 0
     return (c["vocab_size"] + c["max_position_embeddings"] + types + 2) * _width(c)
 
 
-def _vocabulary(c: Tower) -> int:
+def _vocabulary(c: TowerConfig) -> int:
     """A dense layer and a LayerNorm, then the scores, whose bias is never tied."""
     width = _width(c)
     return (c.d + 3) * width + linear(0 if c.flag(TIE) else width, c["vocab_size"])
 
 
-def _predictions(c: Tower) -> int:
+def _predictions(c: TowerConfig) -> int:
     """BERT's head keeps its bias twice, and only tying makes them one."""
     return _vocabulary(c) + (0 if c.flag(TIE) else c["vocab_size"])
 
@@ -78,11 +78,11 @@ def _bert(prefix: str, vocab: int, tasks: Mapping[str, Term] = _TASKS) -> Body:
     return _encoder(prefix, vocab, tasks, _LAYERS, _CROSS, type_vocab_size=2)
 
 
-def _widening(c: Tower) -> int:
+def _widening(c: TowerConfig) -> int:
     return linear(_width(c), c.d)
 
 
-def _modern_norm(c: Tower) -> int:
+def _modern_norm(c: TowerConfig) -> int:
     return (1 + c.flag("norm_bias")) * c.d
 
 
@@ -102,7 +102,7 @@ _MODERN_TASKS = {
 }
 
 
-def _git_projection(c: Tower) -> int:
+def _git_projection(c: TowerConfig) -> int:
     width = c.part("vision").d
     return linear(width, c.d) + 2 * c.d + c.count("num_image_with_embedding") * width
 
@@ -115,7 +115,7 @@ def _positive(c: Config, key: str) -> int:
     return 0 if c.raw(key) == -1 else c.count(key)
 
 
-def _deberta_positions(c: Tower) -> int:
+def _deberta_positions(c: TowerConfig) -> int:
     """Absolute ones, a table of relative ones, and each layer's own projections of those."""
     longest = c["max_position_embeddings"]
     rows = c.flag("position_biased_input") * longest + 2 * (
@@ -130,19 +130,19 @@ def _deberta_positions(c: Tower) -> int:
     return rows * c.d + c.depth * own * dense(c)
 
 
-def _names(c: Tower, key: str) -> set[str]:
+def _names(c: TowerConfig, key: str) -> set[str]:
     """Read a list, or names with bars between them."""
     value = c.raw(key)
     names = value if isinstance(value, list) else str(value).lower().split("|")
     return {str(name).strip() for name in names}
 
 
-def _deberta_convolution(c: Tower) -> int:
+def _deberta_convolution(c: TowerConfig) -> int:
     taps = c.count("conv_kernel_size")
     return taps and linear(taps * (c.d // c["conv_groups"]), c.d) + 2 * c.d
 
 
-def _deberta_predictions(c: Tower) -> int:
+def _deberta_predictions(c: TowerConfig) -> int:
     return _predictions(c) if c.flag("legacy") else dense(c) + 2 * c.d + c["vocab_size"]
 
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from glucli.configs.transformers.config import Trace, UnknownError
-from glucli.configs.transformers.totals.body import Body, Tower, tower
+from glucli.configs.transformers.totals.body import Body, TowerConfig, tower
 from glucli.configs.transformers.totals.mixers import UNBIASED, even_split, head_norms
 from glucli.configs.transformers.totals.tasks import TIED, decoder
 from glucli.configs.transformers.totals.terms import (
@@ -19,7 +19,7 @@ from glucli.configs.transformers.totals.terms import (
 _KV = "num_key_value_heads"
 
 
-def _attention(c: Tower, *, full: bool, reuses_cache: bool) -> int:
+def _attention(c: TowerConfig, *, full: bool, reuses_cache: bool) -> int:
     width, kv, bias = c["head_dim"], c[_KV], c.flag("attention_bias")
     keys_are_values = full and c.flag("attention_k_eq_v")
     if full and "per_layer_config" not in c.keys:
@@ -30,7 +30,7 @@ def _attention(c: Tower, *, full: bool, reuses_cache: bool) -> int:
     return queries if reuses_cache else queries + cached
 
 
-def _all_attention(c: Tower) -> int:
+def _all_attention(c: TowerConfig) -> int:
     kinds = [*layer_types(full_every(6, SLIDING))(c)[:-1], FULL]
     if not set(kinds) <= {FULL, SLIDING}:
         raise UnknownError("layer_types")
@@ -41,7 +41,7 @@ def _all_attention(c: Tower) -> int:
     return total
 
 
-def _per_layer_inputs(c: Tower) -> int:
+def _per_layer_inputs(c: TowerConfig) -> int:
     """Each layer has a narrow embedding of its own, with three projections and a norm."""
     width = c.count("hidden_size_per_layer_input")
     if not width:
@@ -49,21 +49,21 @@ def _per_layer_inputs(c: Tower) -> int:
     return c.depth * (width * (c["vocab_size_per_layer_input"] + 3 * c.d) + c.d) + width
 
 
-def _around_experts(c: Tower) -> int:
+def _around_experts(c: TowerConfig) -> int:
     """Three more norms, and the router's scales for its input and for each expert."""
     return 4 * c.d * c.sparse_layers + c.experts
 
 
-def _patch_embedder(c: Tower) -> int:
+def _patch_embedder(c: TowerConfig) -> int:
     return (3 * c["patch_size"] ** 2 + 2 * c["position_embedding_size"]) * c.d
 
 
-def _conformer_layer(c: Tower) -> int:
+def _conformer_layer(c: TowerConfig) -> int:
     """Five matrices attend and three surround the convolution. There are nine norms."""
     return (8 * c.d + c["conv_kernel_size"] + 9) * c.d + even_split(c)
 
 
-def _audio_ends(c: Tower) -> int:
+def _audio_ends(c: TowerConfig) -> int:
     first, second = c["subsampling_conv_channels.0"], c["subsampling_conv_channels.1"]
     convolutions = linear(9, first) + linear(9 * first, second)
     return convolutions + first // 4 * second * c.d + linear(c.d, c["output_proj_dims"])

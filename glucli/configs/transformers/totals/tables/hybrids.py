@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from glucli.configs.transformers.totals.body import Body, Term, Tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig
 from glucli.configs.transformers.totals.mixers import (
     UNBIASED,
     USUAL,
@@ -21,7 +21,7 @@ from glucli.configs.transformers.totals.terms import (
     INDEXED,
     LINEAR,
     SLIDING,
-    Layout,
+    LayerKinds,
     added,
     full_every,
     layer_types,
@@ -48,7 +48,7 @@ def _qwen(prefix: str, vocab: int, trunk: str = "") -> Body:
     )
 
 
-def _expanded(c: Tower) -> int:
+def _expanded(c: TowerConfig) -> int:
     return c["mamba_expand"] * c.d
 
 
@@ -68,26 +68,26 @@ def _bamba(inner: Term) -> Term:
     )
 
 
-def _with_mamba2(body: Body, layout: Layout) -> Body:
+def _with_mamba2(body: Body, layout: LayerKinds) -> Body:
     return body.plus(mixed(layout, {LINEAR: _bamba(_expanded), FULL: USUAL})).given(**_MAMBA2)
 
 
-def _attending(key: str, others: str) -> Layout:
+def _attending(key: str, others: str) -> LayerKinds:
     """The key lists the layers that have full attention."""
 
-    def layout(c: Tower) -> list[str]:
+    def layout(c: TowerConfig) -> list[str]:
         chosen = set(c.sizes(key) if c.has(key) else ())
         return [FULL if layer in chosen else others for layer in range(c.depth)]
 
     return layout
 
 
-def _nemotron_layout(c: Tower) -> Sequence[object]:
+def _nemotron_layout(c: TowerConfig) -> Sequence[object]:
     key = "layers_block_type" if c.has("layers_block_type") else "hybrid_override_pattern"
     return listed(c, key)
 
 
-def _nemotron_latent(c: Tower) -> int:
+def _nemotron_latent(c: TowerConfig) -> int:
     """Into the experts' own width, and back."""
     width, bias = c.get("moe_latent_size"), c.flag("mlp_bias")
     return linear(c.d, width, bias) + linear(width, c.d, bias) if width else 0
@@ -110,12 +110,12 @@ _NEMOTRON_KINDS = {
 }
 
 
-def _jamba_layout(c: Tower) -> list[str]:
+def _jamba_layout(c: TowerConfig) -> list[str]:
     period, offset = c["attn_layer_period"], c.count("attn_layer_offset")
     return [FULL if layer % period == offset else LINEAR for layer in range(c.depth)]
 
 
-def _jamba_mamba(c: Tower) -> int:
+def _jamba_mamba(c: TowerConfig) -> int:
     width, state, bias = _expanded(c), c["mamba_d_state"], c.flag("mamba_proj_bias")
     rank = -(-c.d // 16) if c.raw("mamba_dt_rank") == "auto" else c["mamba_dt_rank"]
     projections = linear(c.d, 2 * width, bias) + linear(width, c.d, bias)
@@ -124,11 +124,11 @@ def _jamba_mamba(c: Tower) -> int:
     return projections + convolution + selection + width * (state + 1)
 
 
-def _lfm2_layout(c: Tower) -> Sequence[object]:
+def _lfm2_layout(c: TowerConfig) -> Sequence[object]:
     return _attending("full_attn_idxs", "conv")(c) if c.has("full_attn_idxs") else [FULL] * c.depth
 
 
-def _short_convolution(c: Tower) -> int:
+def _short_convolution(c: TowerConfig) -> int:
     bias = c.flag("conv_bias")
     return 4 * linear(c.d, c.d, bias) + linear(c["conv_L_cache"], c.d, bias)
 
@@ -142,7 +142,7 @@ def _lfm2(prefix: str) -> Body:
 def _mimo_attention(*, sliding: bool) -> Term:
     """A sliding layer has twice the key-value heads, and a sink for each head."""
 
-    def params(c: Tower) -> int:
+    def params(c: TowerConfig) -> int:
         kv, key, value = kv_heads(c) * (1 + sliding), c["head_dim"], c["v_head_dim"]
         entering = linear(c.d, c.heads * key + kv * (key + value), c.flag("attention_bias"))
         return entering + c.heads * (value * c.d + sliding)
@@ -156,19 +156,19 @@ _MIMO_LAYERS = mixed(
 )
 
 
-def _mllama_cross_layers(c: Tower) -> int:
+def _mllama_cross_layers(c: TowerConfig) -> int:
     """Each has norms on its queries and keys, and two scalar gates."""
     key = "cross_attention_layers"
     chosen = set(c.sizes(key)) if c.has(key) else set(range(3, 39, 5))
     return sum(layer < c.depth for layer in chosen) * (2 * even_split(c) + 2)
 
 
-def _minimax_layout(c: Tower) -> Sequence[object]:
+def _minimax_layout(c: TowerConfig) -> Sequence[object]:
     key = "sparse_attention_config.sparse_attention_freq"
     return listed(c, key) if c.has(key) else [FULL] * c.depth
 
 
-def _minimax_indexer(c: Tower) -> int:
+def _minimax_indexer(c: TowerConfig) -> int:
     heads = c.get("sparse_attention_config.sparse_num_index_heads") or c["index_n_heads"]
     width = c.get("sparse_attention_config.sparse_index_dim") or c["index_head_dim"]
     return width * ((heads + 1) * c.d + 2)
@@ -180,11 +180,11 @@ _MINIMAX_INDEXERS = mixed(
 )
 
 
-def _falcon_width(c: Tower) -> int:
+def _falcon_width(c: TowerConfig) -> int:
     return c.get("mamba_d_ssm") or _expanded(c)
 
 
-def _falcon_mamba(c: Tower) -> int:
+def _falcon_mamba(c: TowerConfig) -> int:
     """Bamba's, but its norm and its output's bias have switches of their own."""
     out_bias = c.flag("projectors_bias") - c.flag("mamba_proj_bias")
     no_norm = not c.flag("mamba_rms_norm")

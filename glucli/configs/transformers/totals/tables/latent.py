@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from glucli.configs.transformers.totals.body import Body, Term, Tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig
 from glucli.configs.transformers.totals.mixers import latent_attention
 from glucli.configs.transformers.totals.tasks import TIED, decoder, own_head
 from glucli.configs.transformers.totals.terms import (
@@ -28,16 +28,16 @@ def _latent(prefix: str, vocab: int, *layer: Term, **defaults: Any) -> Body:
     return body.given(qk_nope_head_dim=128, qk_rope_head_dim=64, v_head_dim=128).given(**defaults)
 
 
-def _index_queries(c: Tower) -> int:
+def _index_queries(c: TowerConfig) -> int:
     return c["index_n_heads"] * (c["q_lora_rank"] * c["index_head_dim"] + c.d)
 
 
-def _indexer(c: Tower) -> int:
+def _indexer(c: TowerConfig) -> int:
     """It picks the tokens to attend to, with one key for all its heads under a LayerNorm."""
     return _index_queries(c) + (c.d + 2) * c["index_head_dim"]
 
 
-def _glm_indexers(c: Tower) -> Sequence[object]:
+def _glm_indexers(c: TowerConfig) -> Sequence[object]:
     for key in ("indexer_types", "index_topk_pattern"):
         if c.has(key):
             return listed(c, key)
@@ -45,7 +45,7 @@ def _glm_indexers(c: Tower) -> Sequence[object]:
     return ["S" if max(layer - offset + 1, 0) % period else "F" for layer in range(c.depth)]
 
 
-def _v4_attention(c: Tower) -> int:
+def _v4_attention(c: TowerConfig) -> int:
     """One head serves as key and value, and the output passes through a low rank in groups."""
     rank, width, groups = c["q_lora_rank"], c["head_dim"], c["o_groups"]
     queries = c.heads * width
@@ -53,7 +53,7 @@ def _v4_attention(c: Tower) -> int:
     return rank * (c.d + 1 + queries) + (c.d + 1) * width + out + c.heads
 
 
-def _compressor(c: Tower, width: int, kind: str) -> int:
+def _compressor(c: TowerConfig, width: int, kind: str) -> int:
     older = "compress_rate_csa" if kind == _SPARSE else "compress_rate_hca"
     usual = 4 if kind == _SPARSE else 128
     rate = c.get(older) or (c[f"compress_rates.{kind}"] if c.has("compress_rates") else usual)
@@ -61,12 +61,12 @@ def _compressor(c: Tower, width: int, kind: str) -> int:
     return windows * width * (2 * c.d + rate) + width
 
 
-def _v4_sparse(c: Tower) -> int:
+def _v4_sparse(c: TowerConfig) -> int:
     indexer = _index_queries(c) + _compressor(c, c["index_head_dim"], _SPARSE)
     return _compressor(c, c["head_dim"], _SPARSE) + indexer
 
 
-def _v4_layout(c: Tower) -> Sequence[object]:
+def _v4_layout(c: TowerConfig) -> Sequence[object]:
     if c.has("compress_ratios"):
         return listed(c, "compress_ratios")
     return [_SPARSE if layer > 2 and layer % 2 else _HEAVY for layer in range(c.depth)]
@@ -79,13 +79,13 @@ _V4_KINDS: dict[object, Term] = {
 }
 
 
-def _hyper_connections(c: Tower) -> int:
+def _hyper_connections(c: TowerConfig) -> int:
     """They mix the residual streams, before attention and before the FFN."""
     streams = c["hc_mult"]
     return 2 * (linear(streams * c.d, (2 + streams) * streams) + 3)
 
 
-def _hyper_head(c: Tower) -> int:
+def _hyper_head(c: TowerConfig) -> int:
     return linear(c["hc_mult"] * c.d, c["hc_mult"]) + 1
 
 
@@ -93,7 +93,7 @@ _V3 = _latent("DeepseekV3", 129280)
 _GLM: dict[str, Any] = {"qk_nope_head_dim": 192, "v_head_dim": 256}
 
 
-def _delta_attention(c: Tower) -> int:
+def _delta_attention(c: TowerConfig) -> int:
     """Kimi's, whose forget gate and output gate each pass through one head's width."""
     heads = c.get("linear_attn_config.num_heads") or c["linear_num_heads"]
     width = c.get("linear_attn_config.head_dim") or c["linear_head_dim"]
@@ -102,7 +102,7 @@ def _delta_attention(c: Tower) -> int:
     return inner * (4 * c.d + 3 * taps + 1) + 2 * width * (c.d + inner) + linear(c.d, heads) + width
 
 
-def _kimi_layout(c: Tower) -> list[str]:
+def _kimi_layout(c: TowerConfig) -> list[str]:
     full, delta = "linear_attn_config.full_attn_layers", "linear_attn_config.kda_layers"
     if not (c.has(full) and c.has(delta)):
         return [LINEAR if layer % 4 or not layer else FULL for layer in range(c.depth)]
@@ -110,13 +110,13 @@ def _kimi_layout(c: Tower) -> list[str]:
     return [FULL if layer + 1 in attending else LINEAR for layer in range(c.depth)]
 
 
-def _glm_next_layout(c: Tower) -> list[object]:
+def _glm_next_layout(c: TowerConfig) -> list[object]:
     """A layer that attends is of the kind of its indexer."""
     pairs = zip(layer_types(full_every(4, LINEAR))(c), _glm_indexers(c), strict=True)
     return [indexer if kind in (FULL, INDEXED) else kind for kind, indexer in pairs]
 
 
-def _pooling_indexer(c: Tower) -> int:
+def _pooling_indexer(c: TowerConfig) -> int:
     return _indexer(c) + (c["index_kpool"] + c.d) * c["index_head_dim"]
 
 

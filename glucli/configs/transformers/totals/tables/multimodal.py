@@ -4,27 +4,27 @@ from collections.abc import Callable
 from typing import Any
 
 from glucli.configs.transformers.config import UnknownError
-from glucli.configs.transformers.totals.body import Body, Term, Tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig
 from glucli.configs.transformers.totals.tasks import TIE, TIED, labels, own_head
 from glucli.configs.transformers.totals.terms import dense, linear, nothing, sides
 from glucli.limits import MAX_WIDTH
 
-Ties = Callable[[Tower], bool]
+Ties = Callable[[TowerConfig], bool]
 
 
-def _outer(c: Tower) -> bool:
+def _outer(c: TowerConfig) -> bool:
     return c.flag(TIE)
 
 
-def _inner(c: Tower) -> bool:
+def _inner(c: TowerConfig) -> bool:
     return c.part("text").flag(TIE)
 
 
-def _either(c: Tower) -> bool:
+def _either(c: TowerConfig) -> bool:
     return _outer(c) or _inner(c)
 
 
-def _never(_: Tower) -> bool:
+def _never(_: TowerConfig) -> bool:
     return False
 
 
@@ -38,15 +38,15 @@ def _joined(prefix: str, *projector: Term, ties: Ties = _outer, **defaults: Any)
     return Body(projector, defaults=defaults).built_as(prefix, tasks)
 
 
-def _text(c: Tower) -> int:
+def _text(c: TowerConfig) -> int:
     return c.part("text").d
 
 
-def _vision(c: Tower) -> int:
+def _vision(c: TowerConfig) -> int:
     return c.part("vision").d
 
 
-def _llava(c: Tower) -> int:
+def _llava(c: TowerConfig) -> int:
     key, bias = "vision_feature_layer", c.flag("multimodal_projector_bias")
     taps = c.length(key) if isinstance(c.raw(key), list) else 1
     return linear(taps * _vision(c), _text(c), bias) + linear(_text(c), _text(c), bias)
@@ -56,7 +56,7 @@ def _with_newline(prefix: str, ties: Ties) -> Body:
     return _joined(prefix, _llava, _text, ties=ties, multimodal_projector_bias=True)
 
 
-def _mistral_merger(c: Tower) -> int:
+def _mistral_merger(c: TowerConfig) -> int:
     return linear(_vision(c) * c["spatial_merge_size"] ** 2, _vision(c))
 
 
@@ -64,21 +64,21 @@ def _from_vision_output(*, bias: bool) -> Term:
     return lambda c: linear(c.part("vision")["vision_output_dim"], _text(c), bias)
 
 
-def _gemma4_embedders(c: Tower) -> int:
+def _gemma4_embedders(c: TowerConfig) -> int:
     others = (part for name, part in c.parts.items() if name != "text")
     return sum(part.get("output_proj_dims") or part.d for part in others) * _text(c)
 
 
-def _pixel_shuffle(c: Tower) -> int:
+def _pixel_shuffle(c: TowerConfig) -> int:
     return _vision(c) * c["scale_factor"] ** 2 * _text(c)
 
 
-def _muse_adapter(c: Tower) -> int:
+def _muse_adapter(c: TowerConfig) -> int:
     width = c["projector_hidden_size"]
     return width * (c["out_hidden_size"] + width + _text(c))
 
 
-def _minimax_projector(c: Tower) -> int:
+def _minimax_projector(c: TowerConfig) -> int:
     width, merged = (
         c["projector_hidden_size"],
         _text(c) * c.part("vision")["spatial_merge_size"] ** 2,
@@ -87,34 +87,34 @@ def _minimax_projector(c: Tower) -> int:
     return entering + 2 * linear(width, _text(c))
 
 
-def _minicpm_mergers(c: Tower) -> int:
+def _minicpm_mergers(c: TowerConfig) -> int:
     merged, times = 4 * _vision(c), c["merger_times"]
     return times * (merged + 3) * merged + linear(merged, (times - 1) * _vision(c) + _text(c))
 
 
-def _internvl_projector(c: Tower) -> int:
+def _internvl_projector(c: TowerConfig) -> int:
     if (side := 1 / c.number("downsample_ratio")) > MAX_WIDTH:
         raise UnknownError("downsample_ratio")
     merged = _vision(c) * int(side) ** 2
     return 2 * merged + linear(merged, _text(c)) + dense(c.part("text"))
 
 
-def _kimi_projector(c: Tower) -> int:
+def _kimi_projector(c: TowerConfig) -> int:
     height, width = sides(c.part("vision"), "merge_kernel_size")
     merged = height * width * _vision(c)
     return 2 * c["projection_hidden_size"] + linear(merged, merged + _text(c))
 
 
-def _downsampled(c: Tower) -> int:
+def _downsampled(c: TowerConfig) -> int:
     return _vision(c) * c["downsample_factor"] ** 2
 
 
-def _cohere_projector(c: Tower) -> int:
+def _cohere_projector(c: TowerConfig) -> int:
     width = c.get("alignment_intermediate_size") or _text(c)
     return linear(_downsampled(c), width) + linear(width // 2, _text(c))
 
 
-def _embeds_raw_patches(c: Tower) -> int:
+def _embeds_raw_patches(c: TowerConfig) -> int:
     """Gemma 4 without towers: a dense layer between LayerNorms, and positions along two axes."""
     if not c.has("vision_config"):
         return 0
@@ -126,7 +126,7 @@ def _embeds_raw_patches(c: Tower) -> int:
     return embedder + c["vision_config.output_proj_dims"] * _text(c)
 
 
-def _embeds_raw_audio(c: Tower) -> int:
+def _embeds_raw_audio(c: TowerConfig) -> int:
     if not c.has("audio_config"):
         return 0
     width = c["audio_config.audio_embed_dim"]

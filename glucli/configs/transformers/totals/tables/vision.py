@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from glucli.configs.transformers.totals.body import Body, Term, Tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig
 from glucli.configs.transformers.totals.mixers import all_heads, attention, even_split, head_dim
 from glucli.configs.transformers.totals.tasks import classifier, labels
 from glucli.configs.transformers.totals.terms import (
@@ -33,34 +33,34 @@ def _vit(prefix: str, tasks: Mapping[str, Term], *terms: Term, **defaults: Any) 
     return body.built_as(prefix, tasks).given(**defaults)
 
 
-def _pooler(c: Tower) -> int:
+def _pooler(c: TowerConfig) -> int:
     return linear(c.d, c.get("pooler_output_size") or c.d)
 
 
-def _pixel_decoder(c: Tower) -> int:
+def _pixel_decoder(c: TowerConfig) -> int:
     """With the mask token."""
     return c.d + linear(c.d, c["encoder_stride"] ** 2 * c["num_channels"])
 
 
-def _beit_attention(c: Tower) -> int:
+def _beit_attention(c: TowerConfig) -> int:
     return attention(True, True, kv=all_heads)(c) - c.heads * head_dim(c)
 
 
-def _relative_positions(c: Tower) -> int:
+def _relative_positions(c: TowerConfig) -> int:
     rows, columns = grid(c)
     tables = c.depth * c.flag("use_relative_position_bias")
     tables += c.flag("use_shared_relative_position_bias")
     return tables * ((2 * rows - 1) * (2 * columns - 1) + 3) * c.heads
 
 
-def _yolos_positions(c: Tower) -> int:
+def _yolos_positions(c: TowerConfig) -> int:
     tokens, (height, width) = c["num_detection_tokens"], sides(c, "image_size")
     between = 1 + height * width // c["patch_size"] ** 2 + tokens
     later = c.flag("use_mid_position_embeddings") * (c.depth - 1) * between
     return (patches(c) + 1 + 2 * tokens + later) * c.d
 
 
-def _detector(c: Tower) -> int:
+def _detector(c: TowerConfig) -> int:
     """Three layers give the labels and "no object", and three more a box."""
     return 4 * dense(c) + linear(c.d, labels(c) + 1 + 4)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from glucli.configs.transformers.family import SizeRule, size_of
-from glucli.configs.transformers.totals.body import Body, Term, Tower, tower
+from glucli.configs.transformers.totals.body import Body, Term, TowerConfig, tower
 from glucli.configs.transformers.totals.mixers import SQUARE, even_split, square_attention
 from glucli.configs.transformers.totals.tasks import labels
 from glucli.configs.transformers.totals.terms import (
@@ -37,7 +37,7 @@ def _siglip(patch: int, *terms: Term, **defaults: Any) -> Body:
     return _still(224, patch, _LAYERS, *ends, *terms, **defaults)
 
 
-def _pooling_head(c: Tower) -> int:
+def _pooling_head(c: TowerConfig) -> int:
     width = c["intermediate_size"]
     return SQUARE(c) + 3 * c.d + linear(c.d, width) + linear(width, c.d)
 
@@ -48,11 +48,11 @@ def _text(vocab: int, positions: int, *terms: Term, **defaults: Any) -> Body:
     return body.given(**defaults)
 
 
-def _image_classifier(c: Tower) -> int:
+def _image_classifier(c: TowerConfig) -> int:
     return linear(c.part("vision").d, labels(c))
 
 
-def _clip_projections(c: Tower) -> int:
+def _clip_projections(c: TowerConfig) -> int:
     return (c.part("text").d + c.part("vision").d) * c["projection_dim"] + 1
 
 
@@ -63,7 +63,7 @@ def _tubelets(*, bias: bool) -> Term:
     )
 
 
-def _merged(c: Tower) -> int:
+def _merged(c: TowerConfig) -> int:
     return c.d * c["spatial_merge_size"] ** 2
 
 
@@ -71,35 +71,35 @@ def _merger(out: str = "out_hidden_size") -> Term:
     return lambda c: linear(_merged(c), _merged(c)) + linear(_merged(c), c[out])
 
 
-def _deepstack(c: Tower) -> int:
+def _deepstack(c: TowerConfig) -> int:
     return c.length("deepstack_visual_indexes") * (_merger()(c) + 2 * _merged(c))
 
 
 def _glm_merger(width: SizeRule) -> Term:
-    def params(c: Tower) -> int:
+    def params(c: TowerConfig) -> int:
         out = c["out_hidden_size"]
         return linear(_merged(c), out) + out * (out + 2 + 3 * size_of(width, c))
 
     return params
 
 
-def _llama4_adapter(c: Tower) -> int:
+def _llama4_adapter(c: TowerConfig) -> int:
     return c["intermediate_size"] * c["projector_input_dim"] + c["projector_output_dim"] ** 2
 
 
-def _mllama_layers(c: Tower) -> int:
+def _mllama_layers(c: TowerConfig) -> int:
     layer, gated = 4 * c.heads * even_split(c) * c.d + 4 * c.d, c.layers_in("global")
     return (c.depth + gated) * layer + 2 * gated
 
 
-def _mllama_tiles(c: Tower) -> int:
+def _mllama_tiles(c: TowerConfig) -> int:
     """Three gated tables, with a row for each aspect ratio: two by tile and one by patch."""
     key = "supported_aspect_ratios"
     rows = (c.length(key) if c.has(key) else 8) + 1
     return rows * c["max_num_tiles"] * (patches(c) + 3) * c.d + 3
 
 
-def _muse_embedder(c: Tower) -> int:
+def _muse_embedder(c: TowerConfig) -> int:
     pixels = 3 * c["patch_temporal"] * c["patch_size"] ** 2
     return (pixels + c["pos_emb_height"] * c["pos_emb_width"]) * c.d
 
@@ -116,13 +116,13 @@ _GLM = (
 )
 
 
-def _window_merger(c: Tower) -> int:
+def _window_merger(c: TowerConfig) -> int:
     height, width = sides(c, "window_kernel_size")
     merged, inner = height * width * c.d, height * width * c["intermediate_size"]
     return SQUARE(c) + 2 * (c.d + merged) + linear(merged, inner) + linear(inner, c.d)
 
 
-def _internvl_layer(c: Tower) -> int:
+def _internvl_layer(c: TowerConfig) -> int:
     """Attention, two norms and two scales."""
     norm = c.choice("norm_type", {"layer_norm": 2, "rms_norm": 1})
     rows = 3 * c.flag("attention_bias") + 1 + 2 * (c.flag("use_qk_norm") + norm + 1)
@@ -135,7 +135,7 @@ def _glm_ocr(merger: SizeRule, **defaults: Any) -> Body:
     return body.given(patch_size=14, out_hidden_size=1536, **_MOVING)
 
 
-def _kimi_embedder(c: Tower) -> int:
+def _kimi_embedder(c: TowerConfig) -> int:
     height, width = sides(c, "patch_size")
     return linear(3 * height * width + c["pos_emb_height"] * c["pos_emb_width"], c.d)
 
