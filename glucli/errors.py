@@ -69,6 +69,13 @@ def require_between(low: float, high: float, **values: float | None) -> None:
             raise UsageError(f"--{name.replace('_', '-')} must be {bound}, not {value}")
 
 
+def refuse_beside(reason: str, **flags: object) -> None:
+    """Refuse the first of these flags that was given, as it would have no effect."""
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise UsageError(f"--{name.replace('_', '-')} can't be used with {reason}")
+
+
 @contextmanager
 def reading(file: object) -> Iterator[None]:
     """Turn the operating system's complaints about `file` into an InputError."""

@@ -49,7 +49,7 @@ def _scaled(value: float, base: int, suffixes: Sequence[str]) -> str:
 def change(fraction: float) -> str:
     """Write a relative change with its sign, or a vast one as a factor: +0.78%, -2.3%, 12×."""
     if fraction >= 10:
-        return f"{rounded(1 + fraction)}×"
+        return f"{1 + fraction:,.0f}×"
     if fraction == 0:
         return "0%"
     percent = 100 * fraction

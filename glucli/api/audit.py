@@ -11,7 +11,7 @@ from glucli.api.figures import block_reports, ffn_figures, layer_reports, total_
 from glucli.api.grid import deployments
 from glucli.api.opening import open_model
 from glucli.api.subjects import require_groups, required_reading
-from glucli.errors import InputError, needs_extra
+from glucli.errors import InputError, UsageError, needs_extra
 from glucli.ffn.model import SizeFact
 from glucli.ffn.targets import make_targets
 from glucli.progress import Progress, silent
@@ -53,6 +53,8 @@ def audit(
 
     A source that can't be read gets an entry with its `error`, and the others are still audited.
     """
+    if device != "auto" and not deep:
+        raise UsageError("--device says where --deep runs; give that too")
     flags = Flags(targets=make_targets(tp, ep, quant, group_size, engine), fail_on=fail_on)
     discovery = Discovery(flags, config=config, isolated=isolated)
     models, subjects, failed = [], [], False

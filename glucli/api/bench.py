@@ -7,13 +7,14 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 from glucli.api.bench_verdicts import judge, recommend
-from glucli.errors import UsageError, choose, needs_extra, require_between
+from glucli.errors import UsageError, choose, needs_extra, refuse_beside, require_between
 from glucli.ffn.candidates import Candidate, default_widths, line_up
 from glucli.ffn.noise import FEWEST_ROUNDS, spread
 from glucli.ffn.variants import variant_named
 from glucli.limits import MAX_WIDTH
 from glucli.progress import Progress, silent
 from glucli.results.bench import Bench, Timed, Timing, Workload
+from glucli.wording import listed
 
 if TYPE_CHECKING:
     from glucli.runtime.timing import Plan
@@ -52,6 +53,8 @@ def bench(
     names: dict[str, Workload] = {name: name for name in _TIME_SHARES}
     chosen = list(dict.fromkeys(choose("workload", name, names) for name in workloads or names))
 
+    if chosen == ["decode"]:
+        refuse_beside("decode alone, which takes one token", tokens=tokens)
     with needs_extra("torch"):
         from glucli.runtime import devices, timing
 
@@ -92,7 +95,7 @@ def bench(
     if not verdicts:
         raise UsageError(f"nothing could be timed in {seconds:g} seconds. {notes[0]}")
     if few := [verdict.workload for verdict in verdicts if verdict.rounds < FEWEST_ROUNDS]:
-        notes.append(f"Too few rounds to judge {' and '.join(few)}; allow more --seconds.")
+        notes.append(f"Too few rounds to judge {listed(few)}; allow more --seconds.")
 
     *results, counterpart = map(_timed, units, timings)
     return Bench(

@@ -7,7 +7,14 @@ from typing import Any
 from msgspec import structs
 
 from glucli.api.forward_origin import Origin, from_numbers, from_source, overridden
-from glucli.errors import InputError, UsageError, choose, needs_extra, require_between
+from glucli.errors import (
+    InputError,
+    UsageError,
+    choose,
+    needs_extra,
+    refuse_beside,
+    require_between,
+)
 from glucli.ffn.activations import SPELLINGS
 from glucli.ffn.model import Unit
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS, MAX_WIDTH
@@ -58,22 +65,25 @@ def forward(
     require_between(0, 1000, init_scale=init_scale)
     require_between(0, 2**63 - 1, seed=seed)
     if input is not None:
-        _refuse("--input, which sets the tokens", tokens=tokens)
+        refuse_beside("--input, which sets the tokens", tokens=tokens)
     if source is not None:
-        _refuse("a SOURCE, which sets the shape", d=d, d_ff=d_ff, bias=bias)
+        refuse_beside("a SOURCE, which sets the shape", d=d, d_ff=d_ff, bias=bias)
         from glucli.api.opening import open_named
 
         subject = open_named(source, build=build, verbose=verbose, progress=progress)
         origin = from_source(subject, stack, layer, role, expert)
     elif d is not None:
-        _refuse("--d, which builds one FFN", stack=stack, layer=layer, role=role, expert=expert)
+        refuse_beside(
+            "--d, which builds one FFN", stack=stack, layer=layer, role=role, expert=expert
+        )
+        refuse_beside("--d, which names no code", build=build)
         origin = Origin(from_numbers(d, d_ff, variant or "swiglu", bias))
     else:
         raise UsageError("give a config or a checkpoint, or a width: glu forward --d 1024")
     fresh: dict[str, Any] = {"beta": beta, "learn_beta": learn_beta, "layers": layers}
     fresh |= {"gate_bias": gate_bias, "init_scale": init_scale}
     if origin.stored:
-        _refuse("trained weights; give the config file for fresh ones", **fresh)
+        refuse_beside("trained weights; give the config file for fresh ones", **fresh)
     if expect is not None and not (input and origin.stored):
         raise UsageError("--expect needs a checkpoint, and the --input that gave that output")
 
@@ -139,12 +149,6 @@ def forward(
         expected=expected,
         failed=bool(not agrees or ruined or (expected and not expected.matches)),
     )
-
-
-def _refuse(reason: str, **flags: object) -> None:
-    for name, value in flags.items():
-        if value is not None and value is not False:
-            raise UsageError(f"--{name.replace('_', '-')} can't be used with {reason}")
 
 
 def _as_started(unit: Unit, has_beta: bool, has_gate_bias: bool) -> Unit:

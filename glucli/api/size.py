@@ -11,7 +11,7 @@ from glucli.api.size_costs import Costing, at_4d, of_equal_compute
 from glucli.api.size_shapes import GivenSizes, main_ffn
 from glucli.api.size_starts import Sizing, start_from_width
 from glucli.configs.frameworks.registry import HOMES
-from glucli.errors import UsageError, choose, require_between
+from glucli.errors import UsageError, choose, refuse_beside, require_between
 from glucli.ffn.designing import Budget
 from glucli.ffn.devices import HARDWARE
 from glucli.ffn.dtypes import SPELLINGS
@@ -98,6 +98,8 @@ def size(
         if d is None or budget or rest:
             wanted = "--total, --active and --rest need" if budget or rest else "give --d 4096, or"
             raise UsageError(f"{wanted} a config to start from, as in glu size config.json")
+        refuse_beside("--d, which names no code", build=build)
+        refuse_beside("a dense FFN; give --experts", ep=None if experts else ep)
         start = start_from_width(
             d, variant_named(variant or "swiglu"), bias, given, trainer, settings
         )

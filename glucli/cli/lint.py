@@ -1,12 +1,15 @@
 from functools import partial
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
 from glucli.cli.jobs import job_arguments
 from glucli.cli.options import FAIL_ON_HELP, Build, EngineName, Ep, GroupSize, Quant, Tp, Verbose
-from glucli.errors import UsageError
+from glucli.errors import UsageError, refuse_beside
 from glucli.results.common import FailOn
+
+if TYPE_CHECKING:
+    from glucli.settings.resolved import Settings
 
 LintFormat = Literal["text", "concise", "json", "github", "sarif", "markdown"]
 # The flags that the command deals with itself. Every other one is an argument of the job.
@@ -89,23 +92,25 @@ def command(
 
     Example: glu lint configs/ --tp 8 --quant gptq --base origin/main
     """
-    if statistics and output_format not in ("text", "concise", "json"):
-        raise UsageError(f"--statistics has no {output_format} form; use text, concise or json")
     given = job_arguments(locals(), but=_OWN)
+    if select and ignore and not extend_select and set(given["select"]) <= set(given["ignore"]):
+        raise UsageError("--ignore names every rule in --select, so nothing would be checked")
+    named = paths or ["-" if stdin_filename else "."]
+    if "-" not in named:
+        refuse_beside("paths that leave out -", stdin_filename=stdin_filename)
+    if show_settings:
+        refuse_beside(
+            "--show-settings", show_files=show_files, statistics=statistics, output=output
+        )
+    elif show_files:
+        refuse_beside("--show-files", statistics=statistics, output=output)
+    elif statistics and output_format not in ("text", "concise", "json"):
+        raise UsageError(f"--statistics has no {output_format} form; use text, concise or json")
     from glucli.api.lint import lint
     from glucli.cli import lint_output
 
-    named = paths or ["-" if stdin_filename else "."]
     if show_settings:
-        from glucli.ffn.targets import make_targets
-        from glucli.settings.discovery import Discovery
-        from glucli.settings.resolved import Flags
-
-        rules = {name: given[name] for name in given.keys() & {"select", "extend_select", "ignore"}}
-        targets = make_targets(given.get("tp"), given.get("ep"), quant, group_size, engine)
-        flags = Flags(**rules, targets=targets, fail_on=fail_on)
-        settings = Discovery(flags, config=config, isolated=isolated).for_path(named[0])
-        lint_output.print_settings(settings, output_format)
+        lint_output.print_settings(_settings_of(named[0], given), output_format)
         return
     result = lint(*named, respect_gitignore=not no_gitignore, **given)
     if show_files:
@@ -114,3 +119,16 @@ def command(
         view = lint_output.View(output_format, statistics, quiet, verbose, color)
         lint_output.print_result(result, view, output, named)
     raise Exit(2 if result.errors else int(result.failed and not exit_zero and not show_files))
+
+
+def _settings_of(path: str, given: dict[str, Any]) -> "Settings":
+    from glucli.ffn.targets import make_targets
+    from glucli.settings.discovery import Discovery
+    from glucli.settings.resolved import Flags
+
+    def among(*names: str) -> dict[str, Any]:
+        return {name: given[name] for name in names if name in given}
+
+    targets = make_targets(**among("tp", "ep", "quant", "group_size", "engine"))
+    flags = Flags(**among("select", "extend_select", "ignore", "fail_on"), targets=targets)
+    return Discovery(flags, **among("config", "isolated")).for_path(path)

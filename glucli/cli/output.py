@@ -70,8 +70,12 @@ def print_json(result: object) -> None:
 def print_screen(screen: Iterable["RenderableType"], *, color: bool | None = None) -> None:
     """Print a screen's parts. `color` overrides NO_COLOR, FORCE_COLOR and the terminal."""
     from rich.console import Console, Group
+    from rich.theme import Theme
+
+    from glucli.report.styles import MARKDOWN
 
     console = Console(
+        theme=Theme(MARKDOWN),
         markup=False,
         emoji=False,
         highlight=False,

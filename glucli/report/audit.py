@@ -19,6 +19,7 @@ from glucli.report.terminal import (
     heading,
     indented,
     line,
+    sentences,
     share_bar,
     table,
     unbroken,
@@ -92,7 +93,7 @@ def _details(model: ModelReport) -> Iterator[RenderableType]:
     """What is shown for each source, also beside a comparison."""
     if model.notes:
         yield heading("Notes")
-        yield from (indented(Hanging(line(note))) for note in model.notes)
+        yield from map(indented, sentences(model.notes))
     if model.scan:
         from glucli.report.scan import scan_screen
 

@@ -9,23 +9,24 @@ from glucli.ffn.noise import FEWEST_ROUNDS
 from glucli.ffn.variants import VARIANTS
 from glucli.report.plot import line_plot
 from glucli.report.styles import ACCENT, CAUTION, GOOD, QUIET, Styled
-from glucli.report.terminal import add_row, heading, line, table
+from glucli.report.terminal import Hanging, add_row, heading, line, table
 from glucli.results.bench import Bench, Timed, Verdict
 from glucli.wording import change, duration, flops, listed, plural, rounded
 
 
 def bench_screen(result: Bench) -> Iterator[RenderableType]:
-    yield _recommendation(result)
+    yield Hanging(_recommendation(result))
+    yield from (Hanging(line((note, CAUTION))) for note in result.notes)
     yield line((f"d_model {result.d_model}, {result.dtype}, {result.hardware}", QUIET))
     for verdict in result.workloads:
         run = f"{plural(verdict.tokens, 'token')}, {plural(verdict.rounds, 'round')}"
         yield heading(verdict.workload.capitalize(), run)
         yield _timings(result, verdict)
         yield _structures(verdict)
-    if len(result.results) > 1:
+    judged = [verdict for verdict in result.workloads if verdict.rounds >= FEWEST_ROUNDS]
+    if judged and len(result.results) > 1:
         yield heading("Time per weight against d_ff", "% above the best width")
-        yield _plot(result)
-    yield from (line((note, CAUTION)) for note in result.notes)
+        yield _plot(result, judged)
 
 
 def _recommendation(result: Bench) -> Text:
@@ -83,11 +84,11 @@ def _structures(verdict: Verdict) -> Text:
     return line((f"Gated against plain at equal parameters: {gap} time, {meaning}.", QUIET))
 
 
-def _plot(result: Bench) -> RenderableType:
+def _plot(result: Bench, judged: list[Verdict]) -> RenderableType:
     ordered = sorted(result.results, key=lambda each: each.d_ff)
     widths = [timed.d_ff for timed in ordered]
     curves = {}
-    for verdict in result.workloads:
+    for verdict in judged:
         costs = [timed.timings[verdict.workload].seconds / timed.params for timed in ordered]
         curves[str(verdict.workload)] = widths, [100 * (cost / min(costs) - 1) for cost in costs]
     top = 2 * (int(max(max(ys) for _, ys in curves.values()) / 2) + 1)

@@ -43,7 +43,7 @@ def diff_screen(diff: Diff) -> Iterator[RenderableType]:
         yield indented(_structure(structure))
     if notes := [*diff.notes, *(weights.notes if weights else ())]:
         yield line()
-        yield facts(*(("note", note) for note in notes))
+        yield indented(facts(*(("note", note) for note in notes)))
     for finding in diff.findings:
         yield line()
         yield diagnostic(finding)

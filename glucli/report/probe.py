@@ -8,7 +8,16 @@ from rich.text import Text
 
 from glucli.report.plot import sparkline
 from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, Styled
-from glucli.report.terminal import add_row, facts, heading, line, share_bar, table
+from glucli.report.terminal import (
+    Hanging,
+    add_row,
+    facts,
+    heading,
+    line,
+    sentences,
+    share_bar,
+    table,
+)
 from glucli.results.probe import Layer, Neuron, Probe, Promotion
 from glucli.wording import plural
 
@@ -20,12 +29,12 @@ def probe_screen(result: Probe) -> Iterator[RenderableType]:
     if result.neuron:
         yield from _neuron(result.neuron)
     else:
-        yield from _verdicts(result)
+        yield from map(Hanging, _verdicts(result))
         yield from _layers(result.layers)
     source = result.text or "the bundled text"
     run = f"{plural(result.tokens, 'token')} of {source}, on {result.device} in {result.dtype}"
-    yield Text("\n") + line((f"{result.model}: {run}.", QUIET))
-    yield from map(line, result.notes)
+    yield from (line(), Hanging(line((f"{result.model}: {run}.", QUIET))))
+    yield from sentences(result.notes)
 
 
 def _verdicts(result: Probe) -> Iterator[Text]:

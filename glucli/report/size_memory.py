@@ -73,6 +73,7 @@ def _bars(size: Size, memory: Memory, held: Training) -> Table:
         parts["the rest's state"] = memory.rest.total
     counted = sum(part or 0 for part in parts.values())
     whole = memory.capacity or counted
+    full_bar = max(whole, *filter(None, parts.values()))  # Or all could be full alike.
     grid = Table.grid(padding=(0, 2))
     for justify in ("left", "right", "left", "right"):
         grid.add_column(justify=justify)
@@ -80,7 +81,10 @@ def _bars(size: Size, memory: Memory, held: Training) -> Table:
         if part is None:
             add_row(grid, label, "unknown", ("--kernel fused counts them", QUIET), "")
         else:
-            add_row(
-                grid, label, byte_size(part), share_bar(part / whole, 30), f"{part / whole:.0%}"
-            )
+            bar = share_bar(part / full_bar, 30)
+            add_row(grid, label, byte_size(part), bar, _share(part / whole))
     return grid
+
+
+def _share(fraction: float) -> str:
+    return f"{fraction:.0%}" if fraction < 10 else f"{fraction:,.0f}×"

@@ -5,6 +5,7 @@ GOOD = "green"
 CAUTION = "yellow"
 BAD = "red"
 QUIET = "dim"
+MARKDOWN = {"markdown.code": "cyan"}  # Rich would put it on black.
 
 Styled = str | tuple[str, str]
 """Text, alone or paired with its style."""

@@ -4,6 +4,8 @@ Nothing here reads markup, and all text passes through `printable`, so text from
 stays text.
 """
 
+from collections.abc import Iterable, Iterator
+
 from rich import box
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.padding import Padding
@@ -38,6 +40,10 @@ class Hanging:
         if (rest := self._text[len(first) :]).plain.strip():
             rest = rest[len(rest) - len(rest.plain.lstrip()) :]
             yield Padding(rest, (0, 0, 0, self._indent))
+
+
+def sentences(texts: Iterable[str]) -> Iterator[Hanging]:
+    return (Hanging(line(text)) for text in texts)
 
 
 def heading(title: str, aside: str = "") -> RenderableType:

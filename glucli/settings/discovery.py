@@ -5,6 +5,7 @@ import posixpath
 import re
 from pathlib import Path
 
+from glucli.errors import refuse_beside
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.settings.globs import absolute
 from glucli.settings.resolved import Flags, Settings
@@ -24,6 +25,8 @@ class Discovery:
         config: str | os.PathLike[str] | None = None,
         isolated: bool = False,
     ) -> None:
+        if isolated:
+            refuse_beside("--isolated, which reads no settings", config=config)
         self._flags = flags
         self._fixed = isolated or config is not None
         self._default = (Settings() if config is None else _load(Path(config))).under(flags)

@@ -134,7 +134,7 @@ def test_the_report_has_one_entry_for_each_width(glu):
 
 def test_the_screen_fits_80_columns(glu):
     out = glu("bench", "--d", 32, "--seconds", 0.3, "--tokens", 2).out
-    assert all(word in out for word in ("Decode", "Prefill", "Training", "GB/s", "Time per weight"))
+    assert all(word in out for word in ("Decode", "Prefill", "Training", "GB/s"))
     assert max(map(len, out.splitlines())) <= 80
 
 

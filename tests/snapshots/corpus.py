@@ -1,8 +1,11 @@
 """A small project with one input of each kind, for the snapshots of whole outputs."""
 
 import json
+import re
 import shutil
 from pathlib import Path
+
+from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from tests.support import weights
 from tests.support.checkpoints import write_checkpoint
@@ -36,6 +39,15 @@ TEXTS = {
     "  ffn_config:\n    ffn_type: mptglu\n",
     "trainers/params.json": {"dim": 4096, "n_layers": 32, "n_heads": 32, "multiple_of": 256},
 }
+
+
+class SnapshotText(SingleFileSnapshotExtension):
+    _write_mode = WriteMode.TEXT
+    file_extension = "txt"
+
+    @classmethod
+    def get_snapshot_name(cls, *, test_location, index=0):
+        return re.sub(r"\W+", "-", test_location.testname.partition("[")[2]).strip("-")
 
 
 def write_corpus(root):

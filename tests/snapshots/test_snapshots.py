@@ -5,9 +5,8 @@ import re
 import shutil
 
 import pytest
-from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
-from tests.snapshots.corpus import TEXTS, write_corpus
+from tests.snapshots.corpus import TEXTS, SnapshotText
 
 COMMANDS = [
     "size --d 4096",
@@ -48,21 +47,6 @@ COMMANDS = [
 ]
 
 
-class Text(SingleFileSnapshotExtension):
-    _write_mode = WriteMode.TEXT
-    file_extension = "txt"
-
-    @classmethod
-    def get_snapshot_name(cls, *, test_location, index=0):
-        return re.sub(r"\W+", "-", test_location.testname.partition("[")[2]).strip("-")
-
-
-@pytest.fixture(scope="module")
-def corpus(tmp_path_factory):
-    write_corpus(root := tmp_path_factory.mktemp("corpus"))
-    return root
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_output(glu, corpus, monkeypatch, snapshot, command):
     monkeypatch.chdir(corpus)
@@ -76,4 +60,4 @@ def test_output(glu, corpus, monkeypatch, snapshot, command):
     )
     shown = f"$ glu {command}\n{text.out}{text.err}exit {text.status}\n\n{flat}\n"
     assert report.status == text.status
-    assert shown == snapshot.use_extension(Text)
+    assert shown == snapshot.use_extension(SnapshotText)

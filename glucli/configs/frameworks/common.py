@@ -77,4 +77,6 @@ def remark_narrowed(
         advice = f"for a width of {meant}, write {lines}"
     key = stated[len(keys.path) :] if stated else ()
     severity: Severity = "warning" if implausible else "note"
-    keys.remark("width-not-as-written", key, message, advice, instead, severity)
+    keys.remark(
+        "width-not-as-written", key, message, advice, instead, severity, actionable=implausible
+    )
