@@ -186,6 +186,32 @@ def test_faults_that_hide_within_a_formats_error(diff, bits, group_size, matrix)
         assert diff(tensors, sound | {key: sound[key].roll(1, 1)})[0] in ("broken", "changed")
 
 
+def _wrapped(weight):
+    weight[weight > 0.17] *= -1
+
+
+def _other_scales(weight):
+    factors = torch.rand(len(weight), 8, 1, generator=torch.Generator().manual_seed(0))
+    weight.view(len(weight), 8, -1).mul_(0.8 + 0.4 * factors)
+
+
+@pytest.mark.parametrize("matrix", ["up", "down"])
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda weight: weight[64:96, 64:96].zero_(), "are zero"),
+        (lambda weight: weight[40, 64:96].mul_(8), "wrong sign or size"),
+        (_wrapped, "wrong sign or size"),
+        (_other_scales, "the scales don't belong"),
+    ],
+)
+def test_damage_that_barely_moves_the_error_of_four_bits(diff, tmp_path, matrix, spoil, words):
+    tensors, key = weights.dense(1, 1024, 1024), name(0, matrix)
+    spoil(spoilt := tensors[key].clone())
+    copy = weights.save_gguf(tmp_path / "b.gguf", tensors | {key: spoilt}, "Q4_0")
+    assert_broken(diff(tensors, copy), words)
+
+
 def test_outliers_that_coarsen_a_row_are_no_fault(diff):
     tensors = weights.dense(1, 256, 512)
     for tensor in tensors.values():

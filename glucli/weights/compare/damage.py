@@ -11,9 +11,10 @@ from glucli.ffn.model import Matrix
 from glucli.results.diff import Fault
 from glucli.results.places import Place, grouped
 from glucli.weights.arrays import Floats, Raw
-from glucli.weights.compare import rounding
+from glucli.weights.compare import rounding, spots
 from glucli.weights.compare.measure import Measure, Pair, measure, relative_error
 from glucli.weights.engine import count_non_finite, squarable
+from glucli.weights.grids import Grid
 from glucli.wording import listed
 
 _RELATED = 0.2  # A cosine that no two independent matrices reach.
@@ -59,7 +60,8 @@ class MatrixChange(Struct, frozen=True):
 
     @property
     def moved(self) -> bool:
-        scaled = self.packed and off_by_a_factor(self.gain, self.error)
+        enlarged = self.gain - 1 > max(0.02, 0.4 * self.error)  # Which no rounding does.
+        scaled = self.packed and (enlarged or off_by_a_factor(self.gain, self.error))
         return self.error > self.tolerance or self.uneven or scaled
 
     @property
@@ -128,6 +130,8 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
     ruin = _ruin(name, found, biases)
     patterned = packed and not ruin and worth_a_look(pair, name) and found.cosine > _RELATED
     misfit = _misfit(pair, name) if patterned else None
+    if packed and not (ruin or lost or misfit) and found.error <= tolerance:
+        lost = _spot(pair, name)
     return MatrixChange(
         name,
         found.size,
@@ -144,6 +148,23 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
         misfit=misfit,
         uneven=any(packed and each.distorted(far).any() for each in lines),
     )
+
+
+def _spot(pair: Pair, name: Matrix) -> str | None:
+    found, sides = pair.measures[name], (pair.reference, pair.candidate)
+    if not spots.has_large_change(found):
+        return None
+    packings = (side.projections[name].packing for side in sides)
+    bits = min(int(packing.bits or 4) for packing in packings if packing)
+    before, after = _as_stored(pair, name)
+    what = spots.spoilt(pair.engine, before, after, found, bits)
+    return what and f"some values of {name} {what}"
+
+
+def _as_stored(pair: Pair, name: Matrix) -> Iterator[Grid]:
+    """Yield both sides as [out, in], along whose rows the groups run."""
+    grids = (side.matrices[name] for side in (pair.reference, pair.candidate))
+    return (grid.transposed() if name == "down" else grid for grid in grids)
 
 
 def _widened(tolerance: float, channels: _Lines) -> float:
@@ -180,9 +201,7 @@ def _lines(pair: Pair, name: Matrix, far: float, *, packed: bool) -> list[_Lines
 def _misfit(pair: Pair, name: Matrix) -> str | None:
     """Name a pattern in the difference that comes of wrong scales or zero points."""
     found, sides = pair.measures[name], (pair.reference, pair.candidate)
-    grids = (side.matrices[name] for side in sides)
-    turned = (grid.transposed() if name == "down" else grid for grid in grids)
-    before, after = (squarable(grid.corner(*_SAMPLE)) for grid in turned)
+    before, after = (squarable(grid.corner(*_SAMPLE)) for grid in _as_stored(pair, name))
     if rounding.off_one_way(before, after):
         packings = (side.projections[name].packing for side in sides)
         gptq = any(each and each.format.name.startswith("gptq") for each in packings)
@@ -190,7 +209,8 @@ def _misfit(pair: Pair, name: Matrix) -> str | None:
         return f"the zero points are {cause}: all weights are off one way"
     if found.cosine > 0.99 and off_by_a_factor(found.gain, found.error):
         return f"the scales are off by a factor of {found.gain:.2g}"
-    if rounding.rescaled_in_runs(before, after):
+    row_gains = found.products / found.before if name == "up" else None
+    if rounding.rescaled_in_runs(before, after, row_gains):
         return "the scales don't belong to the values"
     return None
 

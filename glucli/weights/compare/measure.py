@@ -28,6 +28,8 @@ class Measure(Struct, frozen=True):
     """On each side. They count as zero in the sums."""
     worst_across: float = 0.0
     """The largest sum of the difference's squares along the other axis."""
+    peak: float = 0.0
+    """The largest difference in one value, where the difference is not negligible."""
 
     @property
     def products(self) -> Raw:
@@ -135,7 +137,7 @@ def relative_error(change: float, reference: float) -> float:
 
 def measure(engine: Engine, reference: Grid, candidate: Grid) -> Measure:
     sums, across = np.zeros((3, reference.shape[0])), np.zeros(reference.shape[1])
-    bad_before = bad_after = 0
+    bad_before, bad_after, peak = 0, 0, 0.0
     for rows, columns in engine.windows(candidate):
         before, after = reference.read(rows, columns), candidate.read(rows, columns)
         squares, change = _squares(engine, before, after)
@@ -147,8 +149,10 @@ def measure(engine: Engine, reference: Grid, candidate: Grid) -> Measure:
         # No column can hold more of the difference than all of them do.
         if squares[2].sum() * len(across) > _NEGLIGIBLE * squares[0].sum():
             across[as_slice(columns)] += engine.row_squares(change.T)
+            peak = max(peak, float(change.max()), -float(change.min()))
     size = reference.shape[0] * reference.shape[1]
-    return Measure(sums[0], sums[1], sums[2], size, (bad_before, bad_after), float(across.max()))
+    non_finite = bad_before, bad_after
+    return Measure(sums[0], sums[1], sums[2], size, non_finite, float(across.max()), peak)
 
 
 def _squares(engine: Engine, before: Floats, after: Floats) -> tuple[Raw, DeviceArray]:

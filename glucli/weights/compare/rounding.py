@@ -21,6 +21,7 @@ _FLOAT16_STEP = 2.0**-24  # Between its smallest values.
 _RUN = 32  # Neighbours that share a scale in nearly every format.
 _ONE_WAY = 0.7  # An offset of one step is 0.96 of the RMS difference, and rounding's is near 0.
 _RESCALED = 0.5  # The share of a run's difference that one factor explains. Rounding's is 1/32.
+_ENLARGED = 0.1  # The share of such runs that outliers in a float format stay under.
 
 
 def tolerance(samples: list[Floats], packings: list[Packing | None]) -> float:
@@ -81,11 +82,25 @@ def off_one_way(before: Floats, after: Floats) -> bool:
     return bool(abs(change.mean()) > _ONE_WAY * np.sqrt(np.square(change).mean()))
 
 
-def rescaled_in_runs(before: Floats, after: Floats) -> bool:
-    """Say whether most runs along [out, in] samples are right but for a factor of their own."""
+def rescaled_in_runs(before: Floats, after: Floats, row_gains: Raw | None) -> bool:
+    """Say whether runs along [out, in] samples are right but for a factor of their own.
+
+    Clipping shrinks many runs, but nothing enlarges more than a few. `row_gains` is for a matrix
+    whose whole rows may be rescaled, as AWQ does to up's.
+    """
+    factors = _run_factors(before, after)
+    if 2 * np.count_nonzero(factors != 1) > len(factors):
+        return True
+    if row_gains is not None:
+        factors = _run_factors(before * np.nan_to_num(row_gains[: len(before), None]), after)
+    return bool(np.count_nonzero(factors > 1) > max(2, _ENLARGED * len(factors)))
+
+
+def _run_factors(before: Floats, after: Floats) -> Raw:
+    """Return the factor that explains most of each run's difference, or 1 if none does."""
     length = before.shape[1] // _RUN * _RUN
     old, new = (side[:, :length].reshape(-1, _RUN).astype(float) for side in (before, after))
     aa, ab, bb = np.vecdot(old, old), np.vecdot(old, new), np.vecdot(new, new)
     explained = np.square(ab - aa) > _RESCALED * aa * (aa + bb - 2 * ab)
     alike = np.square(ab) > 0.8 * aa * bb
-    return bool(2 * np.count_nonzero(explained & alike & (np.abs(ab - aa) > 0.02 * aa)) > len(aa))
+    return np.where(explained & alike & (np.abs(ab - aa) > 0.02 * aa), ab / aa, 1)
