@@ -37,7 +37,7 @@ bench: .venv/.bench
 generated: .venv/.dev
 	$(BIN)/python -m tests.checkpoints.class_modules
 	$(BIN)/python -m tests.configs.families.declare
-	$(BIN)/python docs/generate.py
+	$(BIN)/python -m docs.generate
 	$(BIN)/python schemas/generate.py
 	$(BIN)/pytest --quiet tests/snapshots --snapshot-update
 

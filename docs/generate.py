@@ -1,21 +1,25 @@
-"""Rewrite the pages that come from the code: python docs/generate.py"""
+"""Rewrite what the manual takes from the code: python -m docs.generate"""
 
 import io
 import os
 import re
 from pathlib import Path
 
+import typer
 from rich.console import Console, Group
 from rich.terminal_theme import DIMMED_MONOKAI
 
 import glucli
+from docs.tables import TABLES
 from glucli.api.explain import rule_list, rule_page
+from glucli.cli.app import COMMANDS, app
 from glucli.report.diagnostics import diagnostic
 from glucli.report.size import size_screen
 from glucli.report.terminal import line
 from glucli.rules.catalogue import all_rules
 
 DOCS = Path(__file__).parent
+_TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
 def rules_page() -> str:
@@ -27,6 +31,32 @@ def rules_page() -> str:
     title, _, table = rule_list().partition("\n\n")
     pages = (f"\n{rule_page(rule)}".replace("\n#", "\n##") for rule in all_rules().values())
     return f"{title}\n\n{preface}\n{table}{''.join(pages)}"
+
+
+def commands_page() -> str:
+    preface = (
+        "# Commands\n\n<!-- Generated from each command's --help by docs/generate.py. -->\n"
+        "[Results](results.md) explains the exit status and the output formats.\n"
+    )
+    root = typer.main.get_command(app)
+    context = root.make_context("glu", [], resilient_parsing=True, terminal_width=96)
+    sections = []
+    for name in COMMANDS:
+        command = root.get_command(context, name)
+        usage = command.get_help(command.make_context(name, [], context, resilient_parsing=True))
+        sections.append(f"\n## {name}\n\n```text\n{usage}\n```\n")
+    return preface + "".join(sections)
+
+
+def with_tables(page: str) -> str:
+    return _TABLE.sub(lambda found: f"{found[1]}{TABLES[found[2]]()}\n{found[3]}", page)
+
+
+def pages() -> dict[Path, str]:
+    """Return each page as it should be."""
+    written = {path: path.read_text(encoding="utf-8") for path in DOCS.glob("*.md")}
+    whole = {DOCS / "rules.md": rules_page(), DOCS / "commands.md": commands_page()}
+    return {path: with_tables(page) for path, page in written.items()} | whole
 
 
 def picture() -> str:
@@ -42,5 +72,6 @@ def picture() -> str:
 
 if __name__ == "__main__":
     os.chdir(DOCS.parent)
-    (DOCS / "rules.md").write_text(rules_page(), encoding="utf-8")
+    for path, page in pages().items():
+        path.write_text(page, encoding="utf-8")
     (DOCS / "screen.svg").write_text(picture(), encoding="utf-8")

@@ -4,8 +4,6 @@ import copy
 import dataclasses
 import json
 import random
-import re
-from pathlib import Path
 
 import pytest
 import transformers
@@ -239,10 +237,3 @@ def test_total_is_unknown_where_it_would_not_be_exact(model_type, keys):
     config = shallow(model_type) | {"architectures": CLASSES[model_type][:1]}
     assert read(config).total_params
     assert read(config | keys).total_params is None
-
-
-def test_the_manual_lists_the_types_that_have_a_total():
-    page = (Path(__file__).parents[3] / "docs/families.md").read_text(encoding="utf-8")
-    table = page.partition("### Total parameters")[2].partition("\n#")[0]
-    rows = "".join(line for line in table.splitlines() if line.startswith("|"))
-    assert set(re.findall("`(.+?)`", rows)) == {*CLASSES, "kimi_k2"}
