@@ -8,10 +8,10 @@ from rich.table import Table
 
 from glucli.reading.problems import Severity
 from glucli.report import audit_tables as tables
-from glucli.report.audit_tables import TextTable
+from glucli.report.audit_deployment import deployment_grid, deployment_key, deployment_rules
 from glucli.report.diagnostics import diagnostic
 from glucli.report.findings import left_out, sifted, tally
-from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET
+from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, TextTable
 from glucli.report.terminal import (
     Hanging,
     add_row,
@@ -78,9 +78,9 @@ def _account(model: ModelReport, *, titled: bool, verbose: bool) -> Iterator[Ren
         yield from _evidence(model)
     yield from _details(model)
     if model.deployment:
-        yield heading("Deployment", tables.deployment_rules(model.deployment))
-        yield indented(_table(tables.deployment_grid(model.deployment)))
-        yield from (indented(line((key, QUIET))) for key in tables.deployment_key(model.deployment))
+        yield heading("Deployment", deployment_rules(model.deployment))
+        yield indented(_table(deployment_grid(model.deployment)))
+        yield from (indented(line((key, QUIET))) for key in deployment_key(model.deployment))
 
 
 def _evidence(model: ModelReport) -> Iterator[RenderableType]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from glucli.report import audit_tables as tables
-from glucli.report.audit_tables import TextTable
+from glucli.report.audit_deployment import deployment_grid, deployment_key, deployment_rules
 from glucli.report.markdown import code, escape, findings_list, table
 from glucli.report.scan import scan_markdown
-from glucli.report.styles import unstyled
+from glucli.report.styles import TextTable, unstyled
 from glucli.results.audit import Audit, ModelReport
 
 
@@ -30,9 +30,9 @@ def _model(model: ModelReport) -> Iterator[str]:
             yield f"{title}, {remark}:"
         yield _table(grid)
     if model.deployment:
-        yield f"Deployment, {tables.deployment_rules(model.deployment)}:"
-        yield _table(tables.deployment_grid(model.deployment))
-        if key := tables.deployment_key(model.deployment):
+        yield f"Deployment, {deployment_rules(model.deployment)}:"
+        yield _table(deployment_grid(model.deployment))
+        if key := deployment_key(model.deployment):
             yield escape("; ".join(key))
     if model.scan:
         yield from scan_markdown(model.scan)

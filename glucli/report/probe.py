@@ -147,4 +147,4 @@ def _neuron(neuron: Neuron) -> Iterator[RenderableType]:
 
 
 def _tokens(promotions: Sequence[Promotion]) -> str:
-    return "promotes " + " ".join(f'"{each.token}"' for each in promotions)
+    return "promotes " + ", ".join(f'"{each.token}"' for each in promotions)

@@ -38,6 +38,8 @@ def scan_markdown(scan: Scan) -> Iterator[str]:
 
 
 def _read(scan: Scan) -> str:
+    if not scan.values_read:
+        return "no value was read"
     return f"{scan.values_read:,} values read ({rounded(scan.values_read)}) on {scan.device}"
 
 

@@ -1,14 +1,23 @@
-"""Colours: the terminal's own named ones, which suit light and dark themes."""
+"""Styled text. Colours are the terminal's own named ones, which suit light and dark themes."""
+
+from msgspec import Struct
 
 ACCENT = "bold cyan"
 GOOD = "green"
 CAUTION = "yellow"
 BAD = "red"
 QUIET = "dim"
-MARKDOWN = {"markdown.code": "cyan"}  # Rich would put it on black.
+MARKDOWN = {"markdown.code": "cyan", "markdown.h2": "bold"}  # Rich would put code on black.
 
 Styled = str | tuple[str, str]
 """Text, alone or paired with its style."""
+
+
+class TextTable(Struct):
+    headers: list[str]
+    rows: list[list[Styled]]
+    left: int
+    """How many columns are words, not figures."""
 
 
 def unstyled(text: Styled) -> str:
