@@ -22,16 +22,13 @@ from glucli.ffn.targets import make_targets, require_grouped
 from glucli.ffn.variants import variant_named
 from glucli.limits import MAX_LAYERS, MAX_WIDTH
 from glucli.progress import Progress, silent
-from glucli.results.size import Alternative, Ported, Size
+from glucli.results.size import Alternative, Memory, Ported, Size
 from glucli.settings.discovery import Discovery
 from glucli.settings.resolved import Flags
-from glucli.wording import amount_written
+from glucli.wording import amount_written, listed
 
 _TRAINERS = {"megatron", "nemo", "gpt-neox", "nanotron", "olmo", "llm-foundry", "maxtext", "lingua"}
-_OWN_SETUP_UNREAD = (
-    "the file's own pipeline, sharding and recomputation are not read: "
-    "give them as --pp, --zero and --recompute"
-)
+_SETUP = {"--pp": "pipeline", "--zero": "sharding", "--recompute": "recomputation"}
 
 
 def size(
@@ -139,17 +136,25 @@ def size(
     if gpus or pp or zero is not None or kernel or recompute or hardware:
         result.memory = costing.memory(start.model, start.total, hardware, defaults)
         result.memory.assumed = start.draft is not None and not start.draft.reading.certain
-        if (
-            start.draft
-            and start.draft.reading.origin in _TRAINERS
-            and not (pp or zero is not None or recompute)
-        ):
-            result.cautions.append(_OWN_SETUP_UNREAD)
+        if start.draft and start.draft.reading.origin in _TRAINERS:
+            stated = {"--pp": pp is not None, "--zero": zero is not None, "--recompute": recompute}
+            _doubt_setup(result, result.memory, [flag for flag in _SETUP if not stated[flag]])
     if arms:
         from glucli.api.size_matches import match_for
 
         result.matches = [match_for(start, arm, multiple_of or 1) for arm in arms]
     return result
+
+
+def _doubt_setup(result: Size, memory: Memory, missing: list[str]) -> None:
+    """A trainer's file may set what these flags do, and each of them would save memory."""
+    if not missing:
+        return
+    unread = listed((_SETUP[flag] for flag in missing), "or")
+    result.cautions.append(f"glu doesn't read the file's own {unread}: give {listed(missing)}")
+    if (memory.room or 0) < 0:
+        also = f", and {memory.condition}" if memory.condition else ""
+        memory.condition = f"if the file sets no {unread}{also}"
 
 
 def _budget(total: float | str | None, active: float | str | None) -> Budget | None:

@@ -208,3 +208,13 @@ def test_a_trainers_own_parallelism_is_said_to_be_unread(tmp_path):
     (tmp_path / "run.sh").write_text(f"torchrun pretrain_gpt.py {flags}")
     asked, told = (glucli.size(source=tmp_path / "run.sh", gpus=2, pp=pp) for pp in (None, 2))
     assert ["--pp" in " ".join(size.cautions) for size in (asked, told)] == [True, False]
+    assert "--zero and --recompute" in " ".join(told.cautions)
+
+
+def test_a_trainers_file_is_not_said_to_overflow_by_settings_that_it_may_change(tmp_path):
+    flags = "--num-layers 80 --hidden-size 8192 --num-attention-heads 64 --swiglu"
+    flags += " --pipeline-model-parallel-size 8 --use-distributed-optimizer"
+    (tmp_path / "run.sh").write_text(f"torchrun pretrain_gpt.py {flags}")
+    memory = glucli.size(source=tmp_path / "run.sh", gpus=64, pp=1, device="h100").memory
+    assert memory.room < 0
+    assert memory.condition == "if the file sets no sharding or recomputation"
