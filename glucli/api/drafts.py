@@ -1,6 +1,7 @@
 """The user's config with some values changed. Every change is proved by reading it again."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import takewhile
 from typing import Any, cast, get_args
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from glucli.api.size_shapes import main_blocks, main_ffn
 from glucli.api.subjects import required_reading
 from glucli.configs.keys import dotted
+from glucli.configs.vocabulary import fact_named
 from glucli.errors import InputError
 from glucli.ffn.model import Block, KeyPath, Model, Role, SizeFact, Stack
 from glucli.reading.reading import Reading
@@ -24,6 +26,8 @@ class BlockAddress(Struct, frozen=True):
     stack: str
     role: Role
     layer: int
+    number: int
+    """Among that layer's blocks of that role. ERNIE-VL has experts for text, and for images."""
 
 
 class Draft(Struct, frozen=True):
@@ -63,8 +67,9 @@ class Draft(Struct, frozen=True):
         return {_address(stack, block): block for stack, block in main_blocks(model or self.model)}
 
     def block(self, at: BlockAddress) -> Block | None:
-        blocks = (block for stack, block in self.model.blocks() if stack.name == at.stack)
-        return next((b for b in blocks if b.role == at.role and at.layer in (b.layers or ())), None)
+        stacks = (stack for stack in self.model.stacks if stack.name == at.stack)
+        peers = [block for stack in stacks for block in _peers(stack, at.role, at.layer)]
+        return peers[at.number] if at.number < len(peers) else None
 
     def main(self) -> tuple[BlockAddress, Block]:
         main = main_ffn(self.model)
@@ -117,26 +122,33 @@ class Draft(Struct, frozen=True):
         """Return where in the file each of the lines belongs. The top level has no name."""
         return [dotted(key[:-1]) for key in self.changes]
 
+    @property
+    def _data(self) -> Mapping[str, Any]:
+        return self.subject.document.data if self.subject.document else {}
+
     def _stack(self, at: BlockAddress) -> Stack:
         return next(stack for stack in self.model.stacks if stack.name == at.stack)
 
     def _sections(self, block: Block, fact: SizeFact) -> list[KeyPath]:
         """Return where a key for this fact may belong. One that the file lacks has no place yet."""
         keys = (block.key_of(each) for each in (fact, *block.evidence))
-        data = self.subject.document.data if self.subject.document else {}
-        nested = ((name,) for name, value in data.items() if isinstance(value, Mapping))
-        return list(dict.fromkeys([*(key[:-1] for key in keys if key), (), *nested]))
+        # The key of one layer's value ends in its index, and a list holds no keys.
+        beside = (key[:-1] for key in keys if key and isinstance(key[-1], str))
+        nested = ((name,) for name, value in self._data.items() if isinstance(value, Mapping))
+        return list(dict.fromkeys([*beside, (), *nested]))
 
     def _resized_lists(self, block: Block, at: BlockAddress, depth: int) -> dict[str, object]:
         """A list with an entry for each layer, such as layer_types, must keep up with them."""
-        section: Any = self.subject.document.data if self.subject.document else {}
+        section: Any = self._data
         for name in self._sections(block, "layers")[0]:
             section = section.get(name, {}) if isinstance(section, Mapping) else {}
         own = cast("int", self.value(at, "layers"))
         return {
             key: _continued(entries, depth)
             for key, entries in section.items()
-            if isinstance(entries, list) and len(entries) == own and "layer" in str(key)
+            if isinstance(entries, list)
+            and len(entries) == own
+            and ("layer" in str(key) or fact_named(str(key)))
         }
 
     def _edited(self, changes: Changes) -> "Draft | None":
@@ -168,7 +180,13 @@ def first_draft(subject: Subject, rest: int | None = None) -> Draft:
 
 
 def _address(stack: Stack, block: Block) -> BlockAddress:
-    return BlockAddress(stack.name, block.role, min(block.layers or [0]))
+    layer = min(block.layers or [0])
+    before = takewhile(lambda peer: peer is not block, _peers(stack, block.role, layer))
+    return BlockAddress(stack.name, block.role, layer, len(list(before)))
+
+
+def _peers(stack: Stack, role: Role, layer: int) -> list[Block]:
+    return [block for block in stack.blocks if block.role == role and layer in (block.layers or ())]
 
 
 def _continued(entries: list[object], length: int) -> list[object]:

@@ -36,6 +36,10 @@ _SHOWN = 3
 _MOST_TRIED = 10
 _SHARED_EXPERTS_KEYS = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
 _DENSE_LAYERS_KEYS = ("first_k_dense_replace", "num_dense_layers", "n_dense_layers")
+_WAY_TO_A_TOTAL = (
+    "give the parameters outside the FFNs, as in --rest 400M, or count them with --build, "
+    "by the config's library or a function under [tool.glu.builders]"
+)
 
 
 class Solution(Struct, frozen=True):
@@ -57,12 +61,12 @@ def with_given(draft: Draft, given: GivenSizes) -> Draft:
         draft = _required(draft, _with_dense_layers(draft, given.dense_layers), "dense-layers")
     if given.shared_experts is not None:
         draft = _required(draft, _with_shared(draft, given.shared_experts), "shared-experts")
-    own = sizes_of(draft)
+    own = _sizes_of(draft)
     sizes = Sizes(given.d_ff or own.d_ff, given.experts or own.experts, given.top_k or own.top_k)
     if sizes.top_k > sizes.experts:
         raise UsageError(f"top-k {sizes.top_k} is more than the {sizes.experts} experts")
     for field in ("d_ff", "experts", "top_k"):
-        one = replace(sizes_of(draft), **{field: getattr(sizes, field)})
+        one = replace(_sizes_of(draft), **{field: getattr(sizes, field)})
         draft = _required(draft, _with_sizes(draft, one), field.replace("_", "-"))
     return draft
 
@@ -84,18 +88,18 @@ def _with_dense_layers(draft: Draft, count: int) -> Draft | None:
 def _with_shared(draft: Draft, count: int) -> Draft | None:
     block = draft.main()[1]
     choices = [{key: count} for key in _SHARED_EXPERTS_KEYS]
-    width = count * sizes_of(draft).d_ff
-    return draft.with_first(block, "experts", choices, lambda d: shared_width(d) == width)
+    width = count * _sizes_of(draft).d_ff
+    return draft.with_first(block, "experts", choices, lambda d: _shared_width(d) == width)
 
 
-def sizes_of(draft: Draft) -> Sizes:
+def _sizes_of(draft: Draft) -> Sizes:
     block = draft.main()[1]
     if block.role != "routed":
         return Sizes(_width(block))
     return Sizes(_width(block), block.per_layer or 1, block.top_k or 1)
 
 
-def shared_width(draft: Draft) -> int:
+def _shared_width(draft: Draft) -> int:
     return main_ffn(draft.model).shared_width
 
 
@@ -147,15 +151,9 @@ def _counts(draft: Draft) -> tuple[int, int]:
     raise InputError(draft.subject.name, f"a budget needs its total, which is unknown; {way}")
 
 
-_WAY_TO_A_TOTAL = (
-    "give the parameters outside the FFNs, as in --rest 400M, or count them with --build, "
-    "by the config's library or a function under [tool.glu.builders]"
-)
-
-
 def _followers(draft: Draft) -> dict[BlockAddress, Fraction]:
     """Return the blocks whose width follows the main one's, each with its ratio to it."""
-    own = sizes_of(draft)
+    own = _sizes_of(draft)
     doubled = _with_sizes(draft, replace(own, d_ff=2 * own.d_ff))
     if doubled is None:
         raise InputError(draft.subject.name, "has no one key that sets its FFN width")
@@ -188,7 +186,7 @@ def _space(
     given: GivenSizes,
     constraints: Constraints,
 ) -> DesignSpace:
-    main, own, blocks = draft.main()[1], sizes_of(draft), draft.blocks()
+    main, own, blocks = draft.main()[1], _sizes_of(draft), draft.blocks()
     width_step = fast_step = given.multiple_of or 1
     for each, share in followers.items():
         for fit in rules_for(blocks[each], constraints):
@@ -208,15 +206,15 @@ def _space(
         width_step,
         fast_step,
         experts_step,
-        shared_experts=shared_width(draft) / own.d_ff if follows else 0,
-        shared_width=0 if follows else shared_width(draft),
+        shared_experts=_shared_width(draft) / own.d_ff if follows else 0,
+        shared_width=0 if follows else _shared_width(draft),
         pinned=frozenset(pinned),
     )
 
 
 def _growth(draft: Draft) -> Growth:
     """Measure the counts' slopes on the config itself, so that no family needs a formula here."""
-    own, (total, active) = sizes_of(draft), _counts(draft)
+    own, (total, active) = _sizes_of(draft), _counts(draft)
     wider = _with_sizes(draft, replace(own, d_ff=2 * own.d_ff)) or draft
     slope = (_counts(wider)[0] - total) / own.d_ff
     routed = sum(block.params or 0 for block in draft.blocks().values() if block.role == "routed")

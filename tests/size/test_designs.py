@@ -243,3 +243,19 @@ def test_what_cannot_be_answered_gets_one_line(glu, write, content, flags, cause
     outcome = glu("size", path, *flags.split())
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
     assert cause in outcome.err
+
+
+def test_a_size_that_no_key_gives_is_refused_beside_a_second_set_of_experts(glu, write):
+    file = write({"model_type": "ernie4_5_vl_moe_text", "moe_intermediate_size": [1536, 512]})
+    for flags in (["--d-ff", 2048], ["--total", "30B", "--rest", "1B"]):
+        outcome = glu("size", file, *flags)
+        assert (outcome.status, "no key" in outcome.err or "no one key" in outcome.err) == (2, True)
+    assert glucli.size(source=file, experts=32).experts == 32
+
+
+def test_a_list_of_widths_keeps_up_with_the_depth(glu, write):
+    listed = {"model_type": "gemma3n_text", "intermediate_size": [8192] * 35}
+    assert "finds no key" in glu("size", write(listed), "--layers", 20).err
+    file = write(listed | {"num_hidden_layers": 35})
+    changes = glucli.size(source=file, layers=20).designs[0].changes
+    assert changes == {"num_hidden_layers": 20, "intermediate_size": [8192] * 20}
