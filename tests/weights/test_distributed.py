@@ -2,11 +2,14 @@
 
 import json
 import pickle
+from contextlib import suppress
 from itertools import product
+from math import prod
 
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from hypothesis import given
 from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
 from torch.distributed.checkpoint.metadata import (
     ChunkStorageMetadata,
@@ -18,6 +21,7 @@ from torch.distributed.checkpoint.planner import SavePlan, TensorWriteData, Writ
 from glucli.errors import InputError
 from glucli.sources.resolve import open_source
 from tests.support import weights
+from tests.support.damage import damaged
 from tests.support.decoding import assert_holds
 from tests.support.headers import config
 from tests.support.weights import name
@@ -103,6 +107,20 @@ def leave_folder(table):
     next(iter(table.storage_data.values())).relative_path = "../other.distcp"
 
 
+def overlap(table):
+    key = name(0, "up")
+    chunk = table.state_dict_metadata[key].chunks[1]
+    place = table.storage_data[MetadataIndex(key, chunk.offsets)]
+    chunk.offsets = torch.Size([1, 0])
+    table.storage_data[MetadataIndex(key, chunk.offsets)] = place
+
+
+def repeat_chunks(table):
+    entry = table.state_dict_metadata[name(0, "up")]
+    entry.chunks *= 500
+    table.state_dict_metadata |= dict.fromkeys(map(str, range(500)), entry)
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -113,12 +131,29 @@ def leave_folder(table):
         (lambda folder: (folder / "metadata.json").write_text("{}"), "Megatron's layout"),
         (rewritten(lambda t: t.state_dict_metadata[name(0, "up")].chunks.pop()), "7,680 of its"),
         (rewritten(leave_folder), "outside its own folder"),
+        (rewritten(overlap), "overlap, and so leave a gap"),
+        (rewritten(repeat_chunks), "over and over"),
+        (rewritten(lambda t: t.planner_data.update({name(0, "up"): ()})), "0 levels"),
     ],
 )
 def test_a_folder_that_is_not_whole(tmp_path, damage, cause):
     damage(save(tmp_path, TENSORS))
     with pytest.raises(InputError, match=cause):
         open_source(tmp_path)
+
+
+def test_a_damaged_table_is_read_or_refused(tmp_path):
+    table = save(tmp_path, {"model": {"up": torch.ones(4, 4)}}) / ".metadata"
+
+    @given(damaged(table.read_bytes()))
+    def check(data):
+        table.write_bytes(data)
+        with suppress(InputError):
+            shard = open_source(tmp_path).tensors.shards[0]
+            for key, tensor in shard.tensors.items():
+                assert sum(prod(chunk.shape) for chunk in shard.chunks[key]) >= prod(tensor.shape)
+
+    check()
 
 
 def test_the_table_is_never_run(tmp_path):

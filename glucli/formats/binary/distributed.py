@@ -3,10 +3,13 @@
 The table is read as inert data, as every pickle is. Each chunk is a whole torch.save archive.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from io import BytesIO
+from itertools import product
 from math import prod
+from operator import ne
 
 from glucli.errors import InputError
 from glucli.formats.binary.inert_pickle import Call, Name, Pickle, read_pickle
@@ -22,7 +25,7 @@ from glucli.formats.binary.tensors import (
 )
 from glucli.formats.binary.torch_header import TORCH_DTYPES, read_torch
 from glucli.formats.binary.torch_weights import is_training_state, model_part
-from glucli.limits import MAX_DISTRIBUTED_BYTES, MAX_DISTRIBUTED_STEPS
+from glucli.limits import MAX_DISTRIBUTED_BYTES, MAX_DISTRIBUTED_STEPS, MAX_NESTING
 from glucli.wording import byte_size
 
 _Sizes = tuple[int, ...]
@@ -41,6 +44,8 @@ def read_distributed(table: ByteSource, open_file: _Open) -> Header:
         pickle = read_pickle(BytesIO(table.read(0, table.size)), MAX_DISTRIBUTED_STEPS)
         entries, notes = model_part(list(_entries(pickle.value)))
         places = dict(_places(pickle))
+        if sum(len(_chunk_list(entry)) for _, entry in entries.values()) > table.size:
+            raise ValueError("it lists the same chunks over and over")
         for name, (key, entry) in entries.items():
             tensors[name] = _tensor(key, entry)
             chunks[name] = tuple(_chunks(key, entry, places, open_once))
@@ -75,6 +80,8 @@ def _entries(table: object) -> Iterator[tuple[tuple[str, ...], tuple[str, Call]]
         path = paths.get(key) if isinstance(paths, dict) else None
         if not (isinstance(path, tuple) and all(isinstance(part, str | int) for part in path)):
             path = tuple(key.split("."))
+        if not 0 < len(path) <= MAX_NESTING:
+            raise ValueError(f"a tensor's name has {len(path):,} levels")
         match entry:
             case Call(Name(_, "TensorStorageMetadata")) if not is_training_state(key.split(".")):
                 yield tuple(map(str, path)), (key, entry)
@@ -110,9 +117,13 @@ def _tensor(key: str, entry: Call) -> Tensor:
     raise ValueError(f"{key} is not a plain tensor")
 
 
-def _chunks(key: str, entry: Call, places: _Places, open_file: _Open) -> Iterator[Chunk]:
+def _chunk_list(entry: Call) -> list[object]:
     listed = entry.state.get("chunks") if isinstance(entry.state, dict) else None
-    for chunk in listed if isinstance(listed, list) else ():
+    return listed if isinstance(listed, list) else []
+
+
+def _chunks(key: str, entry: Call, places: _Places, open_file: _Open) -> Iterator[Chunk]:
+    for chunk in _chunk_list(entry):
         match chunk:
             case Call(state={"offsets": offsets, "sizes": sizes}):
                 corner, shape = _sizes(offsets), _sizes(sizes)
@@ -128,9 +139,25 @@ def _require_covered(key: str, shape: _Sizes, chunks: tuple[Chunk, ...]) -> None
         axes = zip(chunk.corner, chunk.shape, shape, strict=True)
         if prod(chunk.shape) > chunk.length or any(at + size > end for at, size, end in axes):
             raise ValueError(f"a chunk of {key} has an impossible size")
-    held = sum(prod(shape) for shape in {chunk.corner: chunk.shape for chunk in chunks}.values())
+    boxes = {chunk.corner: chunk.shape for chunk in chunks}
+    held = sum(map(prod, boxes.values()))
     if held != prod(shape):
         raise ValueError(f"the chunks of {key} hold {held:,} of its {prod(shape):,} values")
+    if held and not _tile(boxes, shape):
+        raise ValueError(f"the chunks of {key} overlap, and so leave a gap")
+
+
+def _tile(boxes: Mapping[_Sizes, _Sizes], whole: _Sizes) -> bool:
+    """Boxes fill the whole once over just if their signed corners cancel, but for the first."""
+    signs: Counter[_Sizes] = Counter()
+    for corner, shape in boxes.items():
+        axes = zip(corner, shape, whole, strict=True)
+        edges = [(at, at + size) if at + size < end else (at,) for at, size, end in axes]
+        if prod(map(len, edges)) > len(boxes):  # Each such corner lies in a different box.
+            return False
+        for point in product(*edges):
+            signs[point] += (-1) ** sum(map(ne, point, corner))
+    return signs == Counter([(0,) * len(whole)])
 
 
 class _Range:
