@@ -1,5 +1,6 @@
 """`diff --run`: add each layer's output error to a comparison of the weights."""
 
+from importlib import import_module
 from os import PathLike, fspath
 
 from msgspec import Struct, structs
@@ -31,18 +32,19 @@ class Trial(Struct, frozen=True):
         """Refuse what can't be run before any weights are read."""
         words = read_text(text, _MOST_TOKENS)
         runnable(reference)
+        with needs_extra("probe"):
+            import_module("glucli.runtime.probe.loading")
         return cls(reference, location(name), None if text is None else fspath(text), words)
 
     def measured(
         self, weights: Comparison, candidate: Reading, device: str, progress: Progress
     ) -> Comparison:
-        with needs_extra("probe"):
-            from glucli.api.engines import engine_for
-            from glucli.runtime import devices
-            from glucli.runtime.probe import loading, run
-            from glucli.runtime.replay.compare import replay
-            from glucli.runtime.replay.judging import judged
-            from glucli.runtime.replay.recording import record
+        from glucli.api.engines import engine_for
+        from glucli.runtime import devices
+        from glucli.runtime.probe import loading, run
+        from glucli.runtime.replay.compare import replay
+        from glucli.runtime.replay.judging import judged
+        from glucli.runtime.replay.recording import record
 
         subject, reading = self.reference, required_reading(self.reference)
         on, params = devices.pick_device(device), reading.total_params or 0

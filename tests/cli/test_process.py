@@ -1,6 +1,7 @@
 """What only a real process shows: its imports, its pipes and its locale."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,35 @@ def test_a_missing_extra_is_one_line(line):
     done = glu_process(*line.split(), python=("-c", without_torch))
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "[torch]" in done.stderr
+
+
+BASE_INSTALL = f"""
+import sys
+sys.modules.update(dict.fromkeys({sorted(HEAVY)} + ["psutil"]))
+import glucli
+from glucli.cli.app import run
+assert all(callable(getattr(glucli, name)) for name in glucli.__all__)
+for line in sys.argv[1:]:
+    assert run(line.split()) == 2, line
+"""
+
+
+def test_the_base_install_names_the_extra_that_each_job_needs(tmp_path):
+    shapes = {"up_proj": (256, 64), "gate_proj": (256, 64), "down_proj": (64, 256)}
+    tensors = {f"model.layers.0.mlp.{name}.weight": shape for name, shape in shapes.items()}
+    write_safetensors(tmp_path / "model.safetensors", tensors)
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    extras = {
+        "audit {0} --deep": "torch",
+        "lint {0} --build": "torch",
+        "diff {0} {0}": "torch",
+        "pad {0} -o {0}-wider --d-ff 512": "torch",
+        "diff {0} {0} --run": "probe",
+        "probe {0}": "probe",
+    }
+    done = glu_process(*(line.format(tmp_path) for line in extras), python=("-c", BASE_INSTALL))
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"(?m)^error: .* in the (\w+) extra", done.stderr) == [*extras.values()]
 
 
 SOUND = "lint sample_configs/swiglu-llama.json"
