@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import TypeVar
 
+from glucli.wording import bare
+
 T = TypeVar("T")
 
 
@@ -40,25 +42,21 @@ class ParseError(InputError):
         return f"{self.file}:{self.line}:{self.column}: {self.cause}"
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], otherwise: str | None = None) -> str:
     """Return the end of a message about an unknown name: the nearest one, or them all."""
     names = list(known)
     if close := get_close_matches(name.lower(), names, n=1):
         return f"did you mean {close[0]}?"
-    return f"choose from {', '.join(names)}"
+    return otherwise or f"choose from {', '.join(names)}"
 
 
 def choose(kind: str, name: str, table: Mapping[str, T]) -> T:
     """Look up a name that the user typed, whatever its letter case and separators."""
-    wanted = _bare(name)
+    wanted = bare(name)
     for key, entry in table.items():
-        if _bare(key) == wanted:
+        if bare(key) == wanted:
             return entry
     raise UsageError(f"unknown {kind} {name!r}; {suggestion(name, table)}")
-
-
-def _bare(name: str) -> str:
-    return name.lower().replace("-", "").replace("_", "").replace(" ", "")
 
 
 def require_between(low: float, high: float, **values: float | None) -> None:

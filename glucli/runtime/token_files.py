@@ -1,6 +1,8 @@
 """A row of values for each token, from a safetensors or .npy file that any program may write."""
 
 from pathlib import Path
+from tokenize import TokenError
+from warnings import catch_warnings
 
 import numpy as np
 import torch
@@ -37,15 +39,16 @@ def _named(file: LocalFile, name: str) -> Tensor:
         raise InputError(file.name, f"{name} is {tensor.dtype}, not {listed(_FLOATS, 'or')}")
     data = bytearray(TensorIndex(file.name, "safetensors", (shard,)).read(key))
     if not data:
-        return torch.empty(tensor.shape)
+        raise InputError(file.name, f"{name} holds no values")
     return torch.frombuffer(data, dtype=_FLOATS[tensor.dtype]).view(tensor.shape)
 
 
 def _from_npy(path: Path, name: str) -> Tensor:
     try:
-        with reading(path):
+        with reading(path), catch_warnings(action="ignore"):
             array = np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
+    # The header is a Python literal, and NumPy lets its parser's complaints through.
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         raise InputError(path, f"not a whole .npy array of numbers: {error}") from None
     if array.dtype == np.dtype("V2"):  # How JAX and MLX save bfloat16, which NumPy lacks.
         return torch.from_numpy(np.array(array.view("<i2"))).view(torch.bfloat16)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from warnings import catch_warnings
 
 from msgspec import Struct
 
@@ -42,7 +43,8 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     inside = re.sub(r"/\*\*$", "/*", f"/{pattern}")
     regex, _ = GitIgnoreBasicPattern.pattern_to_regex(f"{inside}/**")
     crossing = re.sub(r"(?:\[\^/\]\*){2,}", ".*", regex or "(?!)")  # As in runs/**.yaml.
-    return re.compile(_first_matches(_BETWEEN_STARS.sub(r"(?>[^/]*?\1)", crossing)))
+    with catch_warnings(action="ignore", category=FutureWarning):  # Of [[, which is no nested set.
+        return re.compile(_first_matches(_BETWEEN_STARS.sub(r"(?>[^/]*?\1)", crossing)))
 
 
 def _first_matches(regex: str) -> str:

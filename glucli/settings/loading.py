@@ -93,6 +93,5 @@ def _check_families(aliases: dict[str, str]) -> None:
         from glucli.configs.transformers.registry import all_families, family_named
 
         if family_named(known) is None:
-            nearest = suggestion(known, all_families())
-            hint = nearest if nearest.endswith("?") else "name a model_type of transformers"
+            hint = suggestion(known, all_families(), "name a model_type of transformers")
             raise UsageError(f"families: glu knows no family {known!r}; {hint}")

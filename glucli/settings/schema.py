@@ -41,7 +41,14 @@ def _code(value: object) -> object:
     return value
 
 
-_Code = Annotated[str, BeforeValidator(_code)]
+def _path(value: object) -> object:
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("no path holds a NUL character")
+    return value
+
+
+_Code = Annotated[str, BeforeValidator(_code), BeforeValidator(_path)]
+_Path = Annotated[_Text, BeforeValidator(_path)]
 
 
 def _list_of(item: Any) -> BeforeValidator:
@@ -89,7 +96,7 @@ class SettingsFile(BaseModel):
         alias_generator=lambda name: name.replace("_", "-"),
     )
 
-    extend: _Text | None = _optional("Another settings file to start from.")
+    extend: _Path | None = _optional("Another settings file to start from.")
     select: list[_Text] | None = _optional("The rules to run; all by default.")
     extend_select: list[_Text] = Field([], description="Rules to run as well.")
     ignore: list[_Text] = Field([], description="Rules not to run.")

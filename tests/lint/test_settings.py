@@ -1,10 +1,15 @@
+import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from glucli import lint
 from glucli.configs.vocabulary import NAMES
+from glucli.errors import InputError
 from glucli.settings.discovery import settings_for
 from glucli.settings.globs import Glob
 from glucli.settings.schema import KeyNames
@@ -70,6 +75,7 @@ def test_a_budget_as_people_write_it(written, budget):
         ("families.ours = 'lama'", "did you mean llama?"),
         ("exclude = ['[z-a]']", "invalid path pattern"),
         ("extend = 'glu.toml'", "extend itself"),
+        ('extend = "a\\u0000"', "no path holds a NUL"),
         ("tp = ", "invalid TOML"),
     ],
 )
@@ -143,3 +149,16 @@ def test_the_ignore_that_the_help_shows_for_json_works_when_pasted(glu):
     result = lint()
     assert (result.findings, result.ignored) == ([], 1)
     assert glu("audit", "configs/big/config.json").status == 0
+
+
+@pytest.mark.filterwarnings("error")
+@given(
+    st.sampled_from(
+        ["extend = {}", "exclude = [{}]", "builders.{} = 'a:b'", "quant = {}", "tp = {}"]
+    ),
+    st.text("*/[]!.-^\\,~&1a \0", max_size=6),
+)
+def test_any_text_in_a_setting_is_taken_or_refused(line, text):
+    write({"glu.toml": line.format(json.dumps(text))})
+    with suppress(InputError):
+        assert settings_for(".").files[-1] == "glu.toml"

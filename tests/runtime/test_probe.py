@@ -279,3 +279,10 @@ def test_a_gpu_sees_what_the_cpu_does(tmp_path, text, family, device):
     cpu, gpu = (probe(folder, text, device=name).layers[1] for name in ("cpu", device))
     assert gpu.max_abs_output == pytest.approx(cpu.max_abs_output, rel=1e-3)
     assert (gpu.dead_channels, gpu.experts) == (cpu.dead_channels, cpu.experts)
+
+
+def test_a_neuron_that_is_stored_but_never_loaded(glu, tmp_path):
+    config = saved(tiny_model("llama"), tmp_path) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 1}))
+    outcome = glu("probe", tmp_path, "--neuron", "1:0")
+    assert (outcome.status, "does not load layer 1" in outcome.err) == (2, True)

@@ -16,6 +16,7 @@ _BETWEEN_VALUES = re.compile(rf"(?:[\s\ufeff,:]+|{_COMMENT})*+")
 _JSON5_TOKEN = re.compile(
     rf"""{_COMMENT}|"(?:\\(?s:.)|[^"\\])*+"|'(?:\\(?s:.)|[^'\\])*+'|[][{{}}]|[^][{{}}\s,:/]+"""
 )
+_HUGE_HEXADECIMAL = r"0[xX][0-9a-fA-F]{3000}"  # Python reads one, but refuses to write it out.
 
 # What stands where the parser stopped, and what that means.
 _CAUSES = {
@@ -49,6 +50,8 @@ def _parse_json5(file: str, text: str, strict_error: ParseError) -> Document:
         raise strict_error from None
     if not isinstance(data, dict):
         raise strict_error
+    if re.search(_HUGE_HEXADECIMAL, text):
+        raise InputError(file, HUGE_NUMBER)
     locate = _Positions(file, text, _json5_step).locate
     return Document(file, "json", text, data, locate, strict_error=strict_error)
 

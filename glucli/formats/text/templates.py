@@ -13,7 +13,7 @@ _EXPRESSION = r"(?<!\$)\{\{[^{}\n]{1,500}\}\}"
 _STATEMENT = re.compile(rf"(?m)\{{%[^%]{{1,500}}%\}}|\{{#[^#]{{0,500}}#\}}|^[ \t]*{_EXPRESSION}$")
 _OTHERWISE = re.compile(r"(?s)\{%-? *el(?:se|if)\b(?:(?!\{%).)*+")
 # What sed, envsubst and CMake replace, where a value should stand.
-_MARK = r"\$\{?\w+\}?|@\w+@|%\w+%|<\w+>|\{\w+\}|_*[A-Z][A-Z0-9]*+(?:_\w*)?"
+_MARK = r"\$\w+|\$\{\w+\}|@\w+@|%\w+%|<\w+>|\{\w+\}|_*[A-Z][A-Z0-9]*+(?:_\w*)?"
 _BARE_VALUE = re.compile(rf"(?m)(?<=[:=\[,])[ \t]*({_MARK})(?=[ \t]*(?:[,\]}}]|$))")
 _LITERALS = ("true", "false", "null", "none", "nan")
 

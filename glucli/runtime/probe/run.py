@@ -13,7 +13,7 @@ from glucli.errors import InputError, UsageError
 from glucli.formats.binary import tensors as headers
 from glucli.progress import Progress
 from glucli.reading.stored import StoredUnit
-from glucli.results.places import Place
+from glucli.results.places import Place, describe_places
 from glucli.results.probe import Layer, Neuron
 from glucli.rules.subject import Subject
 from glucli.runtime.probe.loading import Loaded, explained
@@ -60,6 +60,9 @@ def observe(
     model = loaded.model
     tensors = dict(model.named_parameters())
     tallies = {Place.of(unit): Tally(unit) for unit in live_units(subject, tensors)}
+    if channel and channel[0] not in tallies:
+        where = describe_places([channel[0]])
+        raise UsageError(f"--neuron: transformers does not load {where}, so it never runs")
     listener = Listener(tallies[channel[0]].unit, channel[1]) if channel else None
     fed: dict[str, list[int]] = {"input_ids": [], "decoder_input_ids": []}
 
