@@ -12,8 +12,9 @@ from glucli.ffn.targets import Target
 from glucli.results.audit import Deployment
 from glucli.rules.deployability import split_stacks, uneven_counts
 from glucli.rules.subject import Subject
-from glucli.rules.widths import unquantized, widths
+from glucli.rules.widths import WidthFinder, unquantized
 
+_GRAVEST_FIRST = get_args(Effect)
 _USUAL_RANKS = (1, 2, 4, 8, 16)
 _USUAL_SCHEMES = (None, "gptq", "awq", "fp8-block", "mxfp4", "q4_k")
 
@@ -21,17 +22,22 @@ _USUAL_SCHEMES = (None, "gptq", "awq", "fp8-block", "mxfp4", "q4_k")
 def deployments(subject: Subject) -> list[Deployment]:
     if not any(block.unit.d_ff for _, block in subject.blocks()):
         return []
-    own = subject.constraints
+    own, finder = subject.constraints, WidthFinder(subject)
     groups = {target.quant: target.group_size for target in own.targets}
-    cells = []
-    for quant in dict.fromkeys((*_usual_schemes(subject), *groups)):
-        for tp in _ranks(subject, quant):
-            # A cell holds only if it does with every ep that is asked.
-            targets = (Target(tp, t.ep, quant, groups.get(quant), t.expert_tp) for t in own.targets)
-            cells.append(
-                _cell(subject, structs.replace(own, targets=tuple(dict.fromkeys(targets))))
-            )
-    return cells
+    ranks = {quant: _ranks(subject, quant) for quant in (*_usual_schemes(subject), *groups)}
+
+    def under(tp: int, quant: str | None = None) -> Constraints:
+        """A cell holds only if it does with every ep that is asked."""
+        targets = (Target(tp, t.ep, quant, groups.get(quant), t.expert_tp) for t in own.targets)
+        return structs.replace(own, targets=tuple(dict.fromkeys(targets)))
+
+    uneven = {tp: list(_uneven(subject, under(tp))) for tp in set().union(*ranks.values())}
+    main = split_stacks(subject)[0].kind
+    return [
+        _cell(subject, under(tp, quant), finder, uneven[tp], main)
+        for quant, each in ranks.items()
+        for tp in each
+    ]
 
 
 def _is_gguf(subject: Subject) -> bool:
@@ -57,13 +63,14 @@ def _ranks(subject: Subject, quant: str | None) -> list[int]:
     return sorted({*_USUAL_RANKS, *(target.tp or 1 for target in subject.constraints.targets)})
 
 
-def _cell(subject: Subject, constraints: Constraints) -> Deployment:
-    target, main = constraints.targets[0], split_stacks(subject)[0].kind
-    effects: dict[str, list[Effect]] = {
-        cause: ["refused"] for cause in _uneven(subject, constraints)
-    }
+def _cell(
+    subject: Subject, constraints: Constraints, finder: WidthFinder, uneven: list[str], main: str
+) -> Deployment:
+    """`uneven` is what its ranks can't split besides d_ff; `main` is the first stack's kind."""
+    target = constraints.targets[0]
+    effects: dict[str, list[Effect]] = {cause: ["refused"] for cause in uneven}
     pad_to: dict[str, int] = {}
-    for width in widths(subject, constraints):
+    for width in finder.under(constraints):
         # Other towers are split too, but seldom quantized.
         fit = width.fit if width.stack.kind == main else unquantized(width.fit)
         for side, need in fit.misses(width.d_ff).items() if not width.guessed else ():
@@ -72,7 +79,7 @@ def _cell(subject: Subject, constraints: Constraints) -> Deployment:
                 pad_to[str(width.d_ff)] = round_up(width.d_ff, fit.working_step())
     causes = [cause for cause in effects if cause]
     every = [effect for each in effects.values() for effect in each]
-    gravest = min(every, key=get_args(Effect).index, default=None)
+    gravest = min(every, key=_GRAVEST_FIRST.index, default=None)
     unknown = list(dict.fromkeys(_unknown(subject, target))) if gravest != "refused" else []
     cell = Deployment(target.quant, target.tp or 1, gravest or "ok", {}, causes)
     if unknown:

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Mapping
-from functools import cache
 from math import lcm
 from pathlib import Path
 
@@ -110,30 +109,44 @@ def _target_flags(subject: Subject) -> str:
     return " ".join(flags + [f"--engine {subject.asked.engine}"] * bool(subject.asked.engine))
 
 
+class WidthFinder:
+    """Finds a subject's widths under any targets, working out the rest only once."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._released = subject, _is_released(subject)
+        mistaken = _built_by_mistake(subject)
+        first = next((stack for stack, _ in subject.blocks()), None)
+        main = first and max(first.blocks, key=lambda block: block.params or 0).unit.d_ff
+        self._sized = [
+            (stack, block, d_ff, key, d_ff == main and stack is first)
+            for stack, block in subject.blocks()
+            if (d_ff := block.unit.d_ff) and (key := block.key_of("d_ff")) not in mistaken
+        ]
+
+    def under(self, constraints: Constraints) -> list[Width]:
+        own = {target for target in constraints.targets if is_quantized_as(self._subject, target)}
+        fits: dict[tuple[int, bool, bool], list[WidthRules]] = {}
+        found: dict[tuple[object, ...], Width] = {}
+        steps: dict[KeyPath | None, int] = {}
+        for stack, block, d_ff, key, is_main in self._sized:
+            unit, skipped = block.unit, own and _left_unquantized(self._subject, stack, block)
+            d_model, routed = unit.d_model or 0, block.role == "routed"
+            gated = unit.gated is not False
+            if (kind := (d_model, routed, gated)) not in fits:
+                fits[kind] = constraints.rules(d_model, routed=routed, gated=gated)
+            for each in fits[kind]:
+                fit = unquantized(each) if skipped and each.target in own else each
+                cause = d_ff, fit, unit.gated, stack.kind != "text", key
+                new = Width(d_ff, fit, stack, [], self._released, is_main)
+                found.setdefault(cause, new).blocks.append(block)
+                steps[key] = lcm(steps.get(key, 1), fit.common_step) if key else 1
+        # One key may size both routed and shared experts, which are split differently.
+        return [width.with_step(steps[width.key]) for width in found.values()]
+
+
 def widths(subject: Subject, constraints: Constraints | None = None) -> list[Width]:
     """Return each distinct width under each target, by default the subject's own."""
-    constraints = constraints or subject.constraints
-    mistaken, released = _built_by_mistake(subject), _is_released(subject)
-    own = {target for target in constraints.targets if is_quantized_as(subject, target)}
-    first = next((stack for stack, _ in subject.blocks()), None)
-    main = first and max(first.blocks, key=lambda block: block.params or 0).unit.d_ff
-    fits = cache(constraints.rules)
-    found: dict[tuple[object, ...], Width] = {}
-    steps: dict[KeyPath | None, int] = {}
-    for stack, block in subject.blocks():
-        unit, key = block.unit, block.key_of("d_ff")
-        if not unit.d_ff or key in mistaken:
-            continue
-        skipped = own and _left_unquantized(subject, stack, block)
-        routed, gated = block.role == "routed", unit.gated is not False
-        for each in fits(unit.d_model or 0, routed=routed, gated=gated):
-            fit = unquantized(each) if skipped and each.target in own else each
-            cause = unit.d_ff, fit, unit.gated, stack.kind != "text", key
-            new = Width(unit.d_ff, fit, stack, [], released, unit.d_ff == main and stack is first)
-            found.setdefault(cause, new).blocks.append(block)
-            steps[key] = lcm(steps.get(key, 1), fit.common_step) if key else 1
-    # One key may size both routed and shared experts, which are split differently.
-    return [width.with_step(steps[width.key]) for width in found.values()]
+    return WidthFinder(subject).under(constraints or subject.constraints)
 
 
 def unquantized(fit: WidthRules) -> WidthRules:

@@ -43,10 +43,11 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     top = Options(document, strict=True)
     for path in _PLACES:
         model, recipe = top.at(path, _DEFAULTS), top.at(path[:-1])
-        marked = model.written(*_MARKS) or has_all(recipe, "trainer", "exp_manager")
+        if not (model.written(*_MARKS) or has_all(recipe, "trainer", "exp_manager")):
+            continue
         towers = {name: top.at((*path, name), _DEFAULTS) for name in _TOWERS}
         towers = {name: keys for name, keys in towers.items() if _is_sized(keys, model)}
-        if marked and (towers or _is_sized(model, model)):
+        if towers or _is_sized(model, model):
             return _read(
                 recipe, model, towers or {"vision" if "patch_dim" in model else "text": model}
             )

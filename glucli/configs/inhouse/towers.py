@@ -84,7 +84,8 @@ class _Finder:
             return
         if isinstance(value, list) and (len(value) <= _MOST_ITEMS or self._has_models(value)):
             for index, item in enumerate(value):
-                yield from self.walk(Entry((*section.path, index), item), outer)
+                if not isinstance(item, str | int | float):
+                    yield from self.walk(Entry((*section.path, index), item), outer)
         elif isinstance(value, Mapping) and (
             len(value) <= _MOST_KEYS or self._has_models([*value.values()])
         ):
