@@ -1,11 +1,7 @@
-"""Time `--deep` and `diff` on each quantized format, against bfloat16 and the format's library.
-
-python -m benchmarks.formats [NAME ...]
-"""
+"""`--deep` and `diff` on each quantized format, against bfloat16 and the format's library."""
 
 import json
 import sys
-import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterator
@@ -18,6 +14,8 @@ import torch
 from safetensors.torch import save_file
 
 import glucli
+from benchmarks.timing import Row
+from glucli.wording import duration
 
 D, F, LAYERS = 2048, 8192, 2
 Parts = dict[str, torch.Tensor]
@@ -124,6 +122,7 @@ def _k_quant(weight: np.ndarray, kind: str) -> np.ndarray:
 
 FORMATS: dict[str, Callable[[torch.Tensor], Packed]] = {
     "bfloat16": lambda weight: ({"weight": weight + 0.0004 * torch.randn_like(weight)}, None),
+    "float16": lambda weight: ({"weight": weight.half() * 1.001}, None),
     "fp8": partial(_compressed, "float-quantized", num_bits=8, type="float", strategy="channel"),
     "int8": partial(_compressed, "int-quantized", num_bits=8, strategy="channel"),
     "int4": _int4,
@@ -174,30 +173,23 @@ def _write(folder: Path, matrices: dict[str, Parts]) -> Path:
 
 def _best(job: Callable[[], object]) -> float:
     """Processor time, so that neither side gains by its threads."""
-    return min(timeit.repeat(job, timer=time.process_time, number=1, repeat=5))
+    return min(timeit.repeat(job, timer=time.process_time, number=1, repeat=3))
 
 
-def rows(root: Path, names: list[str]) -> Iterator[str]:
+def formats(root: Path) -> Iterator[Row]:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     shapes = {"gate": (F, D), "up": (F, D), "down": (D, F)}
     dense = {name: (0.02 * torch.randn(shape)).bfloat16() for name, shape in shapes.items()}
     reference = _write(root / "reference", {name: {"weight": w} for name, w in dense.items()})
-    yield "| Format | `--deep` | Against bfloat16 | `diff` | Against bfloat16 | Its library |"
-    yield "|---|---|---|---|---|---|"
+    yield "Format", "`--deep`", "Against bfloat16", "`diff`", "Against bfloat16", "Its library"
     first = None
-    for name in dict.fromkeys(["bfloat16", *names]):
-        packed = {matrix: FORMATS[name](weight) for matrix, weight in dense.items()}
+    for name, pack in FORMATS.items():
+        packed = {matrix: pack(weight) for matrix, weight in dense.items()}
         path = _write(root / name, {matrix: parts for matrix, (parts, _) in packed.items()})
         deep = _best(partial(glucli.audit, path, deep=True, device="cpu"))
         diff = _best(partial(glucli.diff, reference, path, device="cpu"))
         first, decode = first or (deep, diff), packed["up"][1]
         library = f"{3 * LAYERS * _best(decode) / deep:.1f}×" if decode else ""
-        times = f"{deep * 1e3:.0f} ms | {deep / first[0]:.1f}× | {diff * 1e3:.0f} ms"
-        yield f"| {name} | {times} | {diff / first[1]:.1f}× | {library} |"
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        for row in rows(Path(scratch), sys.argv[1:] or list(FORMATS)):
-            print(row, flush=True)
+        ratios = f"{deep / first[0]:.1f}×", f"{diff / first[1]:.1f}×"
+        yield name, duration(deep), ratios[0], duration(diff), ratios[1], library
