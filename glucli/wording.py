@@ -64,6 +64,11 @@ def percent(fraction: float) -> str:
     return "under 0.0001%" if 0 < fraction < 1e-6 else f"{100 * fraction:.3g}%"
 
 
+def factor(gain: float) -> str:
+    """Write a multiplier to two figures, with no exponent where it is large: 0.5, 490,000."""
+    return f"{float(f'{gain:.2g}'):,.12g}"
+
+
 def ratio(d_ff: float, d_model: int) -> str:
     """Write a width in multiples of d_model: 3.5d."""
     return f"{round(d_ff / d_model, 2):g}d"

@@ -13,7 +13,7 @@ from glucli.api.pad_plan import PadPlan, plan_padding
 from glucli.api.subjects import open_subject
 from glucli.errors import InputError, UsageError, needs_extra, require_between
 from glucli.ffn.schemes import SCHEMES, MatrixSite, Scheme
-from glucli.ffn.targets import Targets, make_targets
+from glucli.ffn.targets import Targets, make_targets, require_grouped
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.limits import MAX_WIDTH
 from glucli.progress import Progress, silent
@@ -58,6 +58,8 @@ def pad(
     with needs_extra("torch"):
         import glucli.weights.engine  # noqa: F401  # Before a long copy, not after it.
     before = after = open_subject(model, settings, progress=progress)
+    if group_size is not None:
+        require_grouped(before.constraints.targets)
     found = _findings(before, settings)
     weights = _paddable(before)
     folder = Path(weights.index.name).parent

@@ -59,6 +59,7 @@ def test_a_command_and_its_job_have_the_same_defaults(name):
         ("size --d 512 --group-size 64", "--quant"),
         ("size --d 512 --ep 4", "--experts"),
         ("size --d 512 --build", "--build"),
+        ("pad CONFIG -o padded --group-size 64", "--quant"),
         ("forward --d 64 --build", "--build"),
         ("bench --d 64 --workloads decode --tokens 64", "--tokens"),
     ],

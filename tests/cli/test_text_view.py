@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from glucli.report.terminal import Hanging, line
-from glucli.wording import change, percent
+from glucli.wording import change, factor, percent
 
 SAMPLES = Path(__file__).parents[2] / "sample_configs"
 NOTE = "note[gated-width-not-reduced]"
@@ -65,6 +65,11 @@ def test_a_wrapped_message_keeps_its_indent_and_every_character(words, width):
 def test_no_share_has_an_exponent_or_five_digits(fraction):
     assert "e" not in percent(fraction).removeprefix("over").removeprefix("under")
     assert change(fraction).endswith("×") or len(change(fraction)) <= len("+1000%")
+
+
+@pytest.mark.parametrize(("gain", "text"), [(0.4999, "0.5"), (-1, "-1"), (489_000.0, "490,000")])
+def test_a_factor_is_written_out(gain, text):
+    assert factor(gain) == text
 
 
 def test_libraries_stay_off_stderr_while_a_model_loads():

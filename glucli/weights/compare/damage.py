@@ -15,7 +15,7 @@ from glucli.weights.compare import rounding, spots
 from glucli.weights.compare.measure import Measure, Pair, measure, relative_error
 from glucli.weights.engine import count_non_finite, squarable
 from glucli.weights.grids import Grid
-from glucli.wording import listed
+from glucli.wording import factor, listed
 
 _RELATED = 0.2  # A cosine that no two independent matrices reach.
 _FORGOTTEN = 0.05  # And one that even a layer trained for another task stays above.
@@ -208,7 +208,7 @@ def _misfit(pair: Pair, name: Matrix) -> str | None:
         cause = "of the other GPTQ version, or wrong" if gptq else "wrong"
         return f"the zero points are {cause}: all weights are off one way"
     if found.cosine > 0.99 and off_by_a_factor(found.gain, found.error):
-        return f"the scales are off by a factor of {found.gain:.2g}"
+        return f"the scales are off by a factor of {factor(found.gain)}"
     row_gains = found.products / found.before if name == "up" else None
     if rounding.rescaled_in_runs(before, after, row_gains):
         return "the scales don't belong to the values"
@@ -288,7 +288,7 @@ def damage(place: Place, outcome: MatrixChange, usual: TypicalChange) -> Fault |
     elif not outcome.before or outcome.error <= outcome.tolerance:
         return None
     elif _barely_moved(outcome.cosine, outcome.tolerance) and not 1 / _GAIN < outcome.gain < _GAIN:
-        what, certain = f"{name} is multiplied by {outcome.gain:.2g}", False
+        what, certain = f"{name} is multiplied by {factor(outcome.gain)}", False
     elif outcome.packed and outcome.error > 1:
         what = f"{name} is further from the reference than zeros would be"
     elif outcome.error > max(_FAR_APART, 5 * usual.error):

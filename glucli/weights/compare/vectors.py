@@ -15,6 +15,7 @@ from glucli.weights.compare.measure import relative_error
 from glucli.weights.compare.record import UnitComparison
 from glucli.weights.compare.rounding import tolerance
 from glucli.weights.engine import count_non_finite, squarable
+from glucli.wording import factor
 
 _UNRELATED = 0.2
 _LEAST_TO_CORRELATE = 64
@@ -102,6 +103,8 @@ def _judge_direction(result: UnitComparison, name: str, old: Floats, new: Floats
     if cosine < _UNRELATED:
         result.fault("weights-damaged", f"{name} is unrelated to the reference's", certain=False)
     elif cosine > 0.99 and not 2 / 3 < gain < 1.5:
-        result.fault("weights-damaged", f"{name} is multiplied by {gain:.2g}", certain=False)
+        result.fault(
+            "weights-damaged", f"{name} is multiplied by {factor(float(gain))}", certain=False
+        )
     else:
         result.moved.append(name)
