@@ -1,6 +1,5 @@
 """The `glu` command."""
 
-import gc
 import os
 import sys
 from importlib import import_module
@@ -91,9 +90,5 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # A run makes few cycles, and searching for them, at exit above all, is a fifth of its time.
-    gc.set_threshold(200_000)
     prepare_streams()
-    status = run(sys.argv[1:])
-    gc.freeze()
-    sys.exit(status)
+    sys.exit(run(sys.argv[1:]))
