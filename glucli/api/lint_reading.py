@@ -12,7 +12,7 @@ from glucli.limits import MAX_CONFIG_BYTES
 from glucli.results.common import Finding
 from glucli.results.lint import Notice
 from glucli.rules.checks.project import unparsed
-from glucli.sources.local import LocalFile, has_weights_beside, open_relative
+from glucli.sources.local import LocalFile, config_source, has_weights_beside, open_relative
 from glucli.sources.source import Source
 
 _MODEL_FILES = ("config.json", "params.json")
@@ -53,8 +53,9 @@ def _open_config(item: Input) -> Source | Notice | Template | None:
         if isinstance(error, ParseError) and _is_template(item.path, raw):
             return Template()
         raise
-    trained = item.piped is None and has_weights_beside(item.path)
-    return Source(item.path, document, has_weights=trained, open_relative=open_relative)
+    if item.piped is None:
+        return config_source(document)
+    return Source(item.path, document, open_relative=open_relative)
 
 
 def _excuse(error: InputError, item: Input, raw: bytes, likely: bool) -> str | None:

@@ -28,6 +28,7 @@ def identified(source: Source, settings: Settings, declared: Reading | None = No
             open_relative=source.open_relative,
             key_names=settings.key_names,
             aliases=settings.aliases,
+            quantizer_file=source.quantization_config,
         )
         _require_strict_json(source, declared)
     if source.tensors:

@@ -34,7 +34,8 @@ _ARCHITECTURES = {
     "relu2": "arcee nemotron nemotron_h nemotron_h_moe jais2 plm rwkv6 rwkv7",
     "relu": "smallthinker",
     "clamped_swiglu": "gpt-oss minimax-m3",
-    "softcapped_swiglu": "inkling2 inkling2_loop kimi-k3 kimi-k31",
+    "softcapped_swiglu": "inkling2 inkling2_loop",
+    "situ": "kimi-k3 kimi-k31",
     "xielu": "apertus",
 }
 _ACTIVATIONS = {name: each for each, names in _ARCHITECTURES.items() for name in names.split()}

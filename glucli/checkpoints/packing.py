@@ -283,7 +283,7 @@ def _weight(stored: PackedModule) -> Layout | None:
         if any(tensor.dtype == "F8_E8M0" for tensor in stored.tensors.values()):
             return _float4(weight.shape, scales)
         return _int8(stored, weight.shape, stored.declared.bits)
-    if weight.dtype in _INTEGERS and len(weight.shape) > 1:
+    if weight.dtype in INTEGERS and len(weight.shape) > 1:
         return _float4(weight.shape, scales or ()) if weight.dtype == "U8" else None
     if weight.dtype in _PLAIN:
         return Layout(weight.shape, dtype=weight.dtype)
@@ -293,8 +293,8 @@ def _weight(stored: PackedModule) -> Layout | None:
 
 
 SCALES = ("weight_scale_inv", "weight_scale", "scale", "scales", "_scale")
-_INTEGERS = frozenset({"U8", "I8", "U16", "I16", "U32", "I32"})
-_PLAIN = _INTEGERS | {"F64", "F32", "F16", "BF16", "I64", "U64", "BOOL", "C64"}
+INTEGERS = frozenset({"U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64"})
+_PLAIN = INTEGERS | {"F64", "F32", "F16", "BF16", "BOOL", "C64"}
 
 READERS: dict[str, Callable[[PackedModule], Layout | None]] = {
     "qweight": _gptq_or_awq,

@@ -84,14 +84,9 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
 
 def _quantizer(source: Source) -> Quantizer:
     config = source.config.data if source.config else {}
-    own = source.quantization_config.data if source.quantization_config else {}
-    # Beside weights, MLX's section is no mere plan, even without a model type.
-    section = (
-        config.get("quantization") or own.get("quantization") or own
-    )  # ModelOpt nests its own.
     text = config.get("text_config")
     configs = (config, text) if isinstance(text, Mapping) else (config,)
-    return quantizer_in(*configs, own_file=section) or Quantizer()
+    return quantizer_in(*configs, own_file=source.quantization_config, saved=True) or Quantizer()
 
 
 def _usual_layout(banks: Sequence[PlacedBank]) -> Layout:

@@ -21,6 +21,7 @@ def read_config(
     open_relative: Callable[[Document, str], Document | None] | None = None,
     key_names: Mapping[str, str] = {},
     aliases: Mapping[str, str] = {},
+    quantizer_file: Document | None = None,
 ) -> Reading | None:
     """Return what a config says about its FFNs, or None if it is not a model's config.
 
@@ -28,10 +29,12 @@ def read_config(
     user's own to those that glu knows.
     """
     reading = _inherited_reading(document, open_relative, key_names, aliases)
-    return reading and _with_guesses(_with_storage(reading, Keys(reading.document or document)))
+    if reading is None:
+        return None
+    return _with_guesses(_with_storage(reading, Keys(reading.document or document), quantizer_file))
 
 
-def _with_storage(reading: Reading, top: Keys) -> Reading:
+def _with_storage(reading: Reading, top: Keys, quantizer_file: Document | None) -> Reading:
     """Add the dtype and the quantization, from the top or else from the main model's section."""
     stacks = sorted(reading.model.stacks if reading.model else (), key=lambda s: s.kind != "text")
     main = (block for stack in stacks[:1] for block in stack.blocks[:1])
@@ -41,7 +44,9 @@ def _with_storage(reading: Reading, top: Keys) -> Reading:
         written = keys.raw(name)
         if not reading.dtype and isinstance(written, str) and (dtype := dtype_spelt(written)):
             reading = replace(reading, dtype=dtype, dtype_key=(*keys.path, name))
-    if (quantizer := quantizer_in(*(keys.values for keys in configs))) is None:
+    # Beside a project's own config, such a file may be a plan.
+    own_file = quantizer_file if reading.origin == "transformers" else None
+    if (quantizer := quantizer_in(*(keys.values for keys in configs), own_file=own_file)) is None:
         return reading
     target = reading.target.over(target_of(quantizer.packing))
     return replace(reading, quantized=True, quantizer=quantizer, target=target)

@@ -12,6 +12,7 @@ from glucli.ffn import words
 from glucli.ffn.model import Block
 from glucli.ffn.quantization import FORMATS, Packing
 from glucli.ffn.targets import Target
+from glucli.formats.text.document import Document
 from glucli.limits import MAX_WIDTH
 from glucli.reading.exclusions import globs_of
 
@@ -20,7 +21,13 @@ UNSTATED = Packing(FORMATS["unknown"])
 
 _Size = Annotated[int, Meta(gt=0, le=MAX_WIDTH)]
 _GroupSize = Annotated[int, Meta(ge=-1, le=MAX_WIDTH)]
-_NAME_KEYS = ("checkpoint_format", "format", "quant_method", "mode", "quant_algo")
+_TELLTALE_KEYS = {
+    "quant_algo": "modelopt",
+    "w_bit": "awq",
+    "desc_act": "gptq",
+    "damp_percent": "gptq",
+}
+"""To the method, in the files that were written before there was a quant_method."""
 _NAMED = {name: each for each in FORMATS.values() for name in each.config_names}
 _SKIP_LISTS = "modules_to_not_convert ignore llm_int8_skip_modules ignored_layers exclude_modules"
 _ELSEWHERE = (*words.VISION, *words.AUDIO, *words.MTP, *words.NOT_TOWER)
@@ -39,15 +46,18 @@ class Quantizer(Struct, frozen=True):
     """What it was read from."""
 
     @property
+    def method(self) -> str:
+        return _method(self.section)
+
+    @property
     def has_groups(self) -> bool:
         """Scales are shared along a row, so it matters where the row is cut."""
-        groups = _typed(self.section, dict[str, dict[str, Any]], "config_groups") or {}
-        each = (_compressed(_typed(group, dict, "weights") or {}) for group in groups.values())
-        return any(p.block or (p.group_size or 0) > 0 for p in (self.packing, *each))
+        packings = (self.packing, *_groups(self.section))
+        return any(each.block or (each.group_size or 0) > 0 for each in packings)
 
     def gptq_faults(self) -> Iterator[tuple[str, str]]:
         """Yield each key of a GPTQ section whose value vLLM 0.36 has no kernel for, and why."""
-        if (_typed(self.section, str, "quant_method") or "").lower() != "gptq":
+        if self.method != "gptq":
             return
         if self.packing.bits not in (None, 4, 8):
             yield "bits", f"has {self.packing.bits} bits, not 4 or 8"
@@ -57,12 +67,20 @@ class Quantizer(Struct, frozen=True):
             yield "desc_act", "has desc_act with more than one group a row"
 
 
-def quantizer_in(*configs: Section, own_file: Section | None = None) -> Quantizer | None:
-    """Read the first config that has a quantizer's section, or else the quantizer's own file."""
-    # MLX's name for it is one that training configs use for their plans.
-    mlx = ("quantization",) if configs and "model_type" in configs[0] else ()
+def quantizer_in(
+    *configs: Section, own_file: Document | None = None, saved: bool = False
+) -> Quantizer | None:
+    """Read the first config that has a quantizer's section, or else the quantizer's own file.
+
+    MLX's name for the section is one that training configs use for their plans. So it counts
+    only with a model type, or in a config that was `saved` with weights.
+    """
+    mlx = ("quantization",) if saved or "model_type" in configs[0] else ()
     names = (*mlx, "quantization_config", "compression_config")
-    sections = (*(config.get(name) for config in configs for name in names), own_file)
+    own = (
+        own_file.data.get("quantization") or own_file.data if own_file else None
+    )  # ModelOpt nests.
+    sections = (*(config.get(name) for config in configs for name in names), own)
     section = next((each for each in sections if each and isinstance(each, Mapping)), None)
     if section is None:
         return None
@@ -113,18 +131,33 @@ def _layers_matched(expression: str, layers: set[int]) -> set[int]:
     return {layer for layer in layers if any(fnmatchcase(str(layer), glob) for glob in globs)}
 
 
+def _method(section: Section) -> str:
+    implied = (method for key, method in _TELLTALE_KEYS.items() if key in section)
+    return _word(section, "quant_method") or next(implied, "")
+
+
+def _word(section: Section, key: str) -> str:
+    return str(_typed(section, str, key) or "").lower()
+
+
+def _groups(section: Section) -> list[Packing]:
+    groups = _typed(section, dict[str, dict[str, Any]], "config_groups") or {}
+    return [_compressed(_typed(group, dict, "weights") or {}) for group in groups.values()]
+
+
 def _packing(section: Section) -> Packing:
-    if groups := _typed(section, dict[str, dict[str, Any]], "config_groups"):
-        found = [_compressed(_typed(group, dict, "weights") or {}) for group in groups.values()]
+    if found := _groups(section):
         return found[0] if len(set(map(target_of, found))) == 1 else UNSTATED
-    names = {key: (_typed(section, str, key) or "").lower() for key in _NAME_KEYS}
-    bits = _typed(section, _Size, "bits")
+    method, mode = _method(section), _word(section, "mode")
+    formats = _word(section, "checkpoint_format"), _word(section, "format")
+    names = (*formats, method, mode, _word(section, "quant_algo"))
+    bits = _typed(section, _Size, "bits", "w_bit")
     if _typed(section, bool, "load_in_4bit"):
         return Packing(FORMATS["bnb-4bit"], 4)
-    mlx = bits and not names["quant_method"] and names["mode"] in ("", "affine")
+    mlx = bits and not method and mode in ("", "affine")
     unnamed = FORMATS["mlx" if mlx else "unknown"]
     return Packing(
-        next((_NAMED[name] for name in names.values() if name in _NAMED), unnamed),
+        next((_NAMED[name] for name in names if name in _NAMED), unnamed),
         bits,
         _typed(section, _GroupSize, "group_size", "q_group_size") or None,
         _typed(section, tuple[_Size, _Size], "weight_block_size"),

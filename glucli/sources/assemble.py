@@ -25,7 +25,7 @@ _MOST_SEARCHED = 500
 
 def file_source(name: str, folder: Folder, file: str, progress: Progress) -> Source:
     if names.is_config(file):
-        return Source(name, document_in(folder, file))
+        return _config_source(name, folder, file)
     if file.endswith(".distcp") or file == names.DISTRIBUTED_TABLE:  # Each stands for its folder.
         readable = names.DISTRIBUTED_TABLE in candidates(folder)
         file = names.DISTRIBUTED_TABLE if readable else (*names.unread_among(folder.files), file)[0]
@@ -53,14 +53,22 @@ def folder_source(name: str, folder: Folder, progress: Progress) -> Source:
         weights = choose_weights(folder, _as_config_prefers(folder, files))
         return _with_weights(name, folder, weights, progress)
     unread = _unread_in(folder)
-    if config := _first(folder, names.CONFIGS):
+    if config := next((file for file in names.CONFIGS if file in folder.files), None):
+        source = _config_source(name, folder, config)
         if unread is None:
-            return Source(name, config)
+            return source
         why = f"{unread} is {unread_because(unread)}"
-        return Source(name, config, has_weights=True, unread=why, notes=(why,))
+        return replace(source, has_weights=True, unread=why, notes=(why,))
     if unread:
         raise InputError(folder.path(unread), unread_because(unread))
     return _only_model_in(name, folder, progress)
+
+
+def _config_source(name: str, folder: Folder, file: str) -> Source:
+    config = document_in(folder, file)
+    return Source(
+        name, config, quantization_config=_first(folder, names.quantizer_configs_for(file))
+    )
 
 
 def _unread_in(folder: Folder) -> str | None:

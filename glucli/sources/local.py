@@ -15,6 +15,7 @@ from glucli.formats.text.document import Document
 from glucli.formats.text.parsing import parse_document
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.sources import names
+from glucli.sources.source import Source
 
 T = TypeVar("T")
 
@@ -104,6 +105,18 @@ def open_relative(document: Document, relative: str) -> Document | None:
     """Open the config that `document` names, or return None if there is none."""
     path = os.path.normpath(Path(document.file).parent / relative)
     return read_document(path) if os.path.lexists(path) else None
+
+
+def config_source(config: Document) -> Source:
+    """Return a config that was named by itself, with what lies beside it."""
+    beside = (open_relative(config, file) for file in names.quantizer_configs_for(config.file))
+    return Source(
+        config.file,
+        config,
+        quantization_config=next(filter(None, beside), None),
+        has_weights=has_weights_beside(config.file),
+        open_relative=open_relative,
+    )
 
 
 def has_weights_beside(path: str | Path) -> bool:

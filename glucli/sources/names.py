@@ -101,6 +101,11 @@ def model_files_among(files: Collection[str]) -> list[str]:
     return own + [file for file in files if own and _COMPANIONS.fullmatch(file)]
 
 
+def quantizer_configs_for(config: str) -> tuple[str, ...]:
+    """Return the files beside a config in which a quantizer may have left its settings."""
+    return QUANTIZER_CONFIGS if os.path.basename(config) == "config.json" else ()
+
+
 def config_for(weights: str, files: Collection[str]) -> str | None:
     """Return the config that describes a checkpoint file or index."""
     # A folder can hold two copies of one model, each with the config of its own framework.

@@ -31,8 +31,7 @@ def open_source(name: str | os.PathLike[str], *, progress: Progress = silent) ->
     name, path = os.fspath(name), Path(name)
     is_folder = isdir(name)
     if not is_folder and names.is_config(path.name):
-        config, trained = local.read_document(name), local.has_weights_beside(name)
-        return Source(name, config, has_weights=trained, open_relative=local.open_relative)
+        return local.config_source(local.read_document(name))
 
     from glucli.sources.assemble import file_source, folder_source
 

@@ -15,7 +15,7 @@ from transformers.models.auto.configuration_auto import (
     model_type_to_module_name,
 )
 
-from glucli.checkpoints.verify.names import OPEN, TABLE
+from glucli.checkpoints.verify.names import ONLY_IN, OPEN, TABLE
 
 MODELS = Path(transformers.__file__).parent / "models"
 ASSIGNED = re.compile(r"^\s+self\.(\w+)(?:: [^=\n]+)? = (.*)", re.MULTILINE)
@@ -34,6 +34,7 @@ NOT_MODELLING = re.compile(
 IMPORTED = re.compile(r"^from \.\.(?:\.models\.)?(\w+)\.modeling_\w+ import", re.MULTILINE)
 NAMED = re.compile(r'(?:base_model_prefix = |add_module\(\s*|setattr\(self, |\w\[)f?"([\w.{}]+)"')
 DICT_KEYS = re.compile(r'^\s+\(?"(\w+)"[:,] (?:nn\.|[A-Z])', re.MULTILINE)
+OWN_PREFIX = re.compile(r'^class (\w+)\(GenericFor.*\n +base_model_prefix = "(\w+)"', re.MULTILINE)
 BORROWS = re.compile(r"Auto\w+\._?from_config|load_backbone\(")
 
 
@@ -48,7 +49,8 @@ def modules_of(folder):
         built = re.search(r"[(\[]", value) or MAY_BE_GIVEN.search(name)
         if built and not NO_MATRIX.match(value):
             words.add(name)
-    for name in (*NAMED.findall(source), *DICT_KEYS.findall(source)):
+    words.update(f"{prefix}{ONLY_IN}{task}" for task, prefix in OWN_PREFIX.findall(source))
+    for name in (*NAMED.findall(OWN_PREFIX.sub("", source)), *DICT_KEYS.findall(source)):
         words.update(re.sub(r"_?{.*", "", name).split("."))
     return words - {""}, re.findall(r"^class (\w+)", source, re.MULTILINE)
 

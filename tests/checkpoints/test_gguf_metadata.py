@@ -23,13 +23,12 @@ def audited(folder, architecture, layer, keys, layers=(0, 1)):
     for key, value in (
         {"block_count": 2, "embedding_length": D, "feed_forward_length": F} | keys
     ).items():
-        (writer.add_array if isinstance(value, list) else writer.add_uint32)(
-            f"{architecture}.{key}", value
-        )
+        if value is not None:
+            writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
     for number in layers:
         for name, shape in ({"attn_output": (D, D)} | layer).items():
             writer.add_tensor(f"blk.{number}.{name}.weight", np.zeros(shape, np.float16))
-    return glucli.audit(finish_gguf(writer, folder / "model.gguf")).models[0]
+    return glucli.audit(finish_gguf(writer, folder / "model.gguf", add_sizes=False)).models[0]
 
 
 def errors(report):
@@ -42,6 +41,13 @@ def errors(report):
         ("llama", DENSE, {}, None),
         ("llama", DENSE, {"feed_forward_length": 2 * F}, "feed_forward_length is 320"),
         ("llama", DENSE, {"embedding_length": 128}, "embedding_length is 128"),
+        ("llama", DENSE, {"feed_forward_length": None}, "feed_forward_length is absent"),
+        ("llama", DENSE, {"embedding_length": None}, "embedding_length is absent"),
+        ("llama", DENSE, {"block_count": 0}, "block_count is 0"),
+        ("llama", DENSE, {"block_count": None, "feed_forward_length": None}, "block_count is absent"),
+        ("never-seen", DENSE, {"block_count": None}, None),
+        ("qwen35moe", SPARSE, EXPERTS | {"feed_forward_length": None}, None),
+        ("qwen35moe", SPARSE, without(EXPERTS, "used") | {"feed_forward_length": None}, "used_count is absent"),
         ("llama", without(DENSE, "gate"), {}, "has no gate"),
         ("llama", DENSE, EXPERTS, "expert_count = 4, but the weights are dense"),
         ("qwen", DENSE, {"feed_forward_length": 2 * F}, None),

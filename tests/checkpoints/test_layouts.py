@@ -76,7 +76,7 @@ def test_an_unknown_model_type_has_its_tensors_structure_and_is_inferred(tmp_pat
     settings = config("never_seen", hidden_act="gelu", intermediate_size=2 * F)
     reading = read(tmp_path, in_layers(gated()), settings)
     assert units(reading) == [(True, D, F, 2)]
-    assert reading.problems == ()
+    assert [(each.rule, each.severity) for each in reading.problems] == [("shape-mismatch", "note")]
 
 
 @pytest.mark.parametrize(

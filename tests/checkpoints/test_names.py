@@ -37,6 +37,8 @@ def unfound(folder):
         ("^", "module."),
         ("^", "base_model.model."),
         ("^", "student."),
+        (r"^model\.", "transformer."),
+        (r"^(model|transformer|bert)\.", r"\1.\1."),
         (r"^(model|transformer|bert)\.", ""),
         (r"\.1\.(?=mlp|block_sparse|intermediate)", ".1._checkpoint_wrapped_module."),
         (r"(up_proj|c_fc|w3|intermediate\.dense|wo)\.weight", r"\1.base_layer.weight"),
@@ -61,6 +63,18 @@ def test_it_reports_just_what_transformers_fills_at_random(tmp_path, family, old
     except RuntimeError:  # Experts that it finds only in part can't be stacked.
         lost = True
     assert len(unfound(tmp_path)) == lost
+
+
+def test_a_doubled_prefix_is_a_warning(tmp_path):
+    folder = write_checkpoint(tmp_path, in_layers(gated(), prefix="model.model.layers"), config())
+    (finding,) = (f for f in glucli.audit(folder).models[0].findings if f.rule == "missing-tensor")
+    assert (finding.severity, "a second `model`" in finding.message) == ("warning", True)
+
+
+def test_a_prefix_that_one_class_has_is_fine_in_that_class(tmp_path):
+    transformers.LlamaForQuestionAnswering(tiny_model("llama").config).save_pretrained(tmp_path)
+    assert "transformer.layers.0.mlp.up_proj.weight" in load_file(tmp_path / "model.safetensors")
+    assert unfound(tmp_path) == []
 
 
 def test_a_model_saved_with_its_adapters_unmerged_loses_its_ffns(tmp_path):

@@ -294,8 +294,8 @@ def test_gguf_metadata_gives_top_k_and_prediction_layers(tmp_path):
         "ffn_gate_inp": (4, D)
     }
     counts = {"expert_used_count": 2, "nextn_predict_layers": 1}
-    reading = read_gguf(tmp_path, "glm4moe", layer, layers=3, **counts)
-    assert (reading.family, reading.problems) == ("glm4_moe", ())
+    reading = read_gguf(tmp_path, "deepseek2", layer, layers=3, **counts)
+    assert (reading.family, reading.problems) == ("deepseek_v2", ())
     assert (reading.model.params, reading.model.active_params) == (24 * D * F, 12 * D * F)
     assert reading.model.stacks[1].blocks[0].layers == (2,)
 

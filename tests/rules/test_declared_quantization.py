@@ -1,6 +1,10 @@
 """What a config's own quantization section does to a target."""
 
+import json
+
 import pytest
+
+import glucli
 
 LLAMA = {"model_type": "llama", "hidden_size": 4096, "intermediate_size": 11008}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
@@ -55,3 +59,23 @@ def test_gptq_settings_that_vllm_refuses(findings, keys, refused):
 )
 def test_groups_that_glu_cannot_judge_do_not_pass(findings, section, rules):
     assert serious(findings(LLAMA | {"quantization_config": section}, tp=8)) == rules
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("quantize_config.json", {"bits": 4, "group_size": 128, "quant_method": "gptq"}),
+        ("quantize_config.json", {"bits": 4, "group_size": 128, "desc_act": False}),
+        ("quant_config.json", {"w_bit": 4, "q_group_size": 128, "version": "GEMM"}),
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4", "group_size": 16}}),
+    ],
+)
+def test_a_quantizers_own_file_counts_without_the_weights(tmp_path, file, settings):
+    sizes = {"hidden_size": 4096, "intermediate_size": 11072, "num_attention_heads": 32}
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"model_type": "llama", **sizes}))
+    assert not glucli.lint(config, tp=8).failed
+    (tmp_path / file).write_text(json.dumps(settings))
+    for path in (config, tmp_path):
+        for result in (glucli.lint(path, tp=8), glucli.audit(path, tp=8).models[0]):
+            assert "quant-indivisible" in {finding.rule for finding in result.findings}

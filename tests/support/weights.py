@@ -81,7 +81,24 @@ def save_gguf(path, tensors, kind="Q8_0"):
     return finish_gguf(writer, path)
 
 
-def finish_gguf(writer, path):
+def _sizes_of(tensors):
+    """Return the keys without which llama.cpp refuses a file with these tensors."""
+    sizes, layers = {}, set()
+    for key, tensor in tensors.items():
+        layers.update(re.findall(r"blk\.(\d+)", key))
+        if key.endswith("ffn_down.weight") and len(tensor.shape) == 2:
+            sizes["embedding_length"], sizes["feed_forward_length"] = tensor.shape
+        elif key.endswith("ffn_down_exps.weight"):
+            experts, sizes["embedding_length"], d_ff = tensor.shape
+            sizes |= {"expert_count": experts, "expert_feed_forward_length": d_ff}
+            sizes = {"feed_forward_length": d_ff, "expert_used_count": 2} | sizes
+    return sizes | {"block_count": len(layers)}
+
+
+def finish_gguf(writer, path, *, add_sizes=True):
+    for key, size in _sizes_of(writer.tensors[0]).items() if add_sizes else ():
+        if f"{writer.arch}.{key}" not in writer.kv_data[0]:
+            writer.add_uint32(f"{writer.arch}.{key}", size)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

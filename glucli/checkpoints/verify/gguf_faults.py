@@ -22,6 +22,7 @@ _SPLIT_UNLESS_STATED = """glm4moe grovemoe hy_v3 llada-moe mellum nemotron_h nem
 """Without their own key, the experts that run share feed_forward_length among them."""
 _NEEDS_SELECTION_BIAS = """afmoe bailingmoe3 glm4moe kimi-linear laguna lfm2moe minimax-m2
     nemotron_h_moe"""
+_OWN_LISTS = ("blk", "enc.blk", "dec.blk")
 _ALL_SPARSE_OR_NONE = ("llama", "granite", "minicpm")
 _CONVERT_AGAIN = "llama.cpp refuses the file: convert the model again"
 _SET_KEY = "llama.cpp refuses the file: correct the key, or convert the model again"
@@ -32,6 +33,13 @@ Claim = tuple[float | None, str]
 
 def block_count(layers: Sequence[LayerModules], metadata: Metadata) -> Iterator[Problem]:
     """The count includes the multi-token-prediction layers."""
+    if metadata.known and not _states_sizes(metadata):
+        if any(contents.kind.prefix in _OWN_LISTS for contents in layers):
+            _, claim = _stated("block_count", 0, metadata)
+            yield fault(
+                "layer-count-mismatch", "blocks", f"{claim}, but has to count the layers", _SET_KEY
+            )
+        return
     stored = {layer for c in layers if c.kind.prefix == "blk" for layer in c.kind.heads}
     if not stored or not (declared := metadata.count("block_count")):
         return
@@ -47,8 +55,7 @@ def block_count(layers: Sequence[LayerModules], metadata: Metadata) -> Iterator[
 
 
 def against_metadata(towers: Sequence[Tower], metadata: Metadata) -> Iterator[Sighting]:
-    own = ("blk", "enc.blk", "dec.blk") if metadata.known else ()
-    for tower in (tower for tower in towers if tower.prefix in own):
+    for tower in (tower for tower in towers if metadata.known and tower.prefix in _OWN_LISTS):
         for run in tower.runs:
             yield from ((each, tower.name, run.heads) for each in _absent(tower, run, metadata))
             for bank in (bank for bank in run.banks if not bank.flaw):
@@ -91,7 +98,7 @@ def _sizes(bank: Bank, layer: int, metadata: Metadata) -> Iterator[Problem]:
         return
     checks = {"d_ff": (unit.d_ff, _width(bank, layer, metadata))}
     if not (routed and any("latent" in key for key in metadata.values)):
-        checks["d_model"] = unit.d_model, _stated("embedding_length", layer, metadata)
+        checks["d_model"] = unit.d_model, _needed("embedding_length", layer, metadata)
     if routed and bank.stacked:
         checks["expert count"] = bank.count, _needed("expert_count", layer, metadata)
     for fact, (have, (want, claim)) in checks.items():
@@ -116,8 +123,8 @@ def _stated(name: str, layer: int, metadata: Metadata) -> Claim:
 
 
 def _states_sizes(metadata: Metadata) -> bool:
-    """A file without them only holds tensors, for other tools than llama.cpp."""
-    return metadata.at(_WIDTH, 0) is not None
+    """A file that lacks even the number of layers gets one finding for all that it lacks."""
+    return metadata.count("block_count") is not None
 
 
 def _needed(name: str, layer: int, metadata: Metadata) -> Claim:
@@ -128,7 +135,7 @@ def _needed(name: str, layer: int, metadata: Metadata) -> Claim:
 
 def _width(bank: Bank, layer: int, metadata: Metadata) -> Claim:
     name = metadata.architecture
-    width, claim = _stated(_WIDTH, layer, metadata)
+    width, claim = _needed(_WIDTH, layer, metadata)
     if bank.role == "shared":
         return _shared_width(bank, layer, metadata)
     if bank.role == "routed" and name not in _ONE_WIDTH.split():

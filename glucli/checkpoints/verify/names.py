@@ -29,6 +29,8 @@ TABLE = Path(__file__).with_name("class_modules.txt")
 """Generated from transformers: model types, and the words in the names that their classes load."""
 OPEN = "*"
 """Among those words: the class builds towers of other types, which its config names."""
+ONLY_IN = "@"
+"""Between a word and the one class that has it, as Llama's for questions has `transformer`."""
 
 _STRIP = "remove it from the names, or unwrap the model before saving"
 _MERGE = "call merge_and_unload() before saving, or save the adapter alone"
@@ -47,6 +49,7 @@ WRAPPERS = {
 _ORDINARY = ("module", "base_model", "parametrizations")
 _FLOATS = ("F32", "F16", "BF16")
 _RANDOM = "loading fills these matrices with random values"
+_DOUBLED = re.compile(r"(model|transformer|\w*bert\w*)\.(?:\1\.)+(?:layers|h|encoder\.layer)\.")
 _OWN_FILE = re.compile(r"(pytorch_)?model[-.].*|.*\.index\.json")
 
 
@@ -63,10 +66,11 @@ class _Loader(Struct, frozen=True):
                     who, advice = WRAPPERS[word]
                     what = f"transformers won't find {name}: {who} left `{word}` in the name"
                     return fault("missing-tensor", word, what, f"{_RANDOM}: {advice}")
-        wrapped = (name for name in names if name.startswith("model.model.layers."))
-        if self.words is not None and OPEN not in self.words and (name := next(wrapped, "")):
-            what = f"transformers won't find {name}: a wrapper left a second `model` in the name"
-            return fault("missing-tensor", "model", what, f"{_RANDOM}: {_STRIP}")
+        doubled = next(filter(None, map(_DOUBLED.match, names)), None)
+        if doubled and self.words is not None and OPEN not in self.words:
+            what = f"a wrapper left a second `{doubled[1]}` in {doubled.string}"
+            advice = f"transformers 5 can drop one, but other loaders miss these matrices: {_STRIP}"
+            return fault("missing-tensor", "doubled", what, advice, severity="warning")
         foreign = {name: self._foreign(path) for name, path in names.items()}
         if not (name := next(filter(foreign.get, foreign), "")):
             return None
@@ -139,7 +143,13 @@ def _words_of(config: Mapping[str, Any], kinds: int) -> set[str] | None:
         rows += (_table().get(str(section.get("model_type"))) for section in _sections(config))
         if len(rows) <= kinds:  # A tower is left to its default type.
             return None
-    return None if None in rows else {word for row in rows if row for word in row.split()}
+    if None in rows:
+        return None
+    classes = config.get("architectures")
+    entries = (entry.partition(ONLY_IN) for row in rows if row for entry in row.split())
+    return {
+        w for w, _, only in entries if not only or (isinstance(classes, list) and only in classes)
+    }
 
 
 def _sections(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:

@@ -6,6 +6,7 @@ from typing import Final
 
 from glucli.checkpoints.blocks import described
 from glucli.checkpoints.modules import Module
+from glucli.checkpoints.packing import INTEGERS
 from glucli.checkpoints.towers import LayerGroup, Tower
 from glucli.checkpoints.verify.faults import Sighting, fault
 from glucli.ffn.words import mentions
@@ -81,10 +82,7 @@ def _lost_scales(
         peers[_storage(module)] if _uniform(quantizer) else set()
     )
     missing = sorted(needed - module.names.keys())
-    # An FP8 file with no quantizer's settings may be a plain cast, which needs no scales.
-    known = module.weight in ("weight", "qweight", "weight_packed", "blocks") and quantizer.section
-    beside = (name for name in module.group.tensors if name.startswith(module.name))
-    if known and not any(mentions(name, _SCALES) for name in beside):
+    if _is_unscaled(module, quantizer):
         missing = sorted(peers[_storage(module)]) or ["scales"]
     if not missing:
         return None
@@ -92,9 +90,20 @@ def _lost_scales(
     return fault("missing-tensor", "scales", what, _QUANTIZE_AGAIN)
 
 
+def _is_unscaled(module: Module, quantizer: Quantizer) -> bool:
+    if module.weight not in ("weight", "qweight", "weight_packed", "blocks"):
+        return False
+    beside = {name for name in module.group.tensors if name.startswith(module.name)}
+    if any(mentions(name, _SCALES) for name in beside):
+        return False
+    # With no settings, FP8 may be a plain cast, and a project may have its own name for a scale.
+    alone = beside <= set(module.names.values())
+    return bool(quantizer.section) or (alone and module.tensor(module.weight).dtype in INTEGERS)
+
+
 def _by_format(module: Module, quantizer: Quantizer) -> set[str]:
     """Return what this module's format always stores, beside the main scales."""
-    method, packing = _method(quantizer), module.layout.packing
+    method, packing = quantizer.method, module.layout.packing
     if module.weight == "qweight" and method in ("gptq", "awq"):
         return {"scales", "qzeros"}
     if "absmax" in module.names and method == "bitsandbytes":
@@ -104,11 +113,6 @@ def _by_format(module: Module, quantizer: Quantizer) -> set[str]:
     return set()
 
 
-def _method(quantizer: Quantizer) -> str:
-    section = quantizer.section
-    return str(section.get("quant_method") or "modelopt" * ("quant_algo" in section)).lower()
-
-
 def _uniform(quantizer: Quantizer) -> bool:
     """Tell whether all that is not excluded is packed, and in one way."""
     section = quantizer.section
@@ -116,14 +120,14 @@ def _uniform(quantizer: Quantizer) -> bool:
     groups = list(groups.values()) if isinstance(groups, Mapping) else []
     everywhere = all(isinstance(g, Mapping) and g.get("targets") == ["Linear"] for g in groups)
     picks = any(section.get(key) for key in _PICKS_MODULES.split())
-    mlx_exceptions = quantizer.exceptions and not _method(quantizer)
+    mlx_exceptions = quantizer.exceptions and not quantizer.method
     return everywhere and len(groups) < 2 and not picks and not mlx_exceptions
 
 
 def _against_config(
     run: LayerGroup, quantizer: Quantizer, exclusions: Exclusions, config: Reading
 ) -> Iterator[tuple[Problem, Sequence[int]]]:
-    method, modules = _method(quantizer), _matrices(run)
+    method, modules = quantizer.method, _matrices(run)
     if not quantizer.section:
         packed = (m for m in modules if _is_packed(m) and m.names.keys() - {"weight", "bias"})
         saved = config.document and config.document.data.get("architectures")
@@ -177,14 +181,14 @@ def _listing_fault(
         return fault(_RULE, "unread", what, advice, _KEY, severity="note")
     what = f"{title}{name} is {module.layout.label}, but {_KEY[0]} does not exclude it"
     advice = (
-        f"loaders expect {_method(quantizer)}'s tensors: add it to the exclusion list, "
+        f"loaders expect {quantizer.method}'s tensors: add it to the exclusion list, "
         "or remove the section if nothing is quantized"
     )
     return fault(_RULE, ("unlisted", title), what, advice, _KEY)
 
 
 def _is_quantizable(module: Module, quantizer: Quantizer) -> bool:
-    method = _method(quantizer)
+    method = quantizer.method
     if len(module.shape) == 3:
         return method in _PACKS_STACKS
     linear = module.stored_name.endswith(".weight") and not module.name.endswith(_LEFT_ALONE)
@@ -196,7 +200,7 @@ def _packs_weights(quantizer: Quantizer) -> bool:
     section = quantizer.section
     if isinstance(groups := section.get("config_groups"), Mapping) and groups:
         return all(group.get("weights") for group in groups.values())
-    return _method(quantizer) not in ("modelopt", "compressed-tensors") or bool(
+    return quantizer.method not in ("modelopt", "compressed-tensors") or bool(
         section.get("quant_algo")
     )
 
