@@ -111,7 +111,7 @@ def test_an_overflow_is_named_and_the_json_stays_valid(glu):
     [
         ({"y": torch.ones(2, 8)}, "has no tensor x; it holds y"),
         ({"x": torch.ones(2, 9)}, "[2, 9], not [tokens, 8]"),
-        ({"x": torch.ones(0, 8)}, "[0, 8], not [tokens, 8]"),
+        ({"x": torch.ones(0, 8)}, "x holds no values"),
         ({"x": torch.ones(8)}, "[8], not [tokens, 8]"),
         ({"x": torch.ones(2, 8, dtype=torch.long)}, "x is I64"),
     ],
