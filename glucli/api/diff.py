@@ -6,7 +6,7 @@ from os import PathLike, fspath
 from msgspec import structs
 
 from glucli.api.built import settings_path
-from glucli.api.diff_run import Trial
+from glucli.api.diff_run import ReferenceRun
 from glucli.api.opening import open_named
 from glucli.api.subjects import required_reading
 from glucli.errors import InputError, UsageError, needs_extra
@@ -58,7 +58,7 @@ def diff(
     ]
     structure = compare_models(before.model, after.model) if before.model and after.model else None
     settings = settings_for(settings_path(names[1]))
-    trial = Trial.of(subjects[0], reference, text) if run else None
+    reference_run = ReferenceRun.of(subjects[0], reference, text) if run else None
     weights, findings = None, []
     verdict: Verdict
     if before.weights and after.weights:
@@ -67,8 +67,8 @@ def diff(
             from glucli.weights.compare.checkpoints import compare_weights
 
             weights = compare_weights(before, after, engine_for(device), progress)
-        if trial:
-            weights = trial.measured(weights, after, device, progress)
+        if reference_run:
+            weights = reference_run.measured(weights, after, device, progress)
         faulty, errors = _own_errors(subjects)
         errors = without_ignored(errors, settings, subjects[1])
         unchecked = [*unchecked_in(weights), *_unsound_reference(faulty)]
@@ -141,9 +141,7 @@ def _lacking_weights(subjects: list[Subject]) -> Iterator[Unchecked]:
 
 
 def _gaps(structure: Change, subjects: list[Subject]) -> Iterator[Unchecked]:
-    if facts := dict.fromkeys(
-        gap.fact.replace("_", "-", "top" in gap.fact) for gap in structure.gaps
-    ):
+    if facts := dict.fromkeys(gap.fact.replace("top_k", "top-k") for gap in structure.gaps):
         doubts = [doubt for subject in subjects for doubt in required_reading(subject).doubts]
         advice = doubts[0].how_to_know if doubts else "`glu audit` shows what each leaves unsaid"
         yield Unchecked(listed(facts), "one config or both leave that unknown", advice)

@@ -17,7 +17,7 @@ from glucli.sources.hub_id import HubId
 _MOST_TOKENS = 4096  # Every layer's inputs are held at once.
 
 
-class Trial(Struct, frozen=True):
+class ReferenceRun(Struct, frozen=True):
     """A reference and the text to run it on."""
 
     reference: Subject
@@ -28,7 +28,7 @@ class Trial(Struct, frozen=True):
     @classmethod
     def of(
         cls, reference: Subject, name: str | PathLike[str], text: str | PathLike[str] | None
-    ) -> "Trial":
+    ) -> "ReferenceRun":
         """Refuse what can't be run before any weights are read."""
         words = read_text(text, _MOST_TOKENS)
         runnable(reference)

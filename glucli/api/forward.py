@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from glucli.api.forward_origin import Origin, from_numbers, from_source, overridden
+from glucli.api.forward_origin import ChosenUnit, from_numbers, from_source, overridden
 from glucli.errors import (
     InputError,
     UsageError,
@@ -71,39 +71,39 @@ def forward(
         from glucli.api.opening import open_named
 
         subject = open_named(source, build=build, verbose=verbose, progress=progress)
-        origin = from_source(subject, stack, layer, role, expert)
+        chosen = from_source(subject, stack, layer, role, expert)
     elif d is not None:
         refuse_beside(
             "--d, which builds one FFN", stack=stack, layer=layer, role=role, expert=expert
         )
         refuse_beside("--d, which names no code", build=build)
-        origin = Origin(from_numbers(d, d_ff, variant or "swiglu", bias))
+        chosen = ChosenUnit(from_numbers(d, d_ff, variant or "swiglu", bias))
     else:
         raise UsageError("give a config or a checkpoint, or a width: glu forward --d 1024")
     fresh: dict[str, Any] = {"beta": beta, "learn_beta": learn_beta, "layers": layers}
     fresh |= {"gate_bias": gate_bias, "init_scale": init_scale}
-    if origin.stored:
+    if chosen.stored:
         refuse_beside("trained weights; give the config file for fresh ones", **fresh)
-    if expect is not None and not (input and origin.stored):
+    if expect is not None and not (input and chosen.stored):
         raise UsageError("--expect needs a checkpoint, and the --input that gave that output")
 
     with needs_extra("torch"):
         from glucli.runtime import forward as runtime
         from glucli.runtime.devices import dtype_name, pick_device, pick_dtype
-        from glucli.runtime.networks import Start, Trained
+        from glucli.runtime.networks import FreshWeights, TrainedWeights
         from glucli.runtime.token_files import read_tokens
 
-    origin = overridden(origin, variant, activation and choose("activation", activation, SPELLINGS))
-    start = Start(**{name: value for name, value in fresh.items() if value is not None})
-    unit = _as_started(origin.unit, beta is not None or learn_beta, gate_bias is not None)
+    chosen = overridden(chosen, variant, activation and choose("activation", activation, SPELLINGS))
+    start = FreshWeights(**{name: value for name, value in fresh.items() if value is not None})
+    unit = _as_started(chosen.unit, beta is not None or learn_beta, gate_bias is not None)
     if unit.gated is None or not (unit.activation and unit.d_model and unit.d_ff):
         raise InputError(source, _what_is_unknown(unit))
 
     x = read_tokens(Path(input), "x", unit.d_model) if input else None
-    on, gelu_new = pick_device(device), origin.gelu_new or activation == "gelu_new"
-    job = runtime.Job(
+    on, gelu_new = pick_device(device), chosen.gelu_new or activation == "gelu_new"
+    job = runtime.ForwardJob(
         unit=unit,
-        weights=Trained(*origin.stored, gelu_new) if origin.stored else start,
+        weights=TrainedWeights(*chosen.stored, gelu_new) if chosen.stored else start,
         tokens=(tokens or DEFAULT_TOKENS) if x is None else len(x),
         x=x,
         backward=backward,
@@ -116,19 +116,19 @@ def forward(
     if input and expect is not None:
         from glucli.api.forward_expect import compare_with
 
-        expected = compare_with(Path(expect), Path(input), origin, job, progress)
+        expected = compare_with(Path(expect), Path(input), chosen, job, progress)
     if output is not None:
         write_whole(
-            Path(output), runtime.serialized(y), [*origin.files, *filter(None, [input, expect])]
+            Path(output), runtime.serialized(y), [*chosen.files, *filter(None, [input, expect])]
         )
 
-    declared = structs.replace(origin.declared or unit, activation=unit.activation)
+    declared = structs.replace(chosen.declared or unit, activation=unit.activation)
     predicted = runtime.predict(declared, job)
-    agrees, ruined = runtime.agrees(predicted, measured), origin.stored and not y.isfinite().all()
+    agrees, ruined = runtime.agrees(predicted, measured), chosen.stored and not y.isfinite().all()
     return Forward(
         source=None if source is None else str(source),
-        place=origin.place,
-        weights="stored" if origin.stored else "fresh",
+        place=chosen.place,
+        weights="stored" if chosen.stored else "fresh",
         variant=unit.variant.name if unit.variant else None,
         title=unit.title,
         gated=unit.gated,
@@ -142,9 +142,9 @@ def forward(
         predicted=predicted,
         measured=measured,
         agrees=agrees,
-        certain=not origin.caveats,
-        caveats=list(origin.caveats),
-        notes=[*origin.notes, *_overflow(steps, dtype_name(job.dtype))],
+        certain=not chosen.caveats,
+        caveats=list(chosen.caveats),
+        notes=[*chosen.notes, *_overflow(steps, dtype_name(job.dtype))],
         output=None if output is None else str(output),
         expected=expected,
         failed=bool(not agrees or ruined or (expected and not expected.matches)),

@@ -18,7 +18,7 @@ _AS_SEEN = (
 )
 
 
-class Origin(Struct, frozen=True):
+class ChosenUnit(Struct, frozen=True):
     """The unit to run, and all that its source says about it."""
 
     unit: Unit
@@ -45,7 +45,7 @@ def from_source(
     layer: int | None,
     role: str | None,
     expert: int | None,
-) -> Origin:
+) -> ChosenUnit:
     from glucli.api.subjects import required_reading
 
     source, reading = subject.name, required_reading(subject)
@@ -57,7 +57,7 @@ def from_source(
     assert block
     alone = f"This is one of the layer's {count:,} {place.role} FFNs; --expert picks another."
     evidence = block.evidence.get("activation")
-    origin = Origin(
+    chosen = ChosenUnit(
         block.unit,
         place,
         gelu_new=evidence is not None and evidence.spelling == "gelu_new",
@@ -67,10 +67,12 @@ def from_source(
         + ((_AS_SEEN,) if reading.origin == "built" else ())
         + ((alone,) if count > 1 and expert is None else ()),
     )
-    return _with_weights(origin, place, subject, reading) if subject.stored else origin
+    return _with_weights(chosen, place, subject, reading) if subject.stored else chosen
 
 
-def _with_weights(origin: Origin, place: Place, subject: Subject, reading: Reading) -> Origin:
+def _with_weights(
+    chosen: ChosenUnit, place: Place, subject: Subject, reading: Reading
+) -> ChosenUnit:
     units = reading.weights.units(place.stack, place.layer) if reading.weights else ()
     stored = next((u for u in units if (u.role, u.number) == (place.role, place.number)), None)
     if not (stored and reading.weights):
@@ -83,27 +85,27 @@ def _with_weights(origin: Origin, place: Place, subject: Subject, reading: Readi
     differs = declared and declared.params not in (None, stored.unit.params)
     mismatch = "The config predicts other tensors than the checkpoint holds; glu audit says why."
     return structs.replace(
-        origin,
+        chosen,
         unit=stored.unit,
         declared=declared if differs else None,
         stored=(index, stored),
         weights=reading.weights,
-        caveats=origin.caveats + ((stored.caveat,) if stored.caveat else ()),
-        notes=origin.notes + ((mismatch,) if differs else ()),
+        caveats=chosen.caveats + ((stored.caveat,) if stored.caveat else ()),
+        notes=chosen.notes + ((mismatch,) if differs else ()),
     )
 
 
-def overridden(origin: Origin, variant: str | None, activation: str | None) -> Origin:
+def overridden(chosen: ChosenUnit, variant: str | None, activation: str | None) -> ChosenUnit:
     """Put the user's variant or activation in place of the source's own."""
-    unit = before = origin.unit
+    unit = before = chosen.unit
     if variant:
         kind = variant_named(variant)
-        if origin.stored and kind.gated != bool(origin.stored[1].gate):
+        if chosen.stored and kind.gated != bool(chosen.stored[1].gate):
             has, fits = ("no gate", "gelu") if kind.gated else ("a gate", "swiglu or geglu")
             raise UsageError(f"--variant {variant} doesn't fit a layer with {has}; try {fits}")
         unit = structs.replace(unit, gated=kind.gated, activation=kind.activation, constants=())
     if activation:
         unit = structs.replace(unit, activation=activation, constants=())
-    replaced = origin.place and before.activation and before.gated is not None and unit != before
+    replaced = chosen.place and before.activation and before.gated is not None and unit != before
     caveat = (f"the model's own FFN is {before.title}, and this one is {unit.title}",)
-    return structs.replace(origin, unit=unit, caveats=origin.caveats + (caveat if replaced else ()))
+    return structs.replace(chosen, unit=unit, caveats=chosen.caveats + (caveat if replaced else ()))

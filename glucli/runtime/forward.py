@@ -11,14 +11,14 @@ from glucli.progress import Progress
 from glucli.results.forward import Figures, Step
 from glucli.runtime.devices import memory_for
 from glucli.runtime.measure import measure, trace
-from glucli.runtime.networks import Start, Trained, network_of
+from glucli.runtime.networks import FreshWeights, TrainedWeights, network_of
 from glucli.sources.output import OUTPUT_TENSOR
 from glucli.wording import plural
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class ForwardJob(Struct, frozen=True, kw_only=True):
     unit: Unit
-    weights: Start | Trained
+    weights: FreshWeights | TrainedWeights
     tokens: int
     x: Tensor | None
     backward: bool
@@ -27,7 +27,7 @@ class Job(Struct, frozen=True, kw_only=True):
     seed: int
 
 
-def run(job: Job, progress: Progress) -> tuple[Tensor, Figures, list[Step]]:
+def run(job: ForwardJob, progress: Progress) -> tuple[Tensor, Figures, list[Step]]:
     weight_bytes, run_bytes = _bytes_needed(job)
     host = torch.device("cpu")
     what = f"this FFN on {plural(job.tokens, 'token')}"
@@ -43,13 +43,13 @@ def run(job: Job, progress: Progress) -> tuple[Tensor, Figures, list[Step]]:
         drawn = torch.randn(job.tokens, job.unit.d_model or 0) if job.x is None else job.x
         x = drawn.to(job.device, job.dtype)
         progress("Tracing its steps", 1, 3)
-        steps = trace(network, x, rescaled=isinstance(job.weights, Start))
+        steps = trace(network, x, rescaled=isinstance(job.weights, FreshWeights))
         progress("Measuring", 2, 3)
         y, measured = measure(network, x, backward=job.backward)
         return y, measured, steps
 
 
-def predict(unit: Unit, job: Job) -> Figures:
+def predict(unit: Unit, job: ForwardJob) -> Figures:
     flops = forward_flops(unit, job.tokens)
     if not job.backward:
         return Figures(unit.params, flops)
@@ -67,7 +67,7 @@ def serialized(y: Tensor) -> bytes:
     return safetensors.torch.save({OUTPUT_TENSOR: y.cpu().contiguous()})
 
 
-def _bytes_needed(job: Job) -> tuple[int, int]:
+def _bytes_needed(job: ForwardJob) -> tuple[int, int]:
     """Estimate the peak on the host while weights are made, and on the device while they run."""
     unit, size = job.unit, job.dtype.itemsize
     params = unit.params or 0

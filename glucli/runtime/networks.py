@@ -17,7 +17,7 @@ from glucli.weights.values import open_matrix, read_bias, stored_slices
 _STAND_IN = "name one to stand in for it with --activation"
 
 
-class Start(Struct, frozen=True):
+class FreshWeights(Struct, frozen=True):
     """How fresh weights start. These are FeedForward's options of the same names."""
 
     beta: float | None = None
@@ -27,7 +27,7 @@ class Start(Struct, frozen=True):
     init_scale: float = 1.0
 
 
-class Trained(Struct, frozen=True):
+class TrainedWeights(Struct, frozen=True):
     """A checkpoint's unit."""
 
     index: TensorIndex
@@ -50,9 +50,9 @@ class _SteppedGelu(nn.GELU):
         return y
 
 
-def network_of(unit: Unit, weights: Start | Trained) -> FeedForward:
+def network_of(unit: Unit, weights: FreshWeights | TrainedWeights) -> FeedForward:
     """Fresh weights are float32 and drawn on the CPU, so a seed means the same on every device."""
-    if isinstance(weights, Start):
+    if isinstance(weights, FreshWeights):
         return _build(unit, **structs.asdict(weights))
     return _stored_network(unit, weights)
 
@@ -71,7 +71,7 @@ def _build(unit: Unit, **options: Any) -> FeedForward:
     )
 
 
-def _stored_network(unit: Unit, trained: Trained) -> FeedForward:
+def _stored_network(unit: Unit, trained: TrainedWeights) -> FeedForward:
     """Read one unit's values, and no other part of the checkpoint."""
     network, index, stored = _build(unit, device="meta"), trained.index, trained.unit
     for matrix, projection in projections_of(stored).items():

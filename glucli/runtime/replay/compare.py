@@ -42,7 +42,7 @@ class Replayed(Struct, frozen=True):
     """The share of them that no token reached."""
 
 
-class _Side:
+class _Checkpoint:
     def __init__(self, reading: Reading, units: list[StoredUnit], traits: Traits) -> None:
         assert reading.weights
         self._names = LayerNames(reading.weights.index, units)
@@ -70,7 +70,9 @@ def replay(
     assert new
     banks = pair_banks(engine, old, new).banks
     traits = traits_of(readings[0].family)
-    sides = [_Side(r, units, traits) for r, units in zip(readings, _units(banks), strict=True)]
+    sides = [
+        _Checkpoint(r, units, traits) for r, units in zip(readings, _units(banks), strict=True)
+    ]
     layers = grouped(banks, lambda bank: (bank.place.stack, bank.place.layer))
     found: dict[tuple[str, int], Replayed | str] = {}
     for layer, own in layers.items():
@@ -89,7 +91,7 @@ def _units(banks: list[LayerPair]) -> tuple[list[StoredUnit], list[StoredUnit]]:
 
 
 def _layer(
-    sides: list[_Side],
+    sides: list[_Checkpoint],
     banks: list[LayerPair],
     recordings: Mapping[Place, Recording],
     device: torch.device,

@@ -9,7 +9,7 @@ from glucli.ffn.model import Block
 from glucli.ffn.traits import Traits
 from glucli.nn import ACTIVATIONS
 from glucli.reading.stored import StoredUnit
-from glucli.runtime.networks import Trained, load_bias, load_matrix, network_of
+from glucli.runtime.networks import TrainedWeights, load_bias, load_matrix, network_of
 from glucli.runtime.replay.routing import SCORINGS, expert_weights
 from glucli.weights.compare.neighbours import Neighbours
 from glucli.weights.compare.vectors import read_flat
@@ -82,7 +82,7 @@ class StoredFfn(Struct, frozen=True):
         if named.activation not in ACTIVATIONS:
             raise CannotRunError("has an activation that glu can't compute")
         unit = structs.replace(stored.unit, activation=named.activation, constants=named.constants)
-        network = network_of(unit, Trained(self.around.index, stored)).to(x.device)
+        network = network_of(unit, TrainedWeights(self.around.index, stored)).to(x.device)
         divisors = self._beside((_DIVISORS,), x)  # AWQ's, for an activation that is not linear.
         if divisors is not None and len(divisors) == unit.d_ff:
             network.down.register_forward_pre_hook(lambda _, args: args[0] / divisors)
