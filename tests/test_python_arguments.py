@@ -41,3 +41,8 @@ def test_numpys_numbers_and_any_iterable_are_taken():
 
 def test_a_job_can_be_sent_to_another_process():
     assert pickle.loads(pickle.dumps(glucli.audit)) is glucli.audit
+
+
+def test_an_audit_of_nothing_is_no_pass():
+    with pytest.raises(glucli.GluError, match="name a config"):
+        glucli.audit()

@@ -1,1 +1,1 @@
-"""The eight jobs as plain functions."""
+"""The jobs, as plain functions."""

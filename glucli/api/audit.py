@@ -53,6 +53,8 @@ def audit(
 
     A source that can't be read gets an entry with its `error`, and the others are still audited.
     """
+    if not sources:
+        raise UsageError("name a config, a checkpoint, a folder or a Hub id to audit")
     if device != "auto" and not deep:
         raise UsageError("--device says where --deep runs; give that too")
     flags = Flags(targets=make_targets(tp, ep, quant, group_size, engine), fail_on=fail_on)

@@ -100,9 +100,8 @@ def library_subject(source: Source, settings: Settings, *, verbose: bool = False
 def _units(reading: Reading) -> tuple[object, ...]:
     model, counts = reading.model or Model(()), Counter[object]()
     for _, block in model.blocks():
-        counts[block.unit.gated, block.unit.activation, block.unit.shapes.__repr__()] += (
-            block.count or 0
-        )
+        unit = block.unit
+        counts[unit.gated, unit.activation, repr(unit.shapes)] += block.count or 0
     return counts, model.params, model.active_params
 
 

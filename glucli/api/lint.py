@@ -23,7 +23,7 @@ from glucli.rules.subject import Need, Subject
 from glucli.rules.unchecked import Unchecked, merged
 from glucli.settings.code import CodeEntry
 from glucli.settings.discovery import Discovery
-from glucli.settings.globs import absolute
+from glucli.settings.globs import absolute, is_within
 from glucli.settings.ignores import IgnoreFilter
 from glucli.settings.resolved import Flags, Settings
 from glucli.sources.local import open_relative
@@ -93,9 +93,9 @@ def lint(
 
 
 def _turn(item: Discovered) -> int:
-    return (
-        2 if isinstance(item, CodeInput) else int(isinstance(item, Input) and not item.checkpoint)
-    )
+    if isinstance(item, CodeInput):
+        return 2
+    return 1 if isinstance(item, Input) and not item.checkpoint else 0
 
 
 def _baseline(base: str, named: Sequence[str], building: Building | None) -> "Baseline":
@@ -168,7 +168,7 @@ class _Run:
         for entry in settings.builders.values():
             configs = (absolute(item.name) for item in self._code.values() if item.as_text)
             is_used = entry.configs and any(map(entry.configs.matches, configs))
-            if not is_used and f"{entry.root}/".startswith(f"{folder}/"):
+            if not is_used and is_within(entry.root, folder):
                 self._keep_on_entry(idle_builder(entry), entry, settings)
 
     def _read(self, item: Input) -> None:
@@ -295,7 +295,7 @@ class _Run:
                 by_file.setdefault(settings.files[-1], (settings, []))[1].append(subject)
         for file, (settings, subjects) in by_file.items():
             # Only a walk of all that the settings govern can show that an entry matches nothing.
-            if any(absolute(file).startswith(f"{folder}/") for folder in walked):
+            if any(is_within(absolute(file), folder) for folder in walked):
                 self._keep(
                     self._ignores.unused_entries(settings, subjects), settings, Subject(file)
                 )

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from glucli.api.built import settings_path, split_code
-from glucli.api.opening import ONLY_WITH_BUILD
+from glucli.api.opening import ONLY_WITH_BUILD, lacks_expression
 from glucli.errors import InputError, reading
 from glucli.formats.text.parsing import SYNTAXES
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.results.lint import Notice
 from glucli.settings.code import CodeEntry
 from glucli.settings.discovery import Discovery
-from glucli.settings.globs import absolute
+from glucli.settings.globs import absolute, is_within
 from glucli.settings.resolved import Settings
 from glucli.sources import names
 from glucli.sources.walk import Walker
@@ -80,14 +80,14 @@ def find_inputs(
         ):
             continue
         if piped is None and os.path.isdir(path):
-            around = (e.root for e in settings.models.values() if not _is_within(e.root, whole))
+            around = (e.root for e in settings.models.values() if not is_within(e.root, whole))
             if build or whole == absolute(".") or not any(around):
                 yield from _models(settings)
             yield from _walked(path, discovery, walker)
         elif build and (models := [each for each in _models(settings) if _defines(whole, each)]):
             yield from models
         elif build and name.endswith(".py") and not (force_exclude or settings.builder_of(name)):
-            yield InputError(name, f"say what to build from it, as in '{name}:Model(Config())'")
+            yield lacks_expression(name)
         else:
             checkpoint = piped is None and names.format_of(posixpath.basename(name)) is not None
             # --force-exclude marks a list that a tool made, of files that may be anything.
@@ -109,10 +109,6 @@ def _models(settings: Settings) -> Iterator[CodeInput]:
 
 def _defines(path: str, model: CodeInput) -> bool:
     return path in map(absolute, (settings_path(model.name), *model.settings.files))
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def _with_builder(item: Input) -> Input | CodeInput:

@@ -9,7 +9,7 @@ from glucli.api.subjects import open_subject, required_reading
 from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
 from glucli.formats.text.document import Document, Span
-from glucli.formats.text.parsing import decode, syntax_of
+from glucli.formats.text.parsing import code_document, syntax_of
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.progress import Progress, silent
 from glucli.rules.subject import Subject
@@ -20,6 +20,10 @@ from glucli.sources.local import LocalFile, read_document
 from glucli.sources.source import Source
 
 ONLY_WITH_BUILD = "this is code, which glu runs only with --build"
+
+
+def lacks_expression(file: str) -> InputError:
+    return InputError(file, f"say what to build from it, as in '{file}:Model(Config())'")
 
 
 def open_named(
@@ -50,7 +54,7 @@ def open_model(
     if split_code(name):
         return code_subject(name, settings, verbose=verbose)
     if name.endswith(".py"):
-        raise InputError(name, f"say what to build from it, as in '{name}:Model(Config())'")
+        raise lacks_expression(name)
     from glucli.sources.resolve import open_source
 
     subject = library_built(open_source(name, progress=progress), settings, verbose=verbose)
@@ -78,8 +82,7 @@ def builder_input(file: str) -> Document:
     """A builder may read any format. Of one that glu doesn't parse, only the comments count."""
     if syntax_of(file):
         return read_document(file)
-    text = decode(LocalFile(file).read(0, MAX_CONFIG_BYTES), "replace")
-    return Document(file, "python", text, {}, lambda _: None)
+    return code_document(file, LocalFile(file).read(0, MAX_CONFIG_BYTES))
 
 
 def builder_subject(

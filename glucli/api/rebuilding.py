@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from glucli.configs.vocabulary import KV_HEADS, NAMES, fact_named
 from glucli.errors import InputError
 from glucli.ffn.model import Block, Evidence, Fact, Heads, KeyPath, Model, Stack
-from glucli.formats.text.document import Document
+from glucli.formats.text.document import Document, leaves
 from glucli.formats.text.parsing import parse_document
 from glucli.rules.subject import Subject
 from glucli.wording import bare
@@ -39,7 +39,7 @@ def with_count_keys(subject: Subject) -> Subject:
     reading = subject.declared
     if not (reading and reading.origin == "built" and reading.model and reading.document):
         return subject
-    values = _leaves(reading.document.data)
+    values = leaves(reading.document.data)
 
     def keyed(stack: Stack, block: Block) -> Block:
         counts: dict[Fact, int | None] = {"layers": max(stack.layers, default=0) + 1}
@@ -89,7 +89,7 @@ def edited_copy(config: Document, data: Mapping[str, Any], root: str) -> Iterato
 
 
 def _edited_text(config: Document, data: Mapping[str, Any]) -> str | None:
-    old, new, lines = _leaves(config.data), _leaves(data), config.text.split("\n")
+    old, new, lines = leaves(config.data), leaves(data), config.text.split("\n")
     if old.keys() != new.keys():
         return None
     edits = [(at, new[key]) for key in new if new[key] != old[key] and (at := config.locate(key))]
@@ -98,15 +98,7 @@ def _edited_text(config: Document, data: Mapping[str, Any]) -> str | None:
         lines[at.line - 1] = line[: at.column - 1] + written + line[at.end_column - 1 :]
     text = "\n".join(lines)
     with suppress(InputError):
-        reread = _leaves(parse_document(config.file, text.encode(), json5=True).data)
+        reread = leaves(parse_document(config.file, text.encode(), json5=True).data)
         if all(str(reread.get(key)) == str(value) for key, value in new.items()):
             return text
     return None
-
-
-def _leaves(values: Mapping[str, Any], path: KeyPath = ()) -> dict[KeyPath, object]:
-    found: dict[KeyPath, object] = {}
-    for name, value in values.items():
-        key = (*path, name)
-        found |= _leaves(value, key) if isinstance(value, Mapping) else {key: value}
-    return found

@@ -14,7 +14,7 @@ from glucli.configs.vocabulary import FFN_NAMES, MOE_NAMES, ROUTING_NAMES, fact_
 from glucli.errors import InputError
 from glucli.ffn.change import Change, Gap, blocks_at, compare_models, settles, value_of
 from glucli.ffn.model import Evidence, KeyPath, Model
-from glucli.formats.text.document import Document
+from glucli.formats.text.document import Document, leaves
 from glucli.reading.reading import Reading
 from glucli.wording import bare
 
@@ -40,7 +40,7 @@ class _Side:
     def __init__(self, reading: Reading) -> None:
         self.model = reading.model or Model(())
         self.document = reading.document
-        self.values = dict(_leaves(self.document.data, ())) if self.document else {}
+        self.values = leaves(self.document.data) if self.document else {}
 
     @cached_property
     def routes(self) -> bool:
@@ -101,14 +101,6 @@ def opaque_edits(
             was, now = (shown(s.values[key]) if key in s.values else _ABSENT for s in (old, new))
             at = key if key in new.values else None
             yield OpaqueEdit(f"{dotted(key)} went from {was} to {now}", at, is_read=False)
-
-
-def _leaves(values: Mapping[str, Any], path: KeyPath) -> Iterator[tuple[KeyPath, object]]:
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, (*path, name))
-        else:
-            yield (*path, name), value
 
 
 def _suspects(old: _Side, new: _Side, width_is_open: bool) -> Iterator[KeyPath]:

@@ -6,13 +6,14 @@ import re
 from pathlib import Path
 
 from glucli.errors import refuse_beside
+from glucli.formats.text.parsing import decode
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.settings.globs import absolute
 from glucli.settings.resolved import Flags, Settings
 from glucli.sources.local import LocalFile, read_document
 
 NO_FLAGS = Flags()
-_MAY_HOLD_SETTINGS = rb"tool\W+glu\b|\[\s*tool\s*\]"
+_MAY_HOLD_SETTINGS = r"tool\W+glu\b|\[\s*tool\s*\]"
 
 
 class Discovery:
@@ -62,7 +63,8 @@ def _settings_file(folder: str) -> str | None:
     if not os.path.isfile(shared := f"{folder}/pyproject.toml"):
         return None
     # Most have no settings of ours. Those are not parsed, and so may even be broken.
-    if not re.search(_MAY_HOLD_SETTINGS, LocalFile(shared).read(0, MAX_CONFIG_BYTES)):
+    text = decode(LocalFile(shared).read(0, MAX_CONFIG_BYTES), "replace")
+    if not re.search(_MAY_HOLD_SETTINGS, text):
         return None
     tool = read_document(os.path.relpath(shared)).data.get("tool")
     return shared if isinstance(tool, dict) and "glu" in tool else None

@@ -18,6 +18,11 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(path).replace(os.sep, "/")
 
 
+def is_within(path: str, folder: str) -> bool:
+    """Say whether one `absolute` path is the other, or lies below it."""
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
 class Glob(Struct, frozen=True):
     text: str
     root: str

@@ -1,6 +1,5 @@
 """Dropping the findings that settings and comments accept, and noticing ignores that drop none."""
 
-import linecache
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -9,13 +8,15 @@ from msgspec import structs
 
 from glucli.errors import suggestion
 from glucli.formats.text.document import Document, Span
+from glucli.formats.text.parsing import code_document
+from glucli.limits import MAX_CONFIG_BYTES
 from glucli.results.common import Finding
 from glucli.rules.catalogue import all_rules, run_rules, unmet_needs
 from glucli.rules.checks.project import UnusedIgnore, unused_ignore
 from glucli.rules.subject import Subject
 from glucli.settings.globs import absolute
 from glucli.settings.resolved import Settings, selects
-from glucli.sources.local import read_document
+from glucli.sources.local import LocalFile, read_document
 
 _DIRECTIVE = r"(?i)#\s*glu:\s*(file-)?ignore\s*(?:\[([^\][]*)\]|$)"
 _WHOLE_FILE = 0
@@ -87,13 +88,8 @@ class IgnoreFilter:
         if file not in self._comments:
             if file == config.file:
                 self._comments[file] = _ignore_comments(config)
-            elif file.endswith(".py"):
-                code = Document(
-                    file, "python", "".join(linecache.getlines(file)), {}, lambda _: None
-                )
-                self._comments[file] = _ignore_comments(code)
             elif os.path.isfile(file):  # It may be on the Hub.
-                self._comments[file] = _ignore_comments(read_document(file))
+                self._comments[file] = _ignore_comments(_config_or_code(file))
         return self._comments.get(file, {})
 
 
@@ -120,6 +116,12 @@ def _unused(selector: str, at: Span | None, file: str, silenced: frozenset[str])
         return run_rules(UnusedIgnore(selector, at, suggestion(selector, all_rules())), file)
     could_fire = any(rule.on is Subject and rule.name not in silenced for rule in rules)
     return run_rules(UnusedIgnore(selector, at), file) if could_fire else []
+
+
+def _config_or_code(file: str) -> Document:
+    if file.endswith(".py"):
+        return code_document(file, LocalFile(file).read(0, MAX_CONFIG_BYTES))
+    return read_document(file)
 
 
 def _ignore_comments(document: Document) -> _Comments:

@@ -162,3 +162,9 @@ def test_any_text_in_a_setting_is_taken_or_refused(line, text):
     write({"glu.toml": line.format(json.dumps(text))})
     with suppress(InputError):
         assert settings_for(".").files[-1] == "glu.toml"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_pyproject_is_read_however_it_was_saved(encoding):
+    Path("pyproject.toml").write_text("[tool.glu]\ntp = 7\n", encoding=encoding)
+    assert settings_for(".").targets.tp == (7,)

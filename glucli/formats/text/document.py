@@ -76,6 +76,15 @@ def spell(syntax: Syntax, key: str, value: object) -> str:
     return f'"{key}": {json.dumps(value)}' if syntax == "json" else f"{key} = {json.dumps(value)}"
 
 
+def leaves(values: Mapping[str, Any], path: KeyPath = ()) -> dict[KeyPath, object]:
+    """Return each value that is no mapping, by its path of keys."""
+    found: dict[KeyPath, object] = {}
+    for name, value in values.items():
+        key = (*path, name)
+        found |= leaves(value, key) if isinstance(value, Mapping) else {key: value}
+    return found
+
+
 def check_nesting(file: str, data: object) -> None:
     level = [data]
     for _ in range(MAX_NESTING + 1):

@@ -30,6 +30,11 @@ def decode(raw: bytes, errors: Literal["strict", "replace"] = "strict") -> str:
     return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), errors).read()
 
 
+def code_document(file: str, raw: bytes) -> Document:
+    """Return a file that glu doesn't parse. It has no keys, and its comments start with #."""
+    return Document(file, "python", decode(raw, "replace"), {}, lambda _: None)
+
+
 class EmptyFileError(ParseError):
     """The file has no bytes at all."""
 
