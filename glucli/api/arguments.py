@@ -56,7 +56,7 @@ def _converted(value: Any, parameter: Parameter) -> object:
 
 
 def _is_module(value: object) -> bool:
-    return isinstance(value, TorchModule) and not isinstance(value, type)
+    return not isinstance(value, str | PathLike | type) and isinstance(value, TorchModule)
 
 
 def _plain(value: object) -> object:

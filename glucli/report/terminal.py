@@ -51,7 +51,7 @@ def heading(title: str, aside: str = "") -> RenderableType:
 
 
 def indented(content: RenderableType) -> RenderableType:
-    return Padding(content, (0, 0, 0, 2), expand=False)
+    return Padding(content, (0, 0, 0, 2))
 
 
 def table(*headers: str, left: int = 1) -> Table:
