@@ -109,6 +109,7 @@ def _looks_like_model(item: Input, raw: bytes) -> bool:
 
 
 def _open_checkpoint(item: Input) -> Source | Notice:
+    from glucli.formats.binary.checkpoint import OtherFormatError
     from glucli.sources.resolve import open_source
 
     try:
@@ -116,6 +117,7 @@ def _open_checkpoint(item: Input) -> Source | Notice:
     except InputError as error:
         # CI often checks a model's repository out without its weights.
         left_in_lfs = isinstance(error, LfsPointerError) and os.path.isdir(item.path)
-        if not (left_in_lfs or item.maybe_data):
+        met_in_passing = isinstance(error, OtherFormatError) and not item.named
+        if not (left_in_lfs or met_in_passing or item.maybe_data):
             raise
         return Notice(item.path, f"the weights were not checked: {error}")

@@ -5,6 +5,7 @@ from os import PathLike, fspath
 
 from msgspec.structs import replace
 
+from glucli.api.forks import allowing_for_own_code
 from glucli.configs.read import read_config
 from glucli.errors import InputError
 from glucli.ffn.targets import require_grouped
@@ -31,6 +32,7 @@ def identified(source: Source, settings: Settings, declared: Reading | None = No
             quantizer_file=source.quantization_config,
         )
         _require_strict_json(source, declared)
+        declared = declared and allowing_for_own_code(declared)
     if source.tensors:
         from glucli.checkpoints.read import read_tensors
 

@@ -169,14 +169,14 @@ class Keys:
         severity: Severity | None = None,
         *,
         actionable: bool = True,
+        unknown: tuple[str, str | None] | None = None,
     ) -> None:
         at = (*self.path, *key)
         # Several blocks may read one key, and items of one list that break one rule are one fault.
         cause = tuple(part for part in at if not str(part).isdecimal())
         if all((each.rule, each.cause) != (rule, cause) for each in self.problems):
-            self.problems.append(
-                Problem(message, advice, at, "", instead or {}, severity, rule, cause, actionable)
-            )
+            head = message, advice, at, "", instead or {}
+            self.problems.append(Problem(*head, severity, rule, cause, actionable, unknown))
 
     def refuse(self, value: object, key: KeyPath, wanted: str) -> None:
         message = f"{dotted(key)} is {shown(value)}, but must be {wanted}"

@@ -163,8 +163,9 @@ def _is_misspelt(section: Options, key: str, asked: set[str], trainer: str) -> b
         section.doubt(what, f"write {meant}")
     elif meant and section.defaults.get(meant) != section.values[key]:
         message = f"{trainer} does not read {key}, but it does read {meant}"
+        instead = {meant: section.values[key]}
         section.remark(
-            "ignored-key", (key,), message, f"write {meant}", {meant: section.values[key]}
+            "ignored-key", (key,), message, f"write {meant}", instead, unknown=(key, None)
         )
         section.doubts.append(unread.doubt_about([key], trainer))
     return bool(meant)

@@ -7,13 +7,14 @@ from typing import Any, Generic, Self, TypeVar
 from msgspec import Struct
 
 from glucli.configs.keys import Keys, shown
+from glucli.configs.unread import ASK_THE_CODE
 from glucli.configs.vocabulary import facts_set_by
 from glucli.errors import suggestion
 from glucli.ffn.model import Evidence, KeyPath, SizeFact
 from glucli.formats.text.unresolved import Unresolved
 from glucli.limits import MAX_WIDTH
 from glucli.reading.problems import ReaderRule
-from glucli.reading.reading import Doubt
+from glucli.reading.reading import Doubt, OtherCode
 
 T = TypeVar("T")
 Rewrite = Callable[[int], Mapping[str, object]]
@@ -122,7 +123,7 @@ class Options(Keys):
         if word is not None and word not in table:
             name = self.written(*names) or names[0]
             message = f"{name} is {shown(word)}, which the framework does not know"
-            self.remark(rule, (name,), message, suggestion(word, table))
+            self.remark(rule, (name,), message, suggestion(word, table), unknown=(name, word))
         return Found(table.get(word or ""), self.evidence(*names))
 
     def flagged(self, *names: str, negated: bool = False) -> Found[bool]:
@@ -131,3 +132,6 @@ class Options(Keys):
 
     def doubt(self, what: str, how_to_know: str, about: tuple[SizeFact, ...] | None = None) -> None:
         self.doubts.append(Doubt(what, how_to_know, about=about))
+
+    def suspect_fork(self, what: str) -> None:
+        self.doubts.append(OtherCode(what, ASK_THE_CODE))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from glucli.configs.keys import shown
 from glucli.ffn.model import SizeFact
 from glucli.ffn.words import TOWER_KEYS, TOWER_SECTIONS
-from glucli.reading.reading import Doubt
+from glucli.reading.reading import Doubt, OtherCode
 from glucli.wording import bare, listed
 
 ASK_THE_CODE = "audit a checkpoint, or the model's code with --build"
@@ -75,7 +75,8 @@ def facts_at_stake(keys: Iterable[str]) -> tuple[SizeFact, ...] | None:
 
 def doubt_about(keys: Collection[str], reader: str) -> Doubt:
     what = f"glu does not know what {listed(keys, most=4)} {'do' if len(keys) > 1 else 'does'}"
-    return Doubt(f"{what} to the FFN in {reader}", ASK_THE_CODE, about=facts_at_stake(keys))
+    what += f" to the FFN in {reader}"
+    return OtherCode(what, ASK_THE_CODE, about=facts_at_stake(keys), keys=tuple(keys))
 
 
 def names_a_tower(key: str, value: object) -> bool:
@@ -95,7 +96,7 @@ def tower_left_out(key: str) -> Doubt:
 
 def unknown_class(name: object, taken_for: str) -> Doubt:
     what = f"glu does not know the class {shown(name)}, and took it to build {taken_for}'s FFN"
-    return Doubt(what, ASK_THE_CODE)
+    return OtherCode(what, ASK_THE_CODE)
 
 
 def misspelling_of(key: str, names: Iterable[str]) -> str | None:

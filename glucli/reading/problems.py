@@ -47,3 +47,5 @@ class Problem(Struct, frozen=True):
     """Problems of one rule with equal causes are reported as one."""
     actionable: bool = True
     """False for a note that asks for no change."""
+    unknown: tuple[str, str | None] | None = None
+    """The key that the framework lacks, or a key and the name in it that the framework lacks."""

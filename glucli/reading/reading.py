@@ -22,6 +22,17 @@ class Doubt(Struct, frozen=True):
     concerns none of those reported, as when a tower is left out."""
 
 
+class OtherCode(Doubt, frozen=True):
+    """A sign that the file is read by a fork, or by code that only borrows a framework's keys."""
+
+    keys: tuple[str, ...] = ()
+    """Those that are the sign, if it is keys that the framework lacks."""
+
+
+class MayShrink(Doubt, frozen=True):
+    """The code seems to take two thirds of the ratio that the file gives."""
+
+
 class Reading(Struct, frozen=True):
     model: Model | None
     origin: str
@@ -50,3 +61,11 @@ class Reading(Struct, frozen=True):
     def certain(self) -> bool:
         known = self.model is not None or self.adapter is not None
         return known and not any(doubt.assumed for doubt in self.doubts)
+
+    @property
+    def other_code(self) -> OtherCode | None:
+        """The first such sign. A key that is reported as a mistake is none."""
+        ignored = (p.at for p in self.problems if p.rule == "ignored-key")
+        mistaken = {at[-1] for at in ignored if isinstance(at, tuple) and at}
+        signs = (doubt for doubt in self.doubts if isinstance(doubt, OtherCode))
+        return next((s for s in signs if not (s.keys and mistaken.issuperset(s.keys))), None)

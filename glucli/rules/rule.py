@@ -5,6 +5,7 @@ from inspect import cleandoc
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from glucli.ffn.model import SizeFact
 from glucli.formats.text.document import Document, Span
@@ -30,6 +31,8 @@ class Rule(Struct, frozen=True):
     needs: Need | None = None
     reads: tuple[SizeFact, ...] = ()
     """The facts that it must know of every block. It need not look out for unknown ones."""
+    by_framework: bool = False
+    """It rests on the framework's code, and so may not hold for a fork."""
 
     def run(self, subject: object) -> Iterator[Problem | Unchecked]:
         if isinstance(subject, Subject) and self.needs:
@@ -37,7 +40,21 @@ class Rule(Struct, frozen=True):
                 return
             if subject.asks_for(self.needs):
                 yield from unknown_facts(subject, self.needs, self.reads)
-        yield from self.check(subject)
+        for outcome in self.check(subject):
+            if self.by_framework and isinstance(outcome, Problem) and isinstance(subject, Subject):
+                yield self._allowing_for_forks(outcome, subject)
+            else:
+                yield outcome
+
+    def _allowing_for_forks(self, problem: Problem, subject: Subject) -> Problem:
+        """Make it a note where other code may read the file, unless the user gave the target."""
+        asked = self.needs and (subject.asks_for(self.needs) or subject.asked.engine)
+        if asked or not (sign := subject.other_code):
+            return problem
+        message = f"{problem.message}, unless other code reads this file"
+        advice = f"{sign.what}; if the framework itself reads it, {problem.help}"
+        firm = (problem.severity or self.severity) != "note"
+        return replace(problem, message=message, help=advice, severity="note") if firm else problem
 
     @property
     def summary(self) -> str:
@@ -62,9 +79,10 @@ def rule(
     on: type = Subject,
     needs: Need | None = None,
     reads: tuple[SizeFact, ...] = (),
+    by_framework: bool = False,
 ) -> Callable[[Check], Rule]:
     return lambda check: Rule(
-        name, severity, cleandoc(check.__doc__ or name), check, on, needs, reads
+        name, severity, cleandoc(check.__doc__ or name), check, on, needs, reads, by_framework
     )
 
 
@@ -74,6 +92,7 @@ def reader_rule(
     severity: Severity,
     needs: Need | None = None,
     unless: Callable[[Subject], bool] = lambda _: False,
+    by_framework: bool = False,
 ) -> Callable[[Callable[[], None]], Rule]:
     """Declare the page of a rule whose problems the readers notice."""
 
@@ -81,7 +100,9 @@ def reader_rule(
         for reading in filter(None, (subject.declared, subject.stored)):
             yield from (p for p in reading.problems if p.rule == name and not unless(subject))
 
-    return lambda page: Rule(name, severity, cleandoc(page.__doc__ or name), check, Subject, needs)
+    return lambda page: Rule(
+        name, severity, cleandoc(page.__doc__ or name), check, Subject, needs, (), by_framework
+    )
 
 
 def _excerpt(span: Span, label: str) -> Excerpt:

@@ -9,7 +9,7 @@ from glucli.ffn.constraints import Constraints
 from glucli.ffn.model import Block, Fact, Stack
 from glucli.ffn.targets import Targets
 from glucli.formats.text.document import Document
-from glucli.reading.reading import Reading
+from glucli.reading.reading import OtherCode, Reading
 
 Need = Literal["--tp", "--ep", "--quant", "a budget", "a checkpoint"]
 """What a rule stays silent without."""
@@ -58,6 +58,12 @@ class Subject(Struct, frozen=True):
         own = (reading.target for reading in (self.declared, self.stored) if reading)
         origin = self.declared.origin if self.declared else None
         return Constraints.of(self.asked, *own, origin=origin)
+
+    @property
+    def other_code(self) -> OtherCode | None:
+        """A sign that its config is read by other code than the framework that glu took it for."""
+        declared = self.declared
+        return declared.other_code if declared and declared.origin != "in-house" else None
 
     def asks_for(self, need: Need) -> bool:
         """Whether the user gave it, and so must hear if it can't be checked."""

@@ -7,13 +7,13 @@ from glucli.configs.options import Found, Options, Rewrite, derived
 from glucli.ffn.model import known_product
 from glucli.ffn.sizing import gated_width
 from glucli.reading.problems import Severity
-from glucli.reading.reading import Doubt, Reading
+from glucli.reading.reading import OtherCode, Reading
 from glucli.wording import listed, ratio
 
 _IMPLAUSIBLE_RATIO = 1.5
 
 
-class GuessedTrainer(Doubt, frozen=True):
+class GuessedTrainer(OtherCode, frozen=True):
     """The file has a trainer's keys, but none that only that trainer has."""
 
     how_to_know: str = "if the code is your own, name its width's key under [tool.glu.keys]"

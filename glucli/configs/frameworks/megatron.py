@@ -37,7 +37,6 @@ from glucli.configs.layering import (
     text_stack,
 )
 from glucli.configs.options import Found, Options, derived
-from glucli.configs.unread import ASK_THE_CODE
 from glucli.ffn.model import Evidence, Stack
 from glucli.ffn.sizing import Rounding
 from glucli.ffn.variants import SWIGLU, Kind, tanh_form
@@ -134,7 +133,7 @@ def _read_flags(keys: Options) -> Reading:
         keys.doubt("its vision tower may be sized in the code", "audit the checkpoint", ())
     spec = str(keys.peek("--spec") or "local")
     if not spec.startswith(("megatron.", "local", "[megatron.", "['megatron.")):
-        keys.doubt(f"its layers are built by {shown(spec)}", ASK_THE_CODE)
+        keys.suspect_fork(f"its layers are built by {shown(spec)}")
     keys.understand(*map(_as_flag, _NEUTRAL_KEYS), "--no-bias-gelu-fusion", "--openai-gelu")
     if unread := keys.peek(MORE_FLAGS):
         keys.doubt(f"{shown(unread)} may add flags that glu can't see", "audit the checkpoint")
@@ -271,7 +270,7 @@ def hybrid_stack(
     if pattern and bool(experts) != ("E" in pattern):
         what = "asks for experts, but" if experts else "asks for no experts, but"
         what = f"it {what} {name} has {'no' if experts else 'an'} E layer"
-        keys.doubt(what, f"a fork may read the pattern otherwise: {ASK_THE_CODE}")
+        keys.suspect_fork(what)
     if experts:
         experts = structs.replace(experts, in_layer=lambda layer: pattern[layer] == "E")
     kinds = "-E" if experts else "-"

@@ -22,7 +22,6 @@ from glucli.configs.frameworks.writing import (
 from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedExperts, StatedFfn, every_nth, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived, fixed
-from glucli.configs.unread import ASK_THE_CODE
 from glucli.ffn.model import Evidence, known_product
 from glucli.ffn.sizing import gated_width, round_up
 from glucli.ffn.variants import SWIGLU, Kind, tanh_form
@@ -193,7 +192,7 @@ def _is_llama(keys: Options) -> Found[bool]:
     types, word = {"regular": False, "llama": True}, keys.text("mlp_type")
     if word is None or get_close_matches(word.lower(), types, cutoff=0.75):
         return keys.named("invalid-value", types, "mlp_type")
-    keys.doubt(f"glu does not know the layer in {keys.evidence('mlp_type').text}", ASK_THE_CODE)
+    keys.suspect_fork(f"glu does not know the layer in {keys.evidence('mlp_type').text}")
     return Found(None, keys.evidence("mlp_type"))
 
 

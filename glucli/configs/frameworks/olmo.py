@@ -6,7 +6,6 @@ from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml
 from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedFfn, reading_of, text_stack
 from glucli.configs.options import Found, Options, derived
-from glucli.configs.unread import ASK_THE_CODE
 from glucli.ffn.variants import SWIGLU, Kind
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_LAYERS
@@ -38,7 +37,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     keys.understand(*_FFN_KEYS, "alibi_bias_max")
     known_block = keys.peek("block_type") in (None, "sequential", "llama", "parallel")
     if not known_block:  # OLMoE's, for one, gives these sizes to each of its experts.
-        keys.doubt(f"glu does not know {keys.evidence('block_type').text}", ASK_THE_CODE)
+        keys.suspect_fork(f"glu does not know {keys.evidence('block_type').text}")
     d_model = keys.sized("d_model")
     kind = keys.named("activation-unknown", _KINDS, "activation_type")
     width: Found[int] = Found(None, kind.evidence if known_block else keys.evidence("block_type"))

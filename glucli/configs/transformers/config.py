@@ -254,7 +254,9 @@ class Config:
             advice += ": this key names the activation alone, and the model class decides gating"
         instead = {str(key[-1]): right} if right else {}
         message = f"{dotted(key)} is {shown(text)}, which transformers does not know"
-        self.keys.remark("activation-unknown", key, message, advice, instead)
+        self.keys.remark(
+            "activation-unknown", key, message, advice, instead, unknown=(str(key[-1]), text)
+        )
 
 
 _ABSENT = object()

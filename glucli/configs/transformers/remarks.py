@@ -108,7 +108,12 @@ def remark_on_misspelt_keys(tower: BuiltConfig) -> None:
         if meant and values[key] not in (None, config.raw(meant)):
             message = f"{tower.model_type} does not read {key}, but it does read {meant}"
             config.keys.remark(
-                "ignored-key", (key,), message, f"write {meant}", {meant: values[key]}
+                "ignored-key",
+                (key,),
+                message,
+                f"write {meant}",
+                {meant: values[key]},
+                unknown=(key, None),
             )
 
 
@@ -137,6 +142,7 @@ def remark_on_ignored_keys(tower: BuiltConfig) -> None:
             f"set {next(iter(instead))} in its place" if instead else "remove it",
             instead,
             "note" if slight else None,
+            unknown=(key, None),
         )
 
 

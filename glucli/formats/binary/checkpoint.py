@@ -1,10 +1,18 @@
 """The header of a checkpoint file in whichever format its first bytes show."""
 
+import re
+
 from glucli.errors import InputError
 from glucli.formats.binary.tensors import ByteSource, CheckpointFormat, Header
 from glucli.formats.failed_downloads import failed_download
 
 _HEAD_BYTES = 256
+# A version, then the length and the name of the model's specification.
+_CTRANSLATE2 = re.compile(rb"(?s).\0\0\0.\0\w+Spec\0")
+
+
+class OtherFormatError(InputError):
+    """Sound weights, in a format that shares a suffix with one that glu reads."""
 
 
 def format_by_content(source: ByteSource) -> CheckpointFormat | None:
@@ -39,6 +47,9 @@ def read_header(source: ByteSource) -> Header:
 
             return read_torch(source)
     head = source.read(0, _HEAD_BYTES)
+    if _CTRANSLATE2.match(head):
+        how = "give glu the checkpoint that it was converted from"
+        raise OtherFormatError(source.name, f"a CTranslate2 model, which glu doesn't read; {how}")
     raise failed_download(source.name, head) or InputError(source.name, _what_else(head))
 
 

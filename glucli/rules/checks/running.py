@@ -33,7 +33,7 @@ def top_k_exceeds_experts(subject: Subject) -> Iterator[Problem]:
             )
 
 
-@rule("expert-groups-invalid", severity="error")
+@rule("expert-groups-invalid", severity="error", by_framework=True)
 def expert_groups_invalid(subject: Subject) -> Iterator[Problem]:
     """The routing groups don't suit the experts, or the experts that each token needs.
 
@@ -88,7 +88,7 @@ def _chosen_groups(subject: Subject, block: Block, experts: int, groups: int) ->
         )
 
 
-@rule("router-untrainable", severity="warning")
+@rule("router-untrainable", severity="warning", by_framework=True)
 def router_untrainable(subject: Subject) -> Iterator[Problem]:
     """Each token goes to one expert, whose weight is renormalised to 1.
 

@@ -33,7 +33,7 @@ _HEADS_KEY = re.compile(r"(?i)(^|n|num|attention).?heads?$")
 _EXPERTS_KEY = re.compile(r"(?i)expert|moe")
 
 
-@rule("tp-indivisible", severity="error", needs="--tp", reads=("d_ff",))
+@rule("tp-indivisible", severity="error", needs="--tp", reads=("d_ff",), by_framework=True)
 def tp_indivisible(subject: Subject) -> Iterator[Problem | Unchecked]:
     """The tensor-parallel size does not divide a width, or the attention heads.
 
@@ -137,7 +137,7 @@ def _unread_experts(subject: Subject) -> Iterator[Unchecked]:
         yield Unchecked("--ep", why, "name its key under [tool.glu.keys]", key)
 
 
-@rule("ep-indivisible", severity="error", needs="--ep", reads=("experts",))
+@rule("ep-indivisible", severity="error", needs="--ep", reads=("experts",), by_framework=True)
 def ep_indivisible(subject: Subject) -> Iterator[Problem | Unchecked]:
     """The expert-parallel size does not divide the number of routed experts.
 

@@ -7,7 +7,7 @@ from glucli.rules.rule import reader_rule
 from glucli.rules.subject import Subject
 
 
-@reader_rule("invalid-value", severity="error")
+@reader_rule("invalid-value", severity="error", by_framework=True)
 def invalid_value() -> None:
     """A size or count that the model reads is not a positive whole number.
 
@@ -22,7 +22,7 @@ def invalid_value() -> None:
     """
 
 
-@reader_rule("activation-unknown", severity="error")
+@reader_rule("activation-unknown", severity="error", by_framework=True)
 def activation_unknown() -> None:
     """The framework has no activation of this name.
 
@@ -53,7 +53,7 @@ def activation_mismatch() -> None:
     """
 
 
-@reader_rule("ignored-key", severity="warning")
+@reader_rule("ignored-key", severity="warning", by_framework=True)
 def ignored_key() -> None:
     """An FFN key that this model never reads differs from the value in effect.
 
@@ -78,7 +78,7 @@ def _confirmed_by_weights(subject: Subject) -> bool:
     return bool(stored) and declared == stored
 
 
-@reader_rule("width-defaulted", severity="warning", unless=_confirmed_by_weights)
+@reader_rule("width-defaulted", severity="warning", unless=_confirmed_by_weights, by_framework=True)
 def width_defaulted() -> None:
     """The config sets d_model but leaves the FFN width at a default meant for another size.
 
@@ -92,7 +92,7 @@ def width_defaulted() -> None:
     """
 
 
-@reader_rule("width-not-as-written", severity="note")
+@reader_rule("width-not-as-written", severity="note", by_framework=True)
 def width_not_as_written() -> None:
     """The framework builds another width than the number in the file.
 

@@ -11,6 +11,7 @@ from glucli.ffn.model import Block, Stack
 from glucli.ffn.released import released_shaped, released_with
 from glucli.ffn.sizing import neighbours
 from glucli.reading.problems import Problem
+from glucli.reading.reading import MayShrink
 from glucli.rules.rule import rule
 from glucli.rules.subject import Subject
 from glucli.rules.widths import Width, whole_heads, widths
@@ -32,7 +33,8 @@ def gated_width_not_reduced(subject: Subject) -> Iterator[Problem]:
     a gate and kept its width. It is only a note where the width is no longer a choice: beside
     trained weights, in a vision or audio tower, at a class's own default sizes, with the
     d_model, d_ff and depth of a released model, below a d_model of 256, where the width varies
-    by layer, and where it was already so at the `--base` revision.
+    by layer, where it was already so at the `--base` revision, and where an in-house config
+    gives a ratio and the project's code has a factor of 2/3 in a file that names it.
 
     ## How to fix it
     Use the width in the message. If you want the larger network, as Llama 3.2 1B and Gemma 2
@@ -124,6 +126,9 @@ def _deliberate(
         return f"these are the sizes of {listed(models)}"
     if reading and reading.class_defaults:
         return f"these are the default sizes of {family}"
+    for doubt in reading.doubts if reading else ():
+        if isinstance(doubt, MayShrink):
+            return f"{doubt.what}, so the width is likely less (--build tells)"
     if history.had(width, gated=True):
         return "the width was already so at the base revision"
     return "the widths are chosen layer by layer" if graded else None

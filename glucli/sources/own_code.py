@@ -1,0 +1,42 @@
+"""Search the Python of the project that a file belongs to. It is only read as text."""
+
+import os
+import re
+from functools import lru_cache
+from pathlib import Path
+
+from glucli.errors import InputError
+from glucli.limits import MAX_CONFIG_BYTES
+from glucli.sources.git import repository_root
+from glucli.sources.local import LocalFile
+from glucli.sources.walk import Walker
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "requirements.txt")
+_TESTS = re.compile(r"tests?|test_.*\.py|.*_test\.py")  # They spell out wrong values on purpose.
+
+
+def source_with(file: str, *patterns: str) -> str | None:
+    """Return a source file of the project in which every pattern occurs, from the project's top."""
+    root = _project_of(file) if os.path.isfile(file) else None
+    return _search(root.as_posix(), patterns) if root else None
+
+
+def _project_of(file: str) -> Path | None:
+    """An export has no .git."""
+    folders = Path(file).resolve().parents
+    tops = (each for each in folders if any(os.path.isfile(each / n) for n in _PROJECT_FILES))
+    return repository_root(file) or next(tops, None)
+
+
+@lru_cache
+def _search(root: str, patterns: tuple[str, ...]) -> str | None:
+    wanted = [re.compile(pattern.encode(errors="replace")) for pattern in patterns]
+    entries = Walker().walk(root, lambda path: bool(_TESTS.fullmatch(os.path.basename(path))))
+    for path in sorted(each for each in entries if isinstance(each, str) and each.endswith(".py")):
+        try:
+            text = LocalFile(path).read(0, MAX_CONFIG_BYTES)
+        except InputError:
+            continue
+        if all(pattern.search(text) for pattern in wanted):
+            return os.path.relpath(path, root)
+    return None
