@@ -52,7 +52,7 @@ class Rule(Struct, frozen=True):
         if asked or not (sign := subject.other_code):
             return problem
         message = f"{problem.message}, unless other code reads this file"
-        advice = f"{sign.what}; if the framework itself reads it, {problem.help}"
+        advice = f"{problem.help}; but {sign.what}: {sign.how_to_know}"
         firm = (problem.severity or self.severity) != "note"
         return replace(problem, message=message, help=advice, severity="note") if firm else problem
 

@@ -133,7 +133,7 @@ def test_a_guessed_trainer_yields_to_the_users_keys(tmp_path):
     )
     halved = glucli.lint(tmp_path)
     assert [finding.rule for finding in halved.findings] == ["width-not-as-written"]
-    assert "[tool.glu.keys]" in halved.notices[0].message
+    assert "[tool.glu.keys]" in halved.findings[0].help
     (tmp_path / "glu.toml").write_text('keys.d_ff = "mlp_hidden_size"')
     assert glucli.lint(tmp_path).findings == []
 
