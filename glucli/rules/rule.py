@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from inspect import cleandoc
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -42,19 +42,28 @@ class Rule(Struct, frozen=True):
                 yield from unknown_facts(subject, self.needs, self.reads)
         for outcome in self.check(subject):
             if self.by_framework and isinstance(outcome, Problem) and isinstance(subject, Subject):
-                yield self._allowing_for_forks(outcome, subject)
+                yield from self._allowing_for_forks(outcome, subject)
             else:
                 yield outcome
 
-    def _allowing_for_forks(self, problem: Problem, subject: Subject) -> Problem:
+    def _allowing_for_forks(
+        self, problem: Problem, subject: Subject
+    ) -> Iterator[Problem | Unchecked]:
         """Make it a note where other code may read the file, unless the user gave the target."""
         asked = self.needs and (subject.asks_for(self.needs) or subject.asked.engine)
-        if asked or not (sign := subject.other_code):
-            return problem
+        sign = subject.other_code
+        if asked or not sign or (problem.severity or self.severity) == "note":
+            yield problem
+            return
         message = f"{problem.message}, unless other code reads this file"
-        advice = f"{problem.help}; but {sign.what}: {sign.how_to_know}"
-        firm = (problem.severity or self.severity) != "note"
-        return replace(problem, message=message, help=advice, severity="note") if firm else problem
+        doubt = f"{sign.what}: {sign.how_to_know}"
+        yield replace(
+            problem, message=message, help=f"{problem.help}; but {doubt}", severity="note"
+        )
+        # That code may build other sizes. A sign about every fact has marked them as guesses.
+        if problem.rule and sign.about is not None:
+            for need in filter(subject.asks_for, get_args(Need)):
+                yield Unchecked(need, "other code may read this file", doubt, problem.at)
 
     @property
     def summary(self) -> str:

@@ -97,3 +97,17 @@ def test_a_ctranslate2_model_is_passed_over_in_a_walk_only(tmp_path):
     assert not walked.errors
     assert "CTranslate2" in str(walked.notices)
     assert "CTranslate2" in str(glucli.lint(folder).errors)
+
+
+def test_a_softened_key_leaves_a_target_unchecked(firm):
+    config = {"model_type": "gpt2", "n_embd": 768, "intermediate_size": 2047}
+    code = 'class Config:\n    model_type = "gpt2"\n    intermediate_size: int\n'
+    files = {"config.json": config, "model.py": code}
+    assert firm(files) == set()
+    assert firm(files, tp=2) == {"not-checked"}
+
+
+def test_every_model_of_a_long_evaluation_file_is_checked(firm):
+    sound = {"model": {"name": "mpt_causal_lm", "d_model": 512, "n_layers": 2}}
+    models = [sound] * 100 + [{"model": sound["model"] | {"n_layers": -1}}]
+    assert firm({"eval.yaml": {"models": models}}) == {"invalid-value"}

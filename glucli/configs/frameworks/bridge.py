@@ -43,7 +43,7 @@ def _read(keys: Options, model: Options, provider: str) -> Reading:
     spec = model.peek("transformer_layer_spec")
     spec = str(spec.get("_target_") if isinstance(spec, Mapping) else spec or "megatron.")
     if not spec.startswith(("megatron.", "nemo.")):
-        keys.doubt(f"its layers are built by {shown(spec)}", ASK_THE_CODE)
+        keys.suspect_fork(f"its layers are built by {shown(spec)}")
     keys.understand("_target_", *CORE_KEYS)
     d_model, gate = keys.sized("hidden_size"), keys.flagged("gated_linear_unit")
     width = width_or_4d(keys, "ffn_hidden_size", d_model.value)

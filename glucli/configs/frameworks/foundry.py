@@ -24,13 +24,16 @@ from glucli.configs.frameworks.writing import (
     unlike_default,
 )
 from glucli.configs.inheritance import OpenRelative
+from glucli.configs.inhouse.towers import MOST_TOWERS
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, reading_of
 from glucli.configs.options import Found, Options, derived, fixed
+from glucli.configs.unread import ASK_THE_CODE
+from glucli.errors import InputError
 from glucli.ffn.model import KeyPath, Stack
 from glucli.ffn.variants import Kind, tanh_form
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
-from glucli.reading.reading import Reading
+from glucli.reading.reading import Doubt, OtherCode, Reading
 
 _DEFAULTS = {"d_model": 2048, "n_layers": 24, "expansion_ratio": 4, "no_bias": False}
 _DEFAULTS |= {"n_heads": 16}
@@ -51,6 +54,8 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
     models = [keys for keys in models if keys.peek("name") in ("mpt_causal_lm", "mosaic_gpt")]
     if not models:
         return None
+    if len(models) > MOST_TOWERS:
+        raise InputError(document.file, f"lists more models than glu's limit of {MOST_TOWERS:,}")
     if several := len(models) > 1:
         top.doubt(
             f"it lists {len(models)} models, which are added up", "read each one's figures", ()
@@ -66,7 +71,7 @@ def read(document: Document, _: OpenRelative) -> Reading | None:
 
 def _places(run: Options) -> Iterator[KeyPath]:
     if isinstance(listed := run.values.get("models"), list):
-        yield from ((*run.path, "models", index, "model") for index in range(len(listed[:100])))
+        yield from ((*run.path, "models", index, "model") for index in range(len(listed)))
     else:
         yield (*run.path, "model")
 
@@ -79,7 +84,11 @@ def _stack(name: str, keys: Options) -> Stack:
     else:  # Its registry takes layers of the user's own.
         gated = Found(_DENSE_TYPES.get(config.text("ffn_type") or ""), config.evidence("ffn_type"))
     if gated.value is None:
-        config.doubt(f"glu does not know the layer in {gated.evidence.text}", "audit a checkpoint")
+        # A refused mlp_type is a mistake, and no sign of a fork.
+        kind = Doubt if is_moe else OtherCode
+        keys.doubts.append(
+            kind(f"glu does not know the layer in {gated.evidence.text}", ASK_THE_CODE)
+        )
     keys.understand("expansion_ratio")
     config.understand(*_FFN_DEFAULTS, "uniform_expert_assignment")
     d_model = keys.sized("d_model")

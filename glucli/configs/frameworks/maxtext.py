@@ -88,7 +88,7 @@ def read(document: Document, open_relative: OpenRelative) -> Reading | None:
     _remark_overridden(keys, document, files)
     block = keys.text("decoder_block") or ""
     if block not in _DENSE_BLOCKS | _SHARING_BLOCKS | _MOE_BLOCKS:
-        keys.doubt(f"glu does not know the decoder_block {shown(block)}", "audit a checkpoint")
+        keys.suspect_fork(f"glu does not know the decoder_block {shown(block)}")
     for name in (name for name in ("use_multimodal", "use_audio") if keys.peek(name) is True):
         keys.doubt(f"the towers that {name} adds are not counted", "audit a checkpoint", ())
     keys.understand(*_SOMETIMES_UNUSED, *(key for key in keys.values if _is_idle(keys, key)))
