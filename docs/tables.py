@@ -117,13 +117,13 @@ def _demand(need: Requirement) -> str:
     for size, multiple in sizes.items():
         if multiple > 1:
             subjects[multiple].append(size)
-    divides = (f"{multiple} divides {' and '.join(each)}" for multiple, each in subjects.items())
-    return f"{' and '.join(divides)}; otherwise {need.consequence}"
+    divides = (f"{n} must divide {' and '.join(each)}" for n, each in subjects.items())
+    return f"{' and '.join(divides)}, or {need.consequence}."
 
 
 def _demands(scheme: Scheme, routed: bool) -> str:
     on_two_ranks = Placement(scheme.group, 4096, True, routed, 2, "vllm")
-    return ".<br>".join(map(_demand, scheme.needs(on_two_ranks)))
+    return "<br>".join(map(_demand, scheme.needs(on_two_ranks)))
 
 
 @generated
