@@ -7,7 +7,13 @@ from math import prod
 from msgspec import Struct
 
 from glucli.checkpoints import namings
-from glucli.checkpoints.factors import Factors, declared_rank, factor_faults, factors_in, target_of
+from glucli.checkpoints.factors import (
+    Factors,
+    adapted_name,
+    declared_rank,
+    factor_faults,
+    factors_in,
+)
 from glucli.checkpoints.layers import LayerKind
 from glucli.checkpoints.namings import leaf, unnested
 from glucli.checkpoints.towers import is_tower, kind_of, side_of
@@ -60,7 +66,7 @@ def is_adapter(kinds: Sequence[LayerKind], config: Document | None) -> bool:
 def read_adapter(kinds: Sequence[LayerKind], config: Document | None) -> Reading:
     settings, stored = config.data if config else {}, factors_in(kinds)
     stacked = [factors for factors in stored if factors.stacked]
-    named = [(factors, target_of(factors, stacked, settings)) for factors in stored]
+    named = [(factors, adapted_name(factors, stacked, settings)) for factors in stored]
     targets: dict[ModulePath, _Adapted] = defaultdict(_Adapted)
     for factors, target in named:
         targets[factors.kind.prefix, target].add(factors, declared_rank(target, settings))

@@ -74,7 +74,7 @@ def factors_in(kinds: Sequence[LayerKind]) -> list[Factors]:
     return found
 
 
-def target_of(factors: Factors, others: Sequence[Factors], config: AdapterConfig) -> str:
+def adapted_name(factors: Factors, others: Sequence[Factors], config: AdapterConfig) -> str:
     """Return the module's name. For stacked experts add the parameter's, where it can be told."""
     module = factors.module.replace(_NESTING, "")
     if not factors.stacked:

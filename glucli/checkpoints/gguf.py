@@ -5,6 +5,7 @@ table gives the one with which that architecture's models were trained.
 """
 
 from collections.abc import Mapping
+from math import isfinite
 from typing import Any
 
 from msgspec import Struct, structs
@@ -119,7 +120,7 @@ class Metadata(Struct, frozen=True):
         key = f"{self.architecture}.{name}"
         value = self.values.get(key)
         evidence = Evidence(f"{key} = {value}")
-        return (value, evidence) if isinstance(value, int) and value > 0 else None
+        return (value, evidence) if type(value) is int and value > 0 else None
 
     @property
     def known(self) -> bool:
@@ -154,7 +155,7 @@ class Metadata(Struct, frozen=True):
         value = self.values.get(key)
         counts = set(value if isinstance(value, list) else [value]) - {0}
         count = counts.pop() if len(counts) == 1 else None
-        if not isinstance(count, int) or count < 0:
+        if type(count) is not int or count < 0:
             return None
         return Heads(count, Evidence(f"{key} = {count}"))
 
@@ -184,8 +185,8 @@ class Metadata(Struct, frozen=True):
         if fact == "renormalised":
             return bool(value)
         if fact == "scale":
-            return value or 1.0
-        return value or 1 if isinstance(value, int) else None
+            return float(value or 1) if isfinite(value) else None
+        return value or 1 if type(value) is int and value >= 0 else None
 
     def _usual_scoring(self) -> str | None:
         if self.architecture != "deepseek2":

@@ -12,7 +12,7 @@ from glucli.configs.keys import dotted, shown
 from glucli.configs.unread import is_about_ffn
 from glucli.configs.vocabulary import FFN_NAMES, MOE_NAMES, ROUTING_NAMES, fact_named
 from glucli.errors import InputError
-from glucli.ffn.change import Change, Gap, blocks_at, compare_models, settles, value_of
+from glucli.ffn.change import Change, Gap, blocks_at, compare_models
 from glucli.ffn.model import Evidence, KeyPath, Model
 from glucli.formats.text.document import Document, leaves
 from glucli.reading.reading import Reading
@@ -76,7 +76,7 @@ class _Side:
     def basis(self, gap: Gap) -> list[object]:
         """Return all that the file says about a fact that it does not settle."""
         return [
-            (value_of(block, gap.fact), self.behind(block.key_of(gap.fact)))
+            (block.value_of(gap.fact), self.behind(block.key_of(gap.fact)))
             for block in blocks_at(self.model, gap)
         ]
 
@@ -88,7 +88,7 @@ def opaque_edits(
     old, new = _Side(before), _Side(after)
     for gap in change.gaps:
         blocks = blocks_at(new.model, gap)
-        unsettled = next((block for block in blocks if not settles(block, gap.fact)), None)
+        unsettled = next((block for block in blocks if not block.settles(gap.fact)), None)
         if unsettled and old.basis(gap) != new.basis(gap):
             what = f"what sets {gap.fact} has changed"
             yield OpaqueEdit(what, unsettled.key_of(gap.fact), is_read=True)

@@ -19,7 +19,7 @@ class _Aspect(Struct, frozen=True):
 
 
 def _routing(fact: RoutingFact) -> _Aspect:
-    return _Aspect(lambda block: value_of(block, fact), (fact,))
+    return _Aspect(lambda block: block.value_of(fact), (fact,))
 
 
 _ASPECTS = {
@@ -29,7 +29,7 @@ _ASPECTS = {
     "d_out": _Aspect(lambda block: block.unit.d_out or "d_model"),
     "biases": _Aspect(lambda block: _biases(block.unit), ("biases",)),
     "experts": _Aspect(lambda block: block.per_layer, ("experts",)),
-    "top-k": _Aspect(lambda block: value_of(block, "top_k"), ("top_k",)),
+    "top-k": _Aspect(lambda block: block.value_of("top_k"), ("top_k",)),
     "uses": _Aspect(lambda block: block.uses),
     **{f"routing {fact.replace('_', ' ')}": _routing(fact) for fact in get_args(RoutingFact)},
     "layers": _Aspect(lambda block: block.depth, ("layers",)),
@@ -105,20 +105,8 @@ def _gaps(old: dict[_Part, list[Block]], new: dict[_Part, list[Block]]) -> Itera
     facts = [fact for aspect in _ASPECTS.values() for fact in aspect.rests_on]
     for part in filter(new.__contains__, old):
         for fact in facts:
-            if not all(settles(block, fact) for block in old[part] + new[part]):
+            if not all(block.settles(fact) for block in old[part] + new[part]):
                 yield Gap(*part, fact)
-
-
-def value_of(block: Block, fact: Fact) -> object:
-    if fact in get_args(RoutingFact):
-        return getattr(block.routing, fact) if block.role == "routed" else "none"
-    top_k = block.top_k if block.role == "routed" else "none"
-    counts = {"layers": block.layers, "experts": block.per_layer, "top_k": top_k}
-    return counts[fact] if fact in counts else getattr(block.unit, fact)
-
-
-def settles(block: Block, fact: Fact) -> bool:
-    return value_of(block, fact) is not None and not block.guesses(fact)
 
 
 def _variant(unit: Unit) -> str:

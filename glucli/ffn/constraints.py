@@ -36,10 +36,6 @@ class Constraints(Struct, frozen=True):
         common = lcm(*(fit.working_step() for fit in each))
         return [structs.replace(fit, common_step=common) for fit in each]
 
-    def d_ff_step(self, d_model: int, *, routed: bool) -> int:
-        """Return the number whose multiples work, and are aligned on every rank."""
-        return self.rules(d_model, routed=routed)[0].common_step
-
     def d_model_step(self, *, routed: bool) -> int:
         needs = (need for fit in self.rules(1, routed=routed) for need in fit.binding_needs())
         return lcm(ESSENTIAL_MULTIPLE, *(need.d_model for need in needs))

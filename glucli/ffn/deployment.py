@@ -87,8 +87,7 @@ class WidthRules(Struct, frozen=True):
 
     def blocked_by_d_model(self) -> Requirement | None:
         """Return a need that no d_ff could meet. Mere padding blocks nothing."""
-        unmet = (need for need in self.needs() if self.d_model % need.d_model)
-        return next((need for need in unmet if need.effect != "padded"), None)
+        return next((need for need in self.binding_needs() if self.d_model % need.d_model), None)
 
     def working_step(self) -> int:
         """Return the number whose multiples are aligned on every rank and meet every need."""

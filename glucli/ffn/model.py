@@ -5,7 +5,7 @@ depends on it. Shape letters: D is d_model, F is d_ff, E the number of experts.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct, structs
 
@@ -177,10 +177,19 @@ class Block(Struct, frozen=True):
     def stored_bytes(self) -> int | None:
         return None if self.layer_bytes is None else sum(self.layer_bytes)
 
-    def knows(self, fact: SizeFact) -> bool:
+    def value_of(self, fact: Fact) -> object:
+        """Return a fact's value: None if it is unknown, and "none" if it is only for experts."""
+        if fact == "top_k" or fact in get_args(RoutingFact):
+            holder = self if fact == "top_k" else self.routing
+            return getattr(holder, fact) if self.role == "routed" else "none"
         counts = {"layers": self.layers, "experts": self.per_layer}
-        counts["top_k"] = self.top_k if self.role == "routed" else 0
-        return (counts[fact] if fact in counts else getattr(self.unit, fact)) is not None
+        return counts[fact] if fact in counts else getattr(self.unit, fact)
+
+    def knows(self, fact: Fact) -> bool:
+        return self.value_of(fact) is not None
+
+    def settles(self, fact: Fact) -> bool:
+        return self.knows(fact) and not self.guesses(fact)
 
     def guesses(self, fact: Fact) -> bool:
         return fact in self.evidence and self.evidence[fact].guessed

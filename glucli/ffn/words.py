@@ -7,9 +7,8 @@ from glucli.ffn.model import StackKind
 FFN = ("mlp", "ffn", "feed_forward", "feedforward", "moe", "expert", "densereludense")
 _PLACES = ".ff mixer sub_layer gating channel_mix intermediate _layer. output.conv linear_up"
 FFN_PLACE = (*FFN, *_PLACES.split())
-_MATRICES = ("gate_proj", "up_proj", "down_proj")
-FFN_MODULES = ("mlp", "ffn", "feed_forward", "block_sparse_moe", *_MATRICES)
-"""Whole names of an FFN or one of its matrices, as a quantizer's settings list them."""
+FFN_MODULES = ("mlp", "ffn", "feed_forward", "block_sparse_moe")
+"""Whole names of an FFN, as a quantizer's settings list them."""
 ATTENTION = ("attn", "attention")
 _SIDE_PATHS = ("adapter", "lora_", "laurel", "bottleneck", "hc_", "hyper_connection", "downsample.")
 NOT_FFN = (*ATTENTION, *_SIDE_PATHS, "norm", "router", "routing", "gate.", "mamba")

@@ -1,20 +1,15 @@
 """What a config says about its quantization, whoever's conventions the rest of it follows."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from glucli.ffn import words
-from glucli.ffn.model import Block
 from glucli.ffn.quantization import FORMATS, Packing
 from glucli.ffn.targets import Target
 from glucli.formats.text.document import Document
 from glucli.limits import MAX_WIDTH
-from glucli.reading.exclusions import globs_of
 
 Section = Mapping[str, Any]
 UNSTATED = Packing(FORMATS["unknown"])
@@ -30,8 +25,6 @@ _TELLTALE_KEYS = {
 """To the method, in the files that were written before there was a quant_method."""
 _NAMED = {name: each for each in FORMATS.values() for name in each.config_names}
 _SKIP_LISTS = "modules_to_not_convert ignore llm_int8_skip_modules ignored_layers exclude_modules"
-_ELSEWHERE = (*words.VISION, *words.AUDIO, *words.MTP, *words.NOT_TOWER)
-_LAYER_NUMBERS = re.compile(r"layers\\?\.((?:[^.\\]|\\d)+)")
 _FLOAT_GROUPS = {(4, 16): "nvfp4", (4, 32): "mxfp4", (8, 32): "mxfp8"}
 """Bits and group size, to the format."""
 
@@ -77,10 +70,10 @@ def quantizer_in(
     """
     mlx = ("quantization",) if saved or "model_type" in configs[0] else ()
     names = (*mlx, "quantization_config", "compression_config")
-    own = (
-        own_file.data.get("quantization") or own_file.data if own_file else None
-    )  # ModelOpt nests.
-    sections = (*(config.get(name) for config in configs for name in names), own)
+    sections = (
+        *(config.get(name) for config in configs for name in names),
+        own_file and _own_section(own_file),
+    )
     section = next((each for each in sections if each and isinstance(each, Mapping)), None)
     if section is None:
         return None
@@ -90,45 +83,17 @@ def quantizer_in(
     return Quantizer(_packing(section), skips, exceptions, section)
 
 
+def _own_section(file: Document) -> object:
+    """ModelOpt nests its settings. Of the quantizers with a file, only GPTQ's say just `bits`."""
+    if "bits" in file.data and not _method(file.data):
+        return {**file.data, "quant_method": "gptq"}
+    return file.data.get("quantization") or file.data
+
+
 def target_of(packing: Packing | None) -> Target:
     if not (packing and (scheme := packing.scheme)):
         return Target()
     return Target(quant=scheme.name, group_size=packing.group_size if scheme.group_sizes else None)
-
-
-def is_skipped(block: Block, skips: Iterable[str]) -> bool:
-    """A skip list leaves a text block unquantized in all its layers."""
-    layers = set(block.layers or (0,))
-    for pattern in skips:
-        layers -= _layers_skipped(pattern, block, layers)
-    return not layers
-
-
-def _layers_skipped(pattern: str, block: Block, layers: set[int]) -> set[int]:
-    """Read a module pattern by its words, since an input's regular expression is never run."""
-    parts = re.findall(r"[a-z_]+|\d{1,6}", pattern.removeprefix("re:").lower())
-    if not parts or words.mentions(pattern, _ELSEWHERE):
-        return set()
-    routed = "routed" if "experts" in parts else block.role
-    role, last = "shared" if words.mentions(pattern, words.SHARED) else routed, parts[-1]
-    names_ffn = last in words.FFN_MODULES or last.isdigit() or "expert" in last
-    if not names_ffn or last.endswith("_gate") or role != block.role:
-        return set()
-    if pattern.startswith("re:"):
-        return _layers_matched(pattern, layers)
-    numbers = [int(part) for part in parts if part.isdigit()]
-    return {numbers[0]} if numbers else set(layers)
-
-
-def _layers_matched(expression: str, layers: set[int]) -> set[int]:
-    """What glu can't read of a regular expression excludes nothing."""
-    if "(?" in expression.replace("(?:", ""):
-        return set()
-    if not re.search(r"\d", expression.replace("[0-9]+", "")):
-        return set(layers)
-    numbers = _LAYER_NUMBERS.search(expression)
-    globs = (numbers and globs_of(f"{numbers[1]}$")) or ()
-    return {layer for layer in layers if any(fnmatchcase(str(layer), glob) for glob in globs)}
 
 
 def _method(section: Section) -> str:

@@ -1,6 +1,6 @@
 """Where a checkpoint keeps each gate, up and down matrix.
 
-`runtime` reads values through these records and derives no layout itself.
+`weights` and `runtime` read values through these records and derive no layout itself.
 """
 
 from collections.abc import Iterator, Mapping

@@ -15,7 +15,7 @@ from glucli.ffn.released import released_with
 from glucli.ffn.schemes import SCHEMES
 from glucli.ffn.sizing import round_up
 from glucli.ffn.targets import Target, Targets
-from glucli.reading.quantizer import is_skipped
+from glucli.reading.exclusions import is_skipped
 from glucli.rules.subject import Subject
 from glucli.wording import change, listed
 

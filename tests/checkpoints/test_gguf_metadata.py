@@ -4,8 +4,11 @@
 # ruff: noqa: E501
 
 import gguf
+import msgspec
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import glucli
 from glucli.checkpoints.gguf import Metadata
@@ -43,6 +46,8 @@ def errors(report):
         ("llama", DENSE, {"embedding_length": 128}, "embedding_length is 128"),
         ("llama", DENSE, {"feed_forward_length": None}, "feed_forward_length is absent"),
         ("llama", DENSE, {"embedding_length": None}, "embedding_length is absent"),
+        ("llama", DENSE, {"feed_forward_length": "160"}, "feed_forward_length is no number"),
+        ("qwen3moe", SPARSE, EXPERTS | {"expert_used_count": -1}, "expert_used_count is -1"),
         ("llama", DENSE, {"block_count": 0}, "block_count is 0"),
         ("llama", DENSE, {"block_count": None, "feed_forward_length": None}, "block_count is absent"),
         ("never-seen", DENSE, {"block_count": None}, None),
@@ -101,3 +106,17 @@ def test_comfys_rows_of_256_are_read_in_their_true_shapes(tmp_path):
         writer.add_tensor(tensor, np.ones(shape, np.float16).reshape(-1, 256))
     (block,) = glucli.audit(finish_gguf(writer, tmp_path / "unet.gguf")).models[0].blocks
     assert (block.gated, block.d_model, block.d_ff) == (True, D, F)
+
+
+KEYS = """block_count feed_forward_length expert_count expert_used_count expert_shared_count
+    attention.head_count expert_gating_func expert_weights_scale expert_group_count swiglu_clamp_exp"""
+ODD = [0, -1, 2**31 - 1, True, 1.5, float("nan"), "4", [1], [0, 0], ["a"]]
+
+
+@given(st.dictionaries(st.sampled_from(KEYS.split()), st.sampled_from(ODD), max_size=3))
+def test_odd_metadata_changes_no_size_and_gives_a_report_that_opens(tmp_path_factory, keys):
+    folder = tmp_path_factory.mktemp("gguf")
+    report = audited(folder, "deepseek2", SPARSE, EXPERTS | keys)
+    again = msgspec.json.decode(msgspec.json.encode(report), type=type(report))
+    assert again == report
+    assert {block.d_ff for block in report.blocks} == {32}

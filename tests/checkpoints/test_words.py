@@ -2,7 +2,7 @@
 
 import pytest
 
-from glucli.checkpoints.namings import BY_LEAF, NAMINGS, names_router
+from glucli.checkpoints.namings import NAMINGS, names_router
 from glucli.checkpoints.towers import kind_of
 from glucli.ffn import words
 from glucli.ffn.words import mentions
@@ -20,8 +20,8 @@ def test_only_a_bare_gate_can_be_a_router_or_a_matrix():
 
 
 @pytest.mark.parametrize("name", words.FFN_MODULES)
-def test_a_whole_name_is_an_ffn_or_one_of_its_matrices(name):
-    assert mentions(name, words.FFN) or name in BY_LEAF
+def test_a_whole_name_is_an_ffn(name):
+    assert mentions(name, words.FFN)
 
 
 @pytest.mark.parametrize("key", words.TOWER_KEYS)

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import glucli
 
@@ -24,6 +26,11 @@ def serious(found):
         (r"re:model\.layers\.[0-1]\.mlp", False),
         (r"re:.*layers\.0\.mlp", False),
         (r"re:.*layers\.(0|1)\..*", False),
+        (r"re:.*mlp\.(gate|up|gate_up|down)_proj.*", True),
+        (r"re:.*(down_proj|up_proj)", True),
+        ("down_proj", True),
+        ("gate_proj", False),
+        (r"re:.*mlp\.up_proj", False),
         ("model.mm_projector.mlp", False),
         (r"re:(?!model).*mlp", False),
     ],
@@ -66,6 +73,7 @@ def test_groups_that_glu_cannot_judge_do_not_pass(findings, section, rules):
     [
         ("quantize_config.json", {"bits": 4, "group_size": 128, "quant_method": "gptq"}),
         ("quantize_config.json", {"bits": 4, "group_size": 128, "desc_act": False}),
+        ("quantize_config.json", {"bits": 4, "group_size": 128}),
         ("quant_config.json", {"w_bit": 4, "q_group_size": 128, "version": "GEMM"}),
         ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4", "group_size": 16}}),
     ],
@@ -79,3 +87,41 @@ def test_a_quantizers_own_file_counts_without_the_weights(tmp_path, file, settin
     for path in (config, tmp_path):
         for result in (glucli.lint(path, tp=8), glucli.audit(path, tp=8).models[0]):
             assert "quant-indivisible" in {finding.rule for finding in result.findings}
+
+
+@pytest.mark.parametrize(
+    ("ignore", "skips_all"),
+    [
+        ([r"re:.*mlp\.experts.*"], True),
+        ([r"re:.*mlp.*down_proj"], True),
+        ([f"model.layers.0.mlp.experts.{n}.down_proj" for n in range(4)], True),
+        (["model.layers.0.mlp.experts.0.down_proj"], False),
+        (["model.layers.0.mlp.down_proj"], False),
+        ([r"re:.*mlp\.(gate|up|gate_up|down)_proj.*"], False),
+    ],
+)
+def test_experts_are_skipped_only_by_their_own_names(findings, ignore, skips_all):
+    keys = {"num_hidden_layers": 1, "num_experts": 4, "num_experts_per_tok": 2}
+    config = LLAMA | keys | {"model_type": "qwen3_moe", "moe_intermediate_size": 640}
+    found = findings(config | {"quantization_config": GPTQ | {"ignore": ignore}}, tp=8)
+    assert ("quant-indivisible" in serious(found)) != skips_all
+
+
+KEYS = """quant_method bits w_bit group_size weight_block_size sym desc_act format mode quant_algo
+    load_in_4bit config_groups weights num_bits type ignore"""
+PATTERNS = st.lists(st.sampled_from(["re:", ".*", "mlp", "layers.", "(", "|", ")", "[", "1", "²"]))
+VALUES = st.recursive(
+    st.sampled_from([None, True, -2, -1, 0, 4, "128", 1.5, 2**70, "gptq", "fp8", "int"])
+    | PATTERNS.map("".join),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS.split()), inner)
+    ),
+    max_leaves=6,
+)
+
+
+@settings(suppress_health_check=list(HealthCheck))
+@given(st.dictionaries(st.sampled_from(KEYS.split()), VALUES))
+def test_no_settings_hide_a_width_that_does_not_split(findings, section):
+    config = LLAMA | {"intermediate_size": 11012, "quantization_config": GPTQ | section}
+    assert "tp-indivisible" in serious(findings(config, tp=8))

@@ -114,12 +114,14 @@ def _sizes(bank: Bank, layer: int, metadata: Metadata) -> Iterator[Problem]:
 def _top_k_fault(experts: int, layer: int, metadata: Metadata) -> str:
     """Too many is the rule top-k-exceeds-experts'."""
     used, claim = _needed("expert_used_count", layer, metadata)
-    return claim if used == 0 and experts > 1 else ""
+    usable = used is None or (type(used) is int and used > 0)
+    return "" if usable or experts == 1 else claim
 
 
 def _stated(name: str, layer: int, metadata: Metadata) -> Claim:
-    value = metadata.at(name, layer)
-    return value, f"{metadata.architecture}.{name} is {'absent' if value is None else value}"
+    key, value = f"{metadata.architecture}.{name}", metadata.at(name, layer)
+    lacking = "no number" if key in metadata.values else "absent"
+    return value, f"{key} is {lacking if value is None else value}"
 
 
 def _states_sizes(metadata: Metadata) -> bool:
