@@ -1,6 +1,8 @@
 """Run the user's code to get their model, and leave the process as it was."""
 
 import ast
+import atexit
+import ctypes
 import importlib
 import inspect
 import os
@@ -28,11 +30,21 @@ _MOST_REAL = (256, 1 << 26)
 
 def weightless(make: Callable[[], object]) -> object:
     try:
-        with Weightless(_MOST_REAL[0]), _parameters_on_meta():
+        with _keeping_defaults(), Weightless(_MOST_REAL[0]), _parameters_on_meta():
             return make()
     except (RuntimeError, TypeError):  # How torch and NumPy refuse to read a meta tensor.
-        with Weightless(_MOST_REAL[1]), _parameters_on_meta():
+        with _keeping_defaults(), Weightless(_MOST_REAL[1]), _parameters_on_meta():
             return make()
+
+
+@contextmanager
+def _keeping_defaults() -> Iterator[None]:
+    """A training script chooses a GPU that isn't here, and a dtype that isn't the next model's."""
+    with ExitStack() as stack:
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        stack.callback(setattr, torch, "set_default_device", torch.set_default_device)
+        vars(torch)["set_default_device"] = lambda device: None
+        yield
 
 
 @contextmanager
@@ -154,7 +166,21 @@ def quietly(*, verbose: bool) -> Iterator[None]:
         stack.enter_context(redirect_stderr(sys.__stderr__))
         for real in filter(None, (sys.__stdout__, sys.__stderr__)):
             stack.callback(real.flush)
+        if os.name == "posix":
+            stack.callback(ctypes.CDLL(None).fflush, None)
+        stack.enter_context(_quietly_at_exit())
         yield
+
+
+@contextmanager
+def _quietly_at_exit() -> Iterator[None]:
+    """What the code registers to run at exit would print after the report. The last runs first."""
+    stack = ExitStack()
+    atexit.register(stack.close)
+    try:
+        yield
+    finally:
+        atexit.register(stack.enter_context, redirect_stdout(sys.__stderr__))
 
 
 @contextmanager

@@ -4,12 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from torch import nn
+
 from glucli.observe.calling import Attempt
 from glucli.observe.facts import Observations, Routed
 from glucli.observe.hidden import projection_of
-from glucli.observe.sightings import main_slot
-from glucli.observe.tape import Operation, reach
-from glucli.observe.tree import Node, Tree
+from glucli.observe.sightings import is_down, main_slot
+from glucli.observe.tape import Operation, reach, tensors_in
+from glucli.observe.tree import Node, Slot, Tree
 
 
 def note_experts(
@@ -18,7 +20,8 @@ def note_experts(
     runs: dict[int, list[Operation]] = defaultdict(list)
     for step in attempt.tape.steps:
         if step.projection and step.outputs[0].numel():
-            runs[main_slot(tree, step)].append(step)
+            slot = main_slot(tree, step)
+            runs[slot] += [step] * is_down(step, known.units.get(slot) or facts.units.get(slot))
     always: list[tuple[list[int], int]] = []
     for members, count in _groups(tree, node, known, facts):
         downs = [step for slot in members for step in runs[slot]]
@@ -26,7 +29,11 @@ def note_experts(
             continue
         if _are_chained(downs):
             facts.chained |= dict.fromkeys(members, True)
-        elif found := _top_k(attempt, downs, count, "joins" in map(facts.fates.get, members)):
+            continue
+        # Without a router, a part of one plain matrix is a narrower unit and not an expert.
+        is_cut = len(members) == 1 and len(tree.slots[members[0]].shape) == 2
+        is_whole = "joins" in map(facts.fates.get, members) and not is_cut
+        if found := _top_k(attempt, downs, count, is_whole):
             facts.choices |= _chosen_in(tree, node, members, count, *found)
         elif sum(map(_rows, downs)) == count * _tokens(attempt):
             always.append((members, count))
@@ -57,8 +64,21 @@ def _groups(
             if sighting.copies > 1:
                 yield [slot], sighting.copies
             else:
-                listed[re.sub(r"\d+", "", tree.slots[slot].path)].append(slot)
+                listed[_family(tree.slots[slot])].append(slot)
     yield from ((members, len(members)) for members in listed.values())
+
+
+def _family(slot: Slot) -> str:
+    """Return a path without what tells one of a list, or of a dict of equals, from the next."""
+
+    def is_keyed(node: Node) -> bool:
+        holder = node.parent
+        if not (holder and isinstance(holder.module, nn.ModuleDict)):
+            return False
+        return holder.children[0].kind == holder.children[-1].kind == node.kind
+
+    names = (node.name for node in slot.node.lineage() if not is_keyed(node))
+    return re.sub(r"\d+", "", ".".join((slot.name, *names)))
 
 
 def _are_chained(downs: list[Operation]) -> bool:
@@ -72,16 +92,20 @@ def _top_k(
     """Unless the run `is_whole` layer, its choices may have come from made-up arguments."""
     steps = attempt.tape.steps[: None if attempt.results else downs[-1].number]
     choosers = [step for step in steps if step.kind == "selection" and _options(step) >= experts]
+    useful = set(reach([*attempt.results[:1], *downs], "parents", lambda _: True))
+    choosers = [step for step in choosers if step in useful] or choosers  # Not a balancing loss's.
     exact = [step for step in choosers if _options(step) == experts]
     routers = [s for s in steps if s.projection and s.projection.d_out == experts]
-    tokens = _rows(routers[0]) if routers else _tokens(attempt)
+    tokens = _rows(routers[0]) if routers and _rows(routers[0]) > 1 else _tokens(attempt)
     share = sum(map(_rows, downs)) / tokens
     counted = int(share) if share.is_integer() and share < experts and not attempt.error else None
-    tops = [int(step.args[1]) for step in exact or choosers if step.name == "topk"]
+    tops = [_kept(step) for step in exact or choosers if step.name == "topk"]
     if tops and (exact or counted in tops):
         top_k = counted if counted in tops else tops[-1]
         if counted is None or counted <= top_k or len(tops) == 1:
             return top_k, f"topk of {top_k} among {experts}"
+    if tops and not exact:  # Some choices are no unit, so the count varies by token.
+        return None, ""
     if counted and (choosers or routers or is_whole):
         return counted, f"each token reached {counted} of {experts}"
     if [step.name for step in exact] in (["argmax"], ["max"]):
@@ -90,6 +114,15 @@ def _top_k(
     if routers and weighs and share == experts and not any(map(_cuts, steps)):
         return experts, f"a softmax weighs all {experts}"
     return (None, "") if routers or (share < experts and is_whole and not attempt.error) else None
+
+
+def _kept(topk: Operation) -> int:
+    """A router may take one more than it uses, for a threshold or a loss."""
+    k, indices = int(topk.args[1]), topk.outputs[1]
+    users = [s for s in topk.children if any(t is indices for t in tensors_in(s.args))]
+    if len(users) == 1 and users[0].name == "slice" and indices.shape[-1] == k:
+        return int(users[0].outputs[0].shape[-1])
+    return k
 
 
 def _cuts(step: Operation) -> bool:

@@ -1,5 +1,6 @@
 """What lies between a projection and those before it, found by running that stretch again."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -52,11 +53,19 @@ class Replay:
         answers = [step for step in steps if step.projection and step.outputs[0].numel()]
         self.silenced = [s for s in answers if _is_low_rank(s) and len(answers) > 1]
         answers = [step for step in answers if step not in self.silenced]
-        widest = min(max((projection_of(s).d_out for s in answers), default=0), self._down.d_in)
+        widths = Counter[frozenset[int]]()  # A matrix may be applied in slices.
+        for answer in map(projection_of, answers):
+            widths[answer.slots] += answer.d_out
+        widest = min(max(widths.values(), default=0), self._down.d_in)
         # A narrower one, such as a router, only scales.
-        self.sources = [step for step in answers if projection_of(step).d_out >= widest]
+        self.sources = [step for step in answers if widths[projection_of(step).slots] >= widest]
+        self.is_scaled = len(self.sources) < len(answers)
         self.foreign = [step for step in steps if self._is_foreign(step)]
-        self.has_statistics = any(step.kind == "statistic" for step in steps)
+        self.has_statistics = any(
+            step.kind == "statistic"
+            or (step.kind == "selection" and self._down.d_in in step.args[0].shape)
+            for step in steps
+        )
         self._written = {storage_of(s.args[0]) for s in self.plain if s.outputs[0] is s.args[0]}
         self.sizes = [step.outputs[0].numel() for step in self.sources]
 
@@ -104,6 +113,8 @@ class Replay:
         args: Any = mapped(present, step.args)
         if step.name.endswith(("_norm", "_no_training")) and step.name != "linalg_vector_norm":
             results = [args[0].clone()]
+        elif step.name == "detach" and [parent.name for parent in step.parents] == ["sub"]:
+            results = [torch.zeros_like(args[0])]  # The rounding of a straight-through quantizer.
         elif step.name == "convolution":
             results = [step.func(*args[:2], None, *args[3:])]
         else:
@@ -115,7 +126,7 @@ def _is_low_rank(step: Operation) -> bool:
     """An adapter's second matrix, whose answer is added to that of the matrix it adapts."""
     before = reach(step.parents, "parents", is_view)
     narrow = projection_of(step).d_in
-    return any(s.projection and s.projection.d_in > 2 * narrow for s in before)
+    return any(s.projection and s.projection.d_in > narrow for s in before)
 
 
 def is_view(step: Operation) -> bool:
@@ -185,6 +196,8 @@ def _wiring(
             return Oddity(ups, "a convolution mixes its tokens", mixes_tokens=True)
     if gating is None:
         return Oddity(ups, "two projections are joined, but not as a gate")
+    if replay.is_scaled and not gated and gating.curve.name == "identity":
+        return Oddity(ups, "a narrower projection gates it")
     order = ""
     if gated and ups[0] is ups[1] and gating.curve.name != "identity":
         halves = ("gate first", "up first")[gating.gate]
@@ -253,7 +266,10 @@ def _has_bias(replay: Replay, step: Operation) -> bool:
 
 
 def _added_to(tape: Tape, step: Operation) -> Iterator[frozenset[int]]:
-    for later in reach(step.children, "children", is_view):
+    def keeps(later: Operation) -> bool:
+        return is_view(later) or (later.name in ("mul", "div") and type(later.args[1]) is float)
+
+    for later in reach(step.children, "children", keeps):
         if later.name == "add":
             for operand in tensors_in(later.args[:2]):
                 if operand.numel() > 1:

@@ -4,7 +4,7 @@ An embedder, a head or a modulation can compute just what an FFN does. An FFN is
 result joins the stream that it read, or that stands in a layer where nothing else does.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -43,6 +43,8 @@ class Sorting(Struct):
     left_out: list[SeenUnit] = []
     """Those that would pass for FFNs, in a module named as a head or a bridge between towers."""
     unexplained: list[tuple[Node, str]] = []
+    half_shared: list[SeenUnit] = []
+    """Those that have some of their matrices, and not all, in common with another."""
 
 
 def placed(tour: Tour) -> Sorting:
@@ -70,6 +72,7 @@ def placed(tour: Tour) -> Sorting:
     if not sorting.ffns and any(c.layer for c in sorting.left_out):
         sorting.ffns, sorting.left_out = sorting.left_out, []
     sorting.unexplained += _unexplained(tour, sorting.ffns)
+    sorting.half_shared = list(_half_shared(tour, sorting.ffns))
     return sorting
 
 
@@ -77,6 +80,20 @@ def _is_shared(unit: SeenUnit, choosers: set[Node | None]) -> bool:
     """It stands beside routed experts. Where a whole layer chooses, so might a modulation."""
     around = (node for node in unit.owner.lineage() if node in choosers)
     return any(unit.fate != "aside" or not node.is_numbered for node in around)
+
+
+def _half_shared(tour: Tour, ffns: list[SeenUnit]) -> Iterator[SeenUnit]:
+    slots = tour.tree.slots
+    partners: dict[int, set[int]] = defaultdict(set)
+    for down, seen in tour.facts.units.items():
+        partners[id(slots[down].tensor)].add(id(slots[down + seen.ups[0]].tensor))
+    taken = Counter[int]()
+    for ffn in ffns:
+        up, unit = slots[ffn.slot + ffn.sighting.ups[0]], ffn.sighting.unit
+        taken[id(up.tensor)] += (unit.d_model or 0) * (unit.d_ff or 0)
+        is_overdrawn = len(ffn.sighting.ups) < 3 and taken[id(up.tensor)] > up.size
+        if is_overdrawn or len(partners[id(slots[ffn.slot].tensor)]) > 1:
+            yield ffn
 
 
 def _candidates(tour: Tour) -> Iterator[SeenUnit]:
@@ -127,7 +144,7 @@ def _is_ffn(tree: Tree, unit: SeenUnit, beside: list[SeenUnit], any_sure: bool) 
         return True
     if unit.fate == "aside":
         is_likely = unit.sighting.unit.gated or (not beside and unit.widening > 1)
-        return None if unit.home and is_likely else False
+        return None if (unit.home or (unit.layer and not any_sure)) and is_likely else False
     if beside and unit.widening <= 0.5 and not unit.sighting.unit.gated:
         return False
     if not unit.layer:
@@ -163,7 +180,7 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
     for up, down in tour.suspects(tree.root):
         unseen = [s for s in (up, down) if id(tree.slots[s].tensor) not in ran and s not in idle]
         node = tree.owner(up, down)
-        is_minor = _may_be_attentions(tour, node, up, down, holds_an_ffn=node in served)
+        is_minor = _may_be_attentions(tour, node, down, holds_an_ffn=node in served)
         # A list for each matrix, in a module that loops over them itself.
         is_inline = tree.slots[down].node.is_numbered and node.matrices > 3 and not layer_of(node)
         is_inline &= not (is_minor or _is_named_otherwise(node))
@@ -172,12 +189,12 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
             yield node, facts.failures.get(unseen[0]) or f"{name} was never used"
 
 
-def _may_be_attentions(tour: Tour, node: Node, up: int, down: int, *, holds_an_ffn: bool) -> bool:
+def _may_be_attentions(tour: Tour, node: Node, down: int, *, holds_an_ffn: bool) -> bool:
     """A pair that is square or thin, or whose module is seen or shaped to mix tokens."""
     shape = tour.tree.slots[down].shape
     if len(shape) != 2:
         return False
-    is_square = tour.tree.slots[up].shape == shape == shape[::-1]
+    is_square = shape == shape[::-1]
     is_thin = 4 * shape[1] <= shape[0] and not node.is_numbered
     mixes = node.matrices == 4 or any(slot in tour.facts.explained for slot in node.slots)
     return is_square or is_thin or (mixes and not holds_an_ffn)

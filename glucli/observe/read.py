@@ -41,7 +41,7 @@ def read_module(module: nn.Module, locate: Locate, *, hooks: bool) -> tuple[Read
         "built",
         total_params=None if storage_doubts else sum(slot.size for slot in parameters),
         dtype=dtype_spelt(str(types[0][0]).removeprefix("torch.")) if types else None,
-        doubts=(*storage_doubts, *_doubts(sorting)),
+        doubts=(*storage_doubts, *_doubts(sorting), *_unit_doubts(sorting)),
         problems=tuple(miswirings(tour, sorting.ffns, locate)),
     )
     return reading, list(_notes(sorting))
@@ -135,10 +135,18 @@ def _doubts(sorting: Sorting) -> Iterator[Doubt]:
         yield Doubt(f"{name} may hold an FFN that is not counted, as {reason}", alone)
     if (more := len(causes) - _MOST_DOUBTS) > 0:
         yield Doubt(f"{plural(more, 'more module')} may hold an FFN too", alone)
+
+
+def _unit_doubts(sorting: Sorting) -> Iterator[Doubt]:
     by_hand = "read the module's forward"
     unchosen = (f.owner for f in sorting.ffns if f.choice and f.choice.top_k is None)
     for pattern in dict.fromkeys(map(_pattern, dict.fromkeys(unchosen))):
         yield Doubt(f"how many of {pattern} a token uses was not seen", by_hand)
+    for pattern in dict.fromkeys(_pattern(ffn.owner) for ffn in sorting.half_shared):
+        yield Doubt(f"{pattern} share only some matrices, so the FFN count is off", by_hand)
+    nested = (f.chooser for f in sorting.ffns if f.chooser and _is_an_expert(f.chooser, f))
+    for pattern in dict.fromkeys(map(_pattern, dict.fromkeys(nested))):
+        yield Doubt(f"{pattern} may be chosen among too, so the active share is unknown", by_hand)
     guessed = (f.owner for f in sorting.ffns if f.sighting.guessed)
     for pattern in dict.fromkeys(map(_pattern, guessed)):
         yield Doubt(f"the activation of {pattern} depends on all its channels at once", by_hand)
@@ -150,6 +158,17 @@ def _doubts(sorting: Sorting) -> Iterator[Doubt]:
         if len({f.sighting.unit for f in own}) > len({_pattern(f.owner) for f in own[:2]}) == 1:
             yield Doubt(f"{_pattern(own[0].owner)} differ, so the active share varies", by_hand)
             break
+
+
+def _is_an_expert(chooser: Node, ffn: SeenUnit) -> bool:
+    """It holds only experts and a router, and is itself one of several equals in a layer."""
+    if not (chooser.parent and ffn.choice and chooser.is_numbered and len(ffn.layer) > 1):
+        return False
+    is_bare = chooser.matrices <= ffn.choice.experts * ffn.owner.matrices + 1
+    peers = chooser.parent.children
+    return (
+        is_bare and ffn.owner is not chooser and len(peers) > 1 and peers[0].kind == peers[1].kind
+    )
 
 
 def _storage_doubts(tree: Tree) -> Iterator[Doubt]:

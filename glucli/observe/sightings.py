@@ -14,21 +14,51 @@ def main_slot(tree: Tree, step: Operation) -> int:
     return max(sorted(projection_of(step).slots), key=lambda slot: tree.slots[slot].size)
 
 
+def is_down(step: Operation, sighting: Recognised | None) -> bool:
+    """A parameter that holds a down projection may hold its up as well."""
+    is_both = sighting is not None and 0 in sighting.ups
+    return not (sighting and is_both and projection_of(step).d_in != sighting.unit.d_ff)
+
+
 def facts_from(tree: Tree, attempt: Attempt, known: Observations) -> Observations:
     facts = Observations()
     steps = [s for s in attempt.tape.steps if s.projection and s.outputs[0].numel()]
     facts.ran = {slot: True for step in steps for slot in projection_of(step).slots}
     facts.ran |= dict.fromkeys(attempt.tape.used, True)
     facts.explained = dict.fromkeys(attempt.tape.used, True)
-    for slot, step in {main_slot(tree, step): step for step in reversed(steps)}.items():
-        if slot not in known.units and slot not in known.explained:
+    # One parameter may be used both ways.
+    firsts = {(main_slot(tree, s), projection_of(s).d_in): s for s in reversed(steps)}
+    for (slot, _), step in firsts.items():
+        if slot not in known.units and slot not in known.explained and slot not in facts.units:
             _look_into(tree, attempt, step, facts)
+    facts.puzzles |= dict(_out_of_sight(attempt, steps))
+    facts.puzzles |= dict(_convolved(attempt))
     for step in steps:
         if _serves_a_mixer(step):
             facts.explained |= dict.fromkeys(projection_of(step).slots, True)
     facts.heads = dict(_heads(tree, attempt))
     _follow_results(tree, attempt, steps, known, facts)
     return facts
+
+
+def _out_of_sight(attempt: Attempt, steps: list[Operation]) -> Iterator[tuple[int, Puzzle]]:
+    """A kernel that PyTorch doesn't dispatch leaves a gap between up and down."""
+    ups = {(up.d_in, up.d_out) for up in map(projection_of, steps)}
+    for down in attempt.tape.untraced:
+        if {(down.d_out, down.d_in), (down.d_out, 2 * down.d_in)} & ups:
+            yield min(down.slots), Puzzle("its hidden values are computed outside PyTorch")
+
+
+def _convolved(attempt: Attempt) -> Iterator[tuple[int, Puzzle]]:
+    """Find a widening and its way back along a sequence, with a kernel of several tokens."""
+    steps = [s for s in attempt.tape.steps if s.name == "convolution" and s.args[1].ndim == 3]
+    for down in (step for step in steps if step.kind != "plain"):
+        d_model, d_ff, _ = down.args[1].shape
+        before = reach(down.parents, "parents", lambda step: step.kind == "plain")
+        ups = (s for s in before if s in steps and not (s.projection and down.projection))
+        if d_model < d_ff and any(up.args[1].shape[1] == d_model for up in ups):
+            puzzle = Puzzle("its kernels span several tokens", mixes_tokens=True)
+            yield from ((slot, puzzle) for slot in attempt.tape.learnt(down.args[1]))
 
 
 def _heads(tree: Tree, attempt: Attempt) -> Iterator[tuple[int, tuple[int, int]]]:
@@ -89,14 +119,18 @@ def _sighting(
 ) -> Recognised | Oddity:
     slot, last, unit = main_slot(tree, down), projection_of(down), wiring.unit
     ups = list(dict.fromkeys(s for up in wiring.ups for s in sorted(projection_of(up).slots)))
-    copies, rest = divmod(tree.slots[slot].size, last.d_in * last.d_out)
+    held = 1 + sum(slot in projection_of(up).slots for up in wiring.ups)
+    copies, rest = divmod(tree.slots[slot].size, held * last.d_in * last.d_out)
     unused = None if attempt.failure else _unused(tree, attempt, down, wiring, ups)
     stored = sum(tree.slots[s].size for s in {*ups, ups[0] if unused is None else unused})
     needed = copies * len(wiring.ups) * (unit.d_model or 0) * (unit.d_ff or 0)
-    if rest or stored < needed * (1 + (slot in ups)) or (copies > 1 and stored % needed):
+    stored -= (slot in ups) * copies * last.d_in * last.d_out
+    if rest or stored < needed or (copies > 1 and stored % needed):
         return Oddity(wiring.ups, "its projections share weights, or use only some of them")
-    if slot in ups:  # One parameter holds all of the unit.
-        return Oddity(wiring.ups, "one parameter holds its way in and its way out")
+    if any(
+        (up.slots, up.start) == (last.slots, last.start) for up in map(projection_of, wiring.ups)
+    ):
+        return Oddity(wiring.ups, "one matrix is its way in and its way out")
     return Recognised(
         unit,
         tuple(up - slot for up in ups),
@@ -156,7 +190,9 @@ def _follow_results(
     for down in steps:
         slot = main_slot(tree, down)
         sighting = facts.units.get(slot) or known.units.get(slot)
-        if sighting is None or slot in known.fates or slot in known.choices or slot in facts.fates:
+        if not is_down(down, sighting) or sighting is None:
+            continue
+        if slot in known.fates or slot in known.choices or slot in facts.fates:
             continue
         if function := next(_activations_after(attempt, down), None):
             facts.activated[slot] = function

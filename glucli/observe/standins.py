@@ -70,7 +70,8 @@ def borrowed(tree: Tree, node: Node, *, hooks: bool) -> Iterator[dict[int, int]]
     try:
         for attributes, _ in saved:
             attributes.update({name: _scratch(value) for name, value in attributes.items()})
-            attributes.update({name: {} for name in HOOKS if not hooks}, training=False)
+            kept = {name: _torchs_own(attributes[name]) for name in HOOKS if not hooks}
+            attributes.update(kept, training=False)
             attributes.pop("_compiled_call_impl", None)
             buffers = attributes["_buffers"]
             buffers.update({name: on_cpu(b) for name, b in buffers.items() if b is not None})
@@ -91,6 +92,11 @@ def borrowed(tree: Tree, node: Node, *, hooks: bool) -> Iterator[dict[int, int]]
         for attributes, before in saved:
             attributes.clear()
             attributes.update(before)
+
+
+def _torchs_own(hooks: dict[int, object]) -> dict[int, object]:
+    """Pruning and the older weight norm make a module's weight in a hook."""
+    return {n: h for n, h in hooks.items() if type(h).__module__.startswith("torch.nn.utils.")}
 
 
 def _scratch(value: object) -> object:

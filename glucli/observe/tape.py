@@ -54,6 +54,8 @@ class Matmul(Struct, eq=False):
     biases: frozenset[int]
     makers: list["Operation"]
     """The steps that made the operand."""
+    start: int = 0
+    """Where in its parameter the weight begins."""
 
 
 class Operation(Struct, eq=False):
@@ -108,6 +110,8 @@ class Tape(TorchDispatchMode):
         self.steps: list[Operation] = []
         self.used: set[int] = set()
         """Matrices that served as something else than a projection: a table, a kernel, a bias."""
+        self.untraced: list[Matmul] = []
+        """Products with values that don't come from the input, as far as the operators show."""
         self._vectors = vectors
         self._makers: dict[int, Operation] = {}
         self._writers: dict[int, Operation] = {}
@@ -158,6 +162,10 @@ class Tape(TorchDispatchMode):
         if is_composite:  # These arrive whole under inference_mode.
             with self:
                 return func.decompose(*args, **kwargs or {})
+        if kwargs and isinstance(out := kwargs.get("out"), Tensor) and func.namespace == "aten":
+            with self:
+                made = func.overloadpacket(*args, **{k: v for k, v in kwargs.items() if k != "out"})
+                return (out if out.shape == made.shape else out.resize_(made.shape)).copy_(made)
         if self.effort > 1:
             raise TooLongError
         args, kwargs = mapped(_here, args), _on_cpu_in_full(mapped(_here, kwargs or {}))
@@ -197,6 +205,9 @@ class Tape(TorchDispatchMode):
             return StandIn(torch.empty(twin.shape, device="meta") if packs else twin, slots)
         if active and (answer := self._projected(step)) is not None:
             return answer
+        if not active and (factors := _factors(step)) and not self.learnt(factors[0]):
+            operand, axis, weight, d_in, d_out, *_ = factors
+            self.untraced.append(Matmul(weight.slots, d_in, d_out, operand, axis, frozenset(), []))
         if step.name == "convolution" and not _is_depthwise(step):
             self.used |= slots
             step.kind, step.outputs = "mixing", [self._noise(_convolved_shape(step))]
@@ -243,6 +254,7 @@ class Tape(TorchDispatchMode):
         step.projection = Matmul(
             weight.slots, d_in, d_out, operand, axis, self.learnt(bias), self.makers(operand)
         )
+        step.projection.start = int(weight.twin.storage_offset())
         self.used |= bias.slots if isinstance(bias, StandIn) else set()
         step.kind, step.outputs = "projection", [self._noise(shape)]
         return step.outputs[0]

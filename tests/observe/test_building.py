@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -147,3 +148,19 @@ def test_no_way_of_making_a_large_matrix_takes_memory():
 
     matrices = [p for p in weightless(make).parameters() if p.ndim == 2]
     assert [matrix.is_meta for matrix in matrices] == [True, True]
+
+
+def test_the_codes_default_device_and_dtype_are_its_own():
+    import torch
+
+    defaults = "torch.set_default_device('cuda')\ntorch.set_default_dtype(torch.bfloat16)\n"
+    write("model.py", f"import torch\n{defaults}RATES = torch.arange(4)\n{SAMPLE}")
+    assert built(GPT).certain
+    assert (torch.get_default_device().type, torch.get_default_dtype()) == ("cpu", torch.float32)
+
+
+def test_what_the_code_prints_at_exit_stays_out_of_the_json():
+    write("model.py", SAMPLE + "import atexit\natexit.register(print, 'bye')\n")
+    command = [sys.executable, "-m", "glucli", "audit", "--build", GPT, "--format", "json"]
+    done = subprocess.run(command, capture_output=True, check=False)
+    assert json.loads(done.stdout)["models"][0]["certain"]

@@ -1,0 +1,143 @@
+"""Less usual ways to write an FFN or a mixture. Each is read rightly, or not with certainty."""
+
+import pytest
+import torch
+import torch.nn.functional as F  # noqa: N812
+from torch import nn
+from torch.nn.utils import prune
+
+from tests.support.layers import WIDE, D, Ffn, Layer, audited, gated, model_of, plain, units
+
+UP, DOWN = (D, WIDE), (WIDE, D)
+EXPERTS = 6
+
+
+def matrix(*shape):
+    return nn.Parameter(torch.zeros(shape))
+
+
+def into_a_buffer():
+    return gated(lambda a, b: torch.mul(F.silu(a), b, out=torch.empty(a.shape)))
+
+
+def gate_in_slices():
+    def compute(m, x):
+        gate = torch.cat([F.linear(x, part) for part in m.a.weight.chunk(2)], -1)
+        return m.c(F.silu(gate) * m.b(x))
+
+    return Ffn(compute, a=UP, b=UP, c=DOWN)
+
+
+def in_one_parameter():
+    return Ffn(lambda m, x: (F.silu(x @ m.w[0]) * (x @ m.w[1])) @ m.w[2].T, w=matrix(3, D, WIDE))
+
+
+def rounded_in_training():
+    def join(a, b):
+        h = F.silu(a) * b
+        scale = 127 / h.abs().amax(-1, keepdim=True)
+        return h + ((h * scale).round().clamp(-128, 127) / scale - h).detach()
+
+    return gated(join)
+
+
+def pruned():
+    ffn = gated()
+    prune.l1_unstructured(ffn.c, "weight", 0.3)
+    return ffn
+
+
+@pytest.mark.parametrize(
+    "make", [into_a_buffer, gate_in_slices, in_one_parameter, rounded_in_training, pruned]
+)
+def test_a_swiglu_however_it_is_written(make):
+    report = audited(model_of(make))
+    assert units(report) == [(True, "silu", D, WIDE, 2)]
+    assert (report.certain, report.findings) == (True, [])
+
+
+def test_a_bias_that_is_added_after_a_scale():
+    def make():
+        weights = {"a": matrix(D, WIDE), "b": matrix(WIDE, D), "c": matrix(WIDE)}
+        return Ffn(lambda m, x: (x @ m.a * 0.5 + m.c).relu() @ m.b, **weights)
+
+    assert audited(model_of(make)).ffn.params == 2 * (2 * D * WIDE + WIDE)
+
+
+def outside_torch():
+    return plain(lambda h: torch.from_numpy(h.numpy().clip(0)))
+
+
+def wide_kernels():
+    up, down = nn.Conv1d(*UP, 3, padding=1), nn.Conv1d(*DOWN, 3, padding=1)
+    return Ffn(lambda m, x: m.b(m.a(x.mT).relu()).mT, a=up, b=down)
+
+
+def half_of_its_width():
+    def compute(m, x):
+        return F.linear(F.linear(x, m.a.weight[:96]).relu(), m.b.weight[:, :96])
+
+    return Ffn(compute, a=UP, b=DOWN)
+
+
+def above_a_threshold():
+    return plain(lambda h: h * (h >= h.topk(16).values[..., -1:]))
+
+
+@pytest.mark.parametrize(
+    "make", [outside_torch, wide_kernels, half_of_its_width, above_a_threshold]
+)
+def test_what_cannot_be_counted_is_not_certain(make):
+    assert not audited(model_of(make)).certain
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_layers_that_share_one_matrix_of_two_are_not_certain(name):
+    first, second = plain(F.relu), plain(F.relu)
+    setattr(second, name, getattr(first, name))
+    assert not audited(nn.Sequential(Layer(first), Layer(second))).certain
+
+
+def mixture(choose, *, options=EXPERTS, keyed=False, make=gated):
+    def compute(m, x):
+        flat = x.reshape(-1, D)
+        chosen, y = choose(m.router, flat), torch.zeros_like(flat)
+        for number, expert in enumerate(m.experts.children()):
+            rows = (chosen == number).any(-1)
+            y[rows] += expert(flat[rows])
+        return y.view_as(x)
+
+    experts = {name: make() for name in "abcdef"}
+    held = nn.ModuleDict(experts) if keyed else nn.ModuleList(experts.values())
+    return Ffn(compute, router=(D, options), experts=held)
+
+
+def best_two(router, x):
+    return router(x).topk(2).indices
+
+
+@pytest.mark.parametrize(
+    ("make", "top_k"),
+    [
+        (lambda: mixture(best_two, keyed=True), 2),
+        (lambda: mixture(lambda router, x: router(x).topk(3).indices[:, :2]), 2),
+        (lambda: mixture(lambda router, x: router(x.mean(0)).argmax().expand(len(x), 1)), 1),
+    ],
+    ids=["in a dict", "one more than it uses", "one for the sequence"],
+)
+def test_the_experts_that_a_token_uses(make, top_k):
+    report = audited(model_of(make))
+    assert [(b.role, b.per_layer, b.top_k) for b in report.blocks] == [("routed", EXPERTS, top_k)]
+    assert report.certain
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: mixture(best_two, options=EXPERTS + 2),
+        lambda: mixture(best_two, make=lambda: mixture(best_two)),
+    ],
+    ids=["choices that are no expert", "a mixture of mixtures"],
+)
+def test_an_active_share_that_one_top_k_does_not_give(make):
+    assert not audited(model_of(make)).certain
