@@ -14,6 +14,8 @@ UNLISTED = "custom"
 # The two GELUs are furthest apart near 2.7, and clamps show only at the far points.
 _POINTS = (-4.0, -2.7, -1.5, -0.6, -0.1, 0.2, 0.7, 1.3, 2.0, 2.7, 4.0, -9.0, 6.5, 9.0, 14.0)
 _TOLERANCE = 2e-5
+_FAR = 200.0
+"""Past any clamp that shapes a function, and short of those that only guard against overflow."""
 
 Joint = Literal["product", "activated product", "both activated"]
 
@@ -38,8 +40,12 @@ def curve_of(function: Callable[[float], float], numbers: Iterable[float]) -> No
     values = [function(z) for z in _POINTS]
     for curve, scale in _candidates(sorted({1.0, *(n for n in numbers if 0 < n < 1e3)})):
         known = ACTIVATIONS[curve.name]
-        expected = [known.curve(scale * z, *curve.constants or known.constants) for z in _POINTS]
-        if _is_affine(expected, values, 0.01 if known.learnt else _TOLERANCE):
+        constants = curve.constants or known.constants
+        expected = [known.curve(scale * z, *constants) for z in _POINTS]
+        if not _is_affine(expected, values, 0.01 if known.learnt else _TOLERANCE):
+            continue
+        far = [*expected, known.curve(_FAR, *constants)], [*values, function(_FAR / scale)]
+        if known.learnt or _is_affine(*far, 0.01):
             return curve
     return Nonlinearity(UNLISTED)
 
@@ -75,7 +81,11 @@ def gating_of(function: Callable[[float, float], float], numbers: list[float]) -
             slopes = [row[3] - row[0] for row in rows]
             if max(slopes) - min(slopes) <= 1e-4 * max(map(abs, slopes)):
                 return None  # A sum.
-            return Gating(curve_of(_slope(f), numbers), "product", gate)
+            curve = curve_of(_slope(f), numbers)
+            is_cut = not _is_affine([*ups, _FAR], [*rows[-1], f(gates[-1], _FAR)], 0.01)
+            if is_cut and not flat[-1] and curve.name != "clamped_swiglu":
+                curve = Nonlinearity(UNLISTED)
+            return Gating(curve, "product", gate)
     values = [function(g, u) for g, u in grid]
     curve = curve_of(lambda z: function(z, 1), numbers)
     if _is_affine([function(g * u, 1) for g, u in grid], values):

@@ -23,7 +23,8 @@ def note_experts(
             slot = main_slot(tree, step)
             runs[slot] += [step] * is_down(step, known.units.get(slot) or facts.units.get(slot))
     always: list[tuple[list[int], int]] = []
-    for members, count in _groups(tree, node, known, facts):
+    options = {_options(step) for step in attempt.tape.steps if step.kind == "selection"}
+    for members, count in _groups(tree, node, known, facts, options):
         downs = [step for slot in members for step in runs[slot]]
         if count < 2 or not downs:
             continue
@@ -54,9 +55,12 @@ def _tokens(attempt: Attempt) -> int:
 
 
 def _groups(
-    tree: Tree, node: Node, known: Observations, facts: Observations
+    tree: Tree, node: Node, known: Observations, facts: Observations, options: set[int]
 ) -> Iterator[tuple[list[int], int]]:
-    """Yield the slots and number of units in one stack, or with one name but for its numbers."""
+    """Yield the slots and number of units in one stack, or with one name but for its numbers.
+
+    Equal units with names of their own are a group if something chooses among as many `options`.
+    """
     listed: dict[str, list[int]] = defaultdict(list)
     for slot in node.slots:
         sighting = known.units.get(slot) or facts.units.get(slot)
@@ -66,6 +70,11 @@ def _groups(
             else:
                 listed[_family(tree.slots[slot])].append(slot)
     yield from ((members, len(members)) for members in listed.values())
+    named: dict[int, list[int]] = defaultdict(list)
+    for slot, *others in listed.values():
+        if not others and (owner := tree.slots[slot].node.parent):
+            named[owner.kind].append(slot)
+    yield from ((members, len(members)) for members in named.values() if len(members) in options)
 
 
 def _family(slot: Slot) -> str:
@@ -99,6 +108,8 @@ def _top_k(
     tokens = _rows(routers[0]) if routers and _rows(routers[0]) > 1 else _tokens(attempt)
     share = sum(map(_rows, downs)) / tokens
     counted = int(share) if share.is_integer() and share < experts and not attempt.error else None
+    if _varies(steps, choosers, experts):
+        return None, ""
     tops = [_kept(step) for step in exact or choosers if step.name == "topk"]
     if tops and (exact or counted in tops):
         top_k = counted if counted in tops else tops[-1]
@@ -114,6 +125,15 @@ def _top_k(
     if routers and weighs and share == experts and not any(map(_cuts, steps)):
         return experts, f"a softmax weighs all {experts}"
     return (None, "") if routers or (share < experts and is_whole and not attempt.error) else None
+
+
+def _varies(steps: list[Operation], choosers: list[Operation], experts: int) -> bool:
+    """A token takes experts up to a sum of their scores, or all that pass a threshold."""
+    if choosers:
+        after = (step for chooser in choosers for step in chooser.children)
+        return any(s.name == "cumsum" and s.outputs[0].is_floating_point() for s in after)
+    scores = (step.args[0] for step in steps if _cuts(step) or step.name == "relu")
+    return any(t.is_floating_point() and t.shape[-1:] == (experts,) for t in scores)
 
 
 def _kept(topk: Operation) -> int:

@@ -72,6 +72,7 @@ def placed(tour: Tour) -> Sorting:
     if not sorting.ffns and any(c.layer for c in sorting.left_out):
         sorting.ffns, sorting.left_out = sorting.left_out, []
     sorting.unexplained += _unexplained(tour, sorting.ffns)
+    sorting.unexplained += [] if sorting.unexplained else _unrun(tour, sorting.ffns)
     sorting.half_shared = list(_half_shared(tour, sorting.ffns))
     return sorting
 
@@ -162,6 +163,7 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
     tree, facts = tour.tree, tour.facts
     served = {node for ffn in ffns for node in ffn.owner.lineage()}
     ran = {id(tree.slots[slot].tensor) for slot in facts.ran}
+    mixtures = {ffn.chooser for ffn in ffns if ffn.chooser and not ffn.chooser.is_numbered}
     idle = {slot + s.unused for slot, s in facts.units.items() if s.unused is not None}
 
     def matters(node: Node, *, even_beside_an_ffn: bool) -> bool:
@@ -181,12 +183,26 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
         unseen = [s for s in (up, down) if id(tree.slots[s].tensor) not in ran and s not in idle]
         node = tree.owner(up, down)
         is_minor = _may_be_attentions(tour, node, down, holds_an_ffn=node in served)
+        is_minor &= node.matrices != 3 or node.parent not in mixtures
         # A list for each matrix, in a module that loops over them itself.
         is_inline = tree.slots[down].node.is_numbered and node.matrices > 3 and not layer_of(node)
         is_inline &= not (is_minor or _is_named_otherwise(node))
         if unseen and (is_inline or matters(node, even_beside_an_ffn=not is_minor)):
             name = tree.slots[unseen[0]].path.removeprefix(f"{node.path}.")
             yield node, facts.failures.get(unseen[0]) or f"{name} was never used"
+
+
+def _unrun(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]:
+    """Whatever its shape, a matrix that could not be run may be the only FFN's, or experts'."""
+    d_model = max((ffn.sighting.unit.d_model or 0 for ffn in ffns), default=0)
+    for number, failure in tour.facts.failures.items():
+        slot = tour.tree.slots[number]
+        if not (failure and slot.is_matrix) or number in tour.facts.ran:
+            continue
+        is_bare = slot.name != "weight" and not slot.name.endswith("_weight")
+        is_large = is_bare and slot.size >= 2 * d_model**2 and bool(layer_of(slot.node))
+        if not ffns or (is_large and not _is_named_otherwise(slot.node)):
+            yield slot.node if is_bare else slot.node.parent or slot.node, failure
 
 
 def _may_be_attentions(tour: Tour, node: Node, down: int, *, holds_an_ffn: bool) -> bool:

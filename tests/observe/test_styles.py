@@ -91,6 +91,26 @@ def test_what_cannot_be_counted_is_not_certain(make):
     assert not audited(model_of(make)).certain
 
 
+def no_kernel(m, x):
+    raise RuntimeError("no CUDA here")
+
+
+def test_matrices_of_any_shape_that_could_not_be_run_are_not_passed_over():
+    def flat_experts():
+        experts = Ffn(no_kernel, w1=matrix(EXPERTS * D, 96), w2=matrix(EXPERTS * 96, D))
+        return Ffn(lambda m, x: m.shared(x) + m.experts(x), shared=gated(), experts=experts)
+
+    assert not audited(model_of(flat_experts)).certain
+    assert not audited(model_of(lambda: Ffn(no_kernel, bank=matrix(2, WIDE, D)))).certain
+
+
+@pytest.mark.parametrize(
+    "join", [lambda a, b: F.silu(a) * b.clamp(-7, 7), lambda a, b: a.clamp(0, 20) * b]
+)
+def test_a_clamp_far_out_or_on_up_alone_is_seen(join):
+    assert units(audited(model_of(lambda: gated(join)))) == [(True, "custom", D, WIDE, 2)]
+
+
 @pytest.mark.parametrize("name", ["a", "b"])
 def test_layers_that_share_one_matrix_of_two_are_not_certain(name):
     first, second = plain(F.relu), plain(F.relu)
@@ -98,7 +118,7 @@ def test_layers_that_share_one_matrix_of_two_are_not_certain(name):
     assert not audited(nn.Sequential(Layer(first), Layer(second))).certain
 
 
-def mixture(choose, *, options=EXPERTS, keyed=False, make=gated):
+def mixture(choose, *, options=EXPERTS, hold=None, make=gated):
     def compute(m, x):
         flat = x.reshape(-1, D)
         chosen, y = choose(m.router, flat), torch.zeros_like(flat)
@@ -108,8 +128,13 @@ def mixture(choose, *, options=EXPERTS, keyed=False, make=gated):
         return y.view_as(x)
 
     experts = {name: make() for name in "abcdef"}
-    held = nn.ModuleDict(experts) if keyed else nn.ModuleList(experts.values())
+    held = hold(experts) if hold else nn.ModuleList(experts.values())
     return Ffn(compute, router=(D, options), experts=held)
+
+
+def up_to_a_half(router, x):
+    scores, chosen = router(x).softmax(-1).topk(4)
+    return chosen.masked_fill(scores.cumsum(-1) > 0.5, -1)
 
 
 def best_two(router, x):
@@ -119,11 +144,12 @@ def best_two(router, x):
 @pytest.mark.parametrize(
     ("make", "top_k"),
     [
-        (lambda: mixture(best_two, keyed=True), 2),
+        (lambda: mixture(best_two, hold=nn.ModuleDict), 2),
+        (lambda: mixture(best_two, hold=lambda experts: Ffn(None, **experts)), 2),
         (lambda: mixture(lambda router, x: router(x).topk(3).indices[:, :2]), 2),
         (lambda: mixture(lambda router, x: router(x.mean(0)).argmax().expand(len(x), 1)), 1),
     ],
-    ids=["in a dict", "one more than it uses", "one for the sequence"],
+    ids=["in a dict", "named", "one more than it uses", "one for the sequence"],
 )
 def test_the_experts_that_a_token_uses(make, top_k):
     report = audited(model_of(make))
@@ -136,8 +162,9 @@ def test_the_experts_that_a_token_uses(make, top_k):
     [
         lambda: mixture(best_two, options=EXPERTS + 2),
         lambda: mixture(best_two, make=lambda: mixture(best_two)),
+        lambda: mixture(up_to_a_half),
     ],
-    ids=["choices that are no expert", "a mixture of mixtures"],
+    ids=["choices that are no expert", "a mixture of mixtures", "top-p"],
 )
 def test_an_active_share_that_one_top_k_does_not_give(make):
     assert not audited(model_of(make)).certain
