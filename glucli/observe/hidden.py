@@ -108,6 +108,8 @@ class Replay:
     def _again(self, step: Operation, values: dict[int, Tensor]) -> None:
         def present(tensor: Tensor) -> Tensor:
             is_bias = step.name in ("add", "sub") and self.tape.learnt(tensor)
+            if tensor.numel() > 1 and _scales_an_answer(step) and self.tape.learnt(tensor):
+                return torch.ones_like(tensor)
             return torch.zeros_like(tensor) if is_bias else self._present(tensor, values)
 
         args: Any = mapped(present, step.args)
@@ -120,6 +122,14 @@ class Replay:
         else:
             results = list(tensors_in(step.func(*args, **mapped(present, step.kwargs))))
         values.update(zip(map(id, step.outputs), results, strict=False))
+
+
+def _scales_an_answer(step: Operation) -> bool:
+    """A learnt scale on all that a projection gives could be folded into its matrix."""
+    if step.name != "mul":
+        return False
+    before = [s for s in reach(step.parents, "parents", is_view) if s.kind != "constant"]
+    return all((s.projection or is_view(s)) and len(s.children) == 1 for s in before)
 
 
 def _is_low_rank(step: Operation) -> bool:

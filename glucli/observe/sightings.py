@@ -43,7 +43,10 @@ def facts_from(tree: Tree, attempt: Attempt, known: Observations) -> Observation
 
 def _out_of_sight(attempt: Attempt, steps: list[Operation]) -> Iterator[tuple[int, Puzzle]]:
     """A kernel that PyTorch doesn't dispatch leaves a gap between up and down."""
-    ups = {(up.d_in, up.d_out) for up in map(projection_of, steps)}
+    if not attempt.tape.untraced:
+        return
+    ends = (s for s in steps if all(map(is_view, reach(s.children, "children", is_view))))
+    ups = {(up.d_in, up.d_out) for up in map(projection_of, ends) if up.d_in != up.d_out}
     for down in attempt.tape.untraced:
         if {(down.d_out, down.d_in), (down.d_out, 2 * down.d_in)} & ups:
             yield min(down.slots), Puzzle("its hidden values are computed outside PyTorch")

@@ -41,6 +41,11 @@ def rounded_in_training():
     return gated(join)
 
 
+def scaled_by_channel():
+    scale = nn.Parameter(torch.full((WIDE,), 45.0))
+    return Ffn(lambda m, x: m.c(F.silu(m.a(x) * m.s) * m.b(x)), a=UP, b=UP, c=DOWN, s=scale)
+
+
 def pruned():
     ffn = gated()
     prune.l1_unstructured(ffn.c, "weight", 0.3)
@@ -48,7 +53,15 @@ def pruned():
 
 
 @pytest.mark.parametrize(
-    "make", [into_a_buffer, gate_in_slices, in_one_parameter, rounded_in_training, pruned]
+    "make",
+    [
+        into_a_buffer,
+        gate_in_slices,
+        in_one_parameter,
+        rounded_in_training,
+        scaled_by_channel,
+        pruned,
+    ],
 )
 def test_a_swiglu_however_it_is_written(make):
     report = audited(model_of(make))
