@@ -36,7 +36,9 @@ def test_the_light_commands_import_nothing_heavy(tmp_path, line):
 
 @pytest.mark.parametrize("line", ["forward --d 64", "bench --d 64"])
 def test_a_missing_extra_is_one_line(line):
-    without_torch = "import sys; sys.modules['torch'] = None; import glucli.__main__"
+    without_torch = (
+        "import sys; sys.modules['torch'] = None; from glucli.__main__ import main; main()"
+    )
     done = glu_process(*line.split(), python=("-c", without_torch))
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "[torch]" in done.stderr

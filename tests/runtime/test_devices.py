@@ -50,7 +50,8 @@ def test_the_backward_kernel_of_mps_is_counted():
 def test_a_base_install_names_the_extra_and_still_compares_configs(tmp_path):
     model = saved(tiny_model("llama"), tmp_path)
     absent = ["numpy", "torch", "safetensors", "gguf", "psutil", "transformers"]
-    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import glucli.__main__"
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    code += "; from glucli.__main__ import main; main()"
     for line, status, words in (
         ("forward .", 2, "[torch]"),
         ("bench --d 8", 2, "[torch]"),

@@ -194,7 +194,8 @@ def test_ctrl_c_does_not_wait_for_a_stalled_shard(hub, tmp_path):
     env = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
     env |= {"HF_HUB_DOWNLOAD_TIMEOUT": "60", "HF_HUB_OFFLINE": "0"}
     # A shell starts background jobs with SIGINT ignored.
-    script = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); import glucli.__main__"
+    script = "import signal as s; s.signal(s.SIGINT, s.default_int_handler)"
+    script += "; from glucli.__main__ import main; main()"
     with subprocess.Popen([sys.executable, "-c", script, "audit", REPOSITORY], env=env) as process:
         try:
             assert stalled.wait(30)
