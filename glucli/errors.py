@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import TypeVar
 
 from glucli.wording import bare
@@ -44,6 +43,8 @@ class ParseError(InputError):
 
 def suggestion(name: str, known: Iterable[str], otherwise: str | None = None) -> str:
     """Return the end of a message about an unknown name: the nearest one, or them all."""
+    from difflib import get_close_matches
+
     names = list(known)
     if close := get_close_matches(name.lower(), names, n=1):
         return f"did you mean {close[0]}?"

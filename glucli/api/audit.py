@@ -61,7 +61,7 @@ def audit(
     discovery = Discovery(flags, config=config, isolated=isolated)
     models, subjects, failed = [], [], False
     for source in sources:
-        given = source if isinstance(source, TorchModule) else fspath(source)
+        given = fspath(source) if isinstance(source, str | PathLike) else source
         name = given if isinstance(given, str) else type(given).__name__
         settings = discovery.for_path(settings_path(name) if given is name else ".")
         try:

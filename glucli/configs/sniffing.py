@@ -65,7 +65,7 @@ def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
         raw = decode(raw, "replace").encode()
     text = _squeezed(raw)
     own = any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys)
-    if any(word in text for word in _FFN_WORDS) and _INHERITS.search(raw):
+    if any(map(text.__contains__, _FFN_WORDS)) and _INHERITS.search(raw):
         return True  # Its parent may hold the rest.
     if any(all(map(text.__contains__, marks)) for marks in _PRESET_MARKS):
         return True
@@ -74,7 +74,7 @@ def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
     if own or any(mark in raw for mark in _SURE_MARKS) or _names_a_class(raw):
         return True
     widths, companions = _key_endings()
-    return any(key in text for key in widths) and any(key in text for key in companions)
+    return any(map(text.__contains__, widths)) and any(map(text.__contains__, companions))
 
 
 def _names_a_class(raw: bytes) -> bool:
