@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from glucli.configs.transformers.blocks import BlockBuilder
 from glucli.configs.transformers.config import Config
-from glucli.configs.transformers.head_table import HEADS, ROWS
+from glucli.configs.transformers.head_table import HEADS, KV_VARIES, ROWS
 from glucli.configs.transformers.registry import family_named
 from glucli.configs.transformers.stacks import BuiltConfig
 from glucli.ffn.model import Heads, Stack
@@ -57,5 +57,7 @@ def with_heads(stack: Stack, name: str, tower: BuiltConfig, *, custom: bool) -> 
         return Heads(*found) if found and (usual or not guessed) else None
 
     key, *kv = defaults
+    if tower.model_type in KV_VARIES:
+        return replace(stack, heads=count(lambda c: c[key]))
     kv_heads = (lambda c: c.get(kv[0]) or c[key]) if kv else _KV_FORMULAS.get(tower.model_type)
     return replace(stack, heads=count(lambda c: c[key]), kv_heads=count(kv_heads))

@@ -4,9 +4,10 @@ import pytest
 from huggingface_hub.errors import StrictDataclassError
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 
-from glucli.configs.transformers.head_table import ROWS
+from glucli.configs.transformers.head_table import HEADS, KV_HEADS, ROWS
 from glucli.configs.transformers.heads import head_keys
 from glucli.configs.transformers.registry import all_families
+from glucli.configs.transformers.totals import count
 from tests.configs.families.gaps import NEEDS
 from tests.support.family_configs import read
 from tests.support.referee import load_config
@@ -78,6 +79,8 @@ def test_defaults_are_those_of_the_config_class(name):
         ({"model_type": "gpt2", "n_head": 25, "num_key_value_heads": 5}, (25, None)),
         ({"model_type": "internlm2", "num_attention_heads": 32}, (32, None)),
         ({"model_type": "dbrx", "n_heads": 48, "attn_config": {"kv_n_heads": 8}}, (48, 8)),
+        ({"model_type": "mimo_v2_flash"}, (64, None)),
+        ({"model_type": "gemma4_text", "num_key_value_heads": 4}, (8, None)),
         ({"model_type": "llava"}, (None, None)),
         (
             {"model_type": "llama", "per_layer_config": {"1": {"num_key_value_heads": 2}}},
@@ -99,3 +102,8 @@ def test_a_senseless_count_is_unknown_and_no_doubt(value):
 def test_every_name_in_the_table_is_a_family():
     names = {word for text in ROWS.values() for word in text.split() if not word[0].isdigit()}
     assert names <= all_families().keys()
+
+
+def test_no_total_has_defaults_of_its_own_for_heads():
+    bodies = (each for table in count.tables() for each in table.items())
+    assert [name for name, body in bodies if body.defaults.keys() & {HEADS, KV_HEADS}] == []

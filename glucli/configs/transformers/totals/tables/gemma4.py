@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from glucli.configs.transformers.config import Trace, UnknownError
+from glucli.configs.transformers.head_table import KV_HEADS
 from glucli.configs.transformers.totals.body import Body, TowerConfig, tower
 from glucli.configs.transformers.totals.mixers import UNBIASED, even_split, head_norms
 from glucli.configs.transformers.totals.tasks import TIED, decoder
@@ -16,11 +17,9 @@ from glucli.configs.transformers.totals.terms import (
     vectors,
 )
 
-_KV = "num_key_value_heads"
-
 
 def _attention(c: TowerConfig, *, full: bool, reuses_cache: bool) -> int:
-    width, kv, bias = c["head_dim"], c[_KV], c.flag("attention_bias")
+    width, kv, bias = c["head_dim"], c[KV_HEADS], c.flag("attention_bias")
     keys_are_values = full and c.flag("attention_k_eq_v")
     if full and "per_layer_config" not in c.keys:
         width = c["global_head_dim"]
@@ -71,8 +70,8 @@ def _audio_ends(c: TowerConfig) -> int:
 
 def _text(prefix: str) -> Body:
     body = decoder(prefix, 262144, norms=4, trunk="Text", **TIED).plus(_all_attention)
-    body = body.given(num_key_value_heads=4, head_dim=256, global_head_dim=512)
-    return replace(body, overrides=frozenset({"head_dim", _KV}))
+    body = body.given(head_dim=256, global_head_dim=512)
+    return replace(body, overrides=frozenset({"head_dim", KV_HEADS}))
 
 
 BODIES = {

@@ -203,9 +203,9 @@ BODIES = {
     .given(mamba_dt_rank="auto", mamba_conv_bias=True),
     "lfm2": _lfm2("Lfm2"),
     "lfm2_moe": _lfm2("Lfm2Moe"),
-    "mimo_v2_flash": decoder(
-        "MiMoV2Flash", 152576, num_key_value_heads=4, head_dim=192, v_head_dim=128
-    ).plus(_MIMO_LAYERS),
+    "mimo_v2_flash": decoder("MiMoV2Flash", 152576, head_dim=192, v_head_dim=128).plus(
+        _MIMO_LAYERS
+    ),
     "minimax_m3_vl_text": decoder("MiniMaxM3VL", 200064, UNBIASED, head_norms, trunk="Text")
     .plus(_MINIMAX_INDEXERS)
     .given(head_dim=128, index_n_heads=4, index_head_dim=128),
