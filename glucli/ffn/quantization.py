@@ -33,6 +33,8 @@ class Format(Struct, frozen=True):
     """Its zero points are stored less one."""
     planar: bool = False
     """At 3 bits, the low two bits of 32 fields are stored before their third."""
+    plain_title: str = ""
+    """For people, where no one matrix is meant and `title` says too little without one."""
 
 
 class Packing(Struct, frozen=True):
@@ -60,6 +62,12 @@ def ggml_format(dtype: str) -> Format:
     return Format(dtype, "{dtype}", scheme, decoder="ggml", error=lambda bits: 4 / 2**bits)
 
 
+def storage_title(name: str) -> str:
+    """Word a name in FORMATS for people. A number type's name stays as it is."""
+    known = FORMATS.get(name)
+    return (known.plain_title or known.title.removesuffix(_BITS)) if known else name
+
+
 _BITS = " {bits}-bit"
 _GPTQ = Format("gptq", "GPTQ" + _BITS, "gptq", decoder="gptq", placeholder_biases=True)
 _AWQ = Format("awq", "AWQ" + _BITS, "awq")
@@ -73,8 +81,8 @@ FORMATS = {
         replace(_GPTQ, name="gptq-p", config_names=("gptq_p",), planar=True),
         Format("marlin", "Marlin" + _BITS, placeholder_biases=True),
         replace(_AWQ, config_names=("awq",), decoder="awq"),
-        replace(_AWQ, name="awq-gemv"),
-        replace(_AWQ, name="awq-gemv-fast"),
+        replace(_AWQ, name="awq-gemv", plain_title="AWQ GEMV"),
+        replace(_AWQ, name="awq-gemv-fast", plain_title="AWQ GEMV-fast"),
         Format(
             "ct-int",
             "compressed-tensors" + _BITS,
@@ -104,14 +112,22 @@ FORMATS = {
             error=lambda bits: 0.19,
         ),
         Format("mlx", "MLX" + _BITS, "mlx-4bit", lambda p: p.bits == 4, decoder="mlx"),
-        Format("bnb-4bit", "bitsandbytes {dtype}", "nf4", decoder="bnb-4bit"),
-        Format("bnb-8bit", "bitsandbytes" + _BITS, decoder="bnb-8bit"),
-        Format("int8", "INT{bits}", decoder="int8"),
+        Format(
+            "bnb-4bit",
+            "bitsandbytes {dtype}",
+            "nf4",
+            decoder="bnb-4bit",
+            plain_title="bitsandbytes 4-bit",
+        ),
+        Format(
+            "bnb-8bit", "bitsandbytes" + _BITS, decoder="bnb-8bit", plain_title="bitsandbytes 8-bit"
+        ),
+        Format("int8", "INT{bits}", decoder="int8", plain_title="INT8"),
         Format("torchao", "torchao"),
         Format("quanto", "quanto"),
         Format("hqq", "HQQ"),
         Format("exl2", "EXL2"),
-        Format("narrow-float", "{dtype}"),
+        Format("narrow-float", "{dtype}", plain_title="a narrow float type"),
         Format("unknown", "an unknown packing"),
     )
 }

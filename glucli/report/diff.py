@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from glucli.ffn.change import Change
+from glucli.ffn.quantization import storage_title
 from glucli.report.diagnostics import diagnostic
 from glucli.report.diff_run import output_errors
 from glucli.report.plot import layer_bars
@@ -99,7 +100,8 @@ def _sides(diff: Diff) -> Iterator[tuple[str, Styled | Text]]:
     for label, name, formats in zip(
         ("reference", "candidate"), (diff.reference, diff.candidate), storage, strict=True
     ):
-        yield label, line(name, (f"  ({', '.join(formats)})" if formats else "", QUIET))
+        titles = ", ".join(dict.fromkeys(map(storage_title, formats)))
+        yield label, line(name, (f"  ({titles})" if titles else "", QUIET))
     if weights and (count := weights.weights_compared):
         yield "compared", f"{count:,} weights ({rounded(count)}) on {weights.device}"
     if weights and (run := weights.run):

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from glucli.ffn.model import Matrix
-from glucli.ffn.quantization import FORMATS
+from glucli.ffn.quantization import FORMATS, storage_title
 from glucli.results.places import Place, grouped
 from glucli.wording import plural, rounded
 
@@ -77,8 +77,8 @@ def undecoded(storage: str) -> str:
     if storage == "unknown":
         return "packed in a way that glu doesn't know"
     if (known := FORMATS.get(storage)) and known.decoder:
-        return f"stored in a variant of {storage} that glu doesn't decode"
-    return f"stored as {storage}, which glu doesn't decode"
+        return f"stored in a variant of {storage_title(storage)} that glu doesn't decode"
+    return f"stored as {storage_title(storage)}, which glu doesn't decode"
 
 
 class Scan(Struct, frozen=True):

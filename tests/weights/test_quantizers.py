@@ -212,3 +212,10 @@ def test_narrower_quanto_weights_are_unread_and_not_broken(tmp_path, glu):
     assert glu("diff", dense, packed, "--format", "json").json["verdict"] == "unknown"
     outcome = glu("audit", "--deep", packed)
     assert (outcome.status, "stored as quanto" in " ".join(outcome.out.split())) == (1, True)
+
+
+def test_diff_names_a_format_as_people_know_it(glu, tmp_path):
+    quantizer = compressed_tensors("pack-quantized", num_bits=4, group_size=32)
+    assert_decodes(tmp_path / "small", quantizer)
+    screen = glu("diff", weights.save(tmp_path / "dense", DENSE, SIZES), tmp_path / "small").out
+    assert ("(compressed-tensors)" in screen, "ct-int" in screen) == (True, False)

@@ -263,7 +263,7 @@ def test_mxfp4_as_transformers_reads_it(tmp_path):
 
 def test_another_format_is_named(tmp_path):
     parts = {"weight": WEIGHT.to(torch.int8), "SCB": torch.ones(96)}
-    with pytest.raises(UndecodedError, match=r"weight is stored as hqq, which .*; dequantize it"):
+    with pytest.raises(UndecodedError, match=r"weight is stored as HQQ, which .*; dequantize it"):
         load_matrix(*packed(tmp_path, parts, Packing(FORMATS["hqq"], 8)))
 
 

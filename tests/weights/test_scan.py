@@ -117,7 +117,7 @@ def test_values_that_are_not_decoded_are_not_checked(deep, glu, tmp_path):
     outcome = glu("audit", "--deep", weights.save(tmp_path, tensors), "--format", "json")
     (finding,) = (f for f in outcome.json["models"][0]["findings"] if f["severity"] != "note")
     assert (outcome.status, finding["rule"]) == (1, "not-checked")
-    assert "786K weights in 12 matrices are stored as hqq" in finding["message"]
+    assert "786K weights in 12 matrices are stored as HQQ" in finding["message"]
     tensors[name(0, "up", "scale")][3] = INF
     assert "non-finite-weights" in deep(tensors)[0]
 
