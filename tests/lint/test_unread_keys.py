@@ -50,6 +50,22 @@ def test_a_merge_conflict_in_a_script():
     assert found(glucli.lint()) == [("run.sh", "syntax-error")]
 
 
+@pytest.mark.parametrize("opener", ["EOF", "'EOF'"])
+@pytest.mark.parametrize(
+    ("lines", "after", "rules"),
+    [
+        ("<<<<<<< marks a conflict in $FILE; try --abort", "", []),
+        ("An example:\n<<<<<<< HEAD\na\n=======\nb\n>>>>>>> b", "", []),
+        ("<<<<<<< HEAD\n--swiglu\n=======\n>>>>>>> b", "", ["syntax-error"]),
+        ("<<<<<<< text", "<<<<<<< HEAD\nA=1\n=======\nA=2\n>>>>>>> b\n", ["syntax-error"]),
+    ],
+)
+def test_conflict_markers_in_a_here_document(opener, lines, after, rules):
+    launch = "python pretrain_gpt.py --num-layers 2 --hidden-size 256 --num-attention-heads 4\n"
+    write({"run.sh": f"cat <<{opener}\n{lines}\nEOF\n{after}{launch}"})
+    assert serious(glucli.lint()) == rules
+
+
 @pytest.mark.parametrize(("name", "rules"), [("log.json", []), ("config.json", ["syntax-error"])])
 def test_a_log_of_runs_is_no_broken_config(name, rules):
     write({name: '{"d_model": 512, "d_ff": 2048, "n_heads": 4, "loss": NaN}\n' * 2})

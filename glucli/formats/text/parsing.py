@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 from collections.abc import Callable
 from importlib import import_module
 from os.path import splitext
@@ -12,13 +11,12 @@ from msgspec import structs
 
 from glucli.errors import InputError, ParseError
 from glucli.formats.failed_downloads import failed_download
-from glucli.formats.text.document import MERGE_CONFLICT, TOO_DEEP, Document, Syntax
+from glucli.formats.text.document import TOO_DEEP, Document, Syntax
 from glucli.limits import MAX_CONFIG_BYTES
 from glucli.wording import byte_size
 
 SYNTAXES: dict[str, Syntax] = {".json": "json", ".yaml": "yaml", ".yml": "yaml", ".toml": "toml"}
 SYNTAXES |= dict.fromkeys((".sh", ".bash", ".sbatch", ".slurm"), "shell")
-_CONFLICT = re.compile(r"(?m)^<{7} ")  # The shell's parser reads on past it.
 
 
 def syntax_of(file: str) -> Syntax | None:
@@ -54,9 +52,6 @@ def parse_document(file: str, raw: bytes, *, json5: bool = False) -> Document:
         raise InputError(file, TOO_DEEP) from None
     if document.strict_error and not json5:
         raise document.strict_error
-    if document.syntax == "shell" and (conflict := _CONFLICT.search(document.text)):
-        line = document.text.count("\n", 0, conflict.start()) + 1
-        raise ParseError(file, MERGE_CONFLICT, line, 1)
     if document.syntax == "shell" and b"\\\r\n" in raw:
         from glucli.formats.text.shell.script import doubted_for_crlf
 

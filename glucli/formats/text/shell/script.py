@@ -10,7 +10,7 @@ from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
 from glucli.formats.text.document import Document, Span, span_at
 from glucli.formats.text.shell.flags import Flag, Text, Value, agreed_flags, flags_in, likely_text
-from glucli.formats.text.shell.syntax import syntax_tree, unparsed_line
+from glucli.formats.text.shell.syntax import refuse_conflicts, syntax_tree, unparsed_line
 from glucli.formats.text.shell.trace import ScriptTracer
 from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
 from glucli.wording import byte_size
@@ -26,6 +26,7 @@ _CUT_OFF = "which follows a line that ends the command, so the shell does not pa
 
 def parse_shell(file: str, text: str) -> Document:
     """Keys are flags, such as --swiglu. A script that launches no model has none."""
+    refuse_conflicts(file, text)
     flags = _flags(file, text) if _LAUNCH_FLAG in text else {}
     data = {name: _meaning(flag.value) for name, flag in flags.items()}
     return Document(file, "shell", text, data, partial(_locate, file, text, flags))

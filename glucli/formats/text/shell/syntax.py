@@ -7,7 +7,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from glucli.errors import InputError, ParseError
-from glucli.formats.text.document import span_at
+from glucli.formats.text.document import MERGE_CONFLICT, span_at
 
 _SECONDS = 2  # A real script takes milliseconds, but recovery from errors can be quadratic.
 _CHUNK = 256
@@ -18,6 +18,9 @@ VARIABLE = r"\$(?P<bare>[A-Za-z_]\w*+|[\d@*])|\$\{(?P<braced>\w++|[@*])(?:\[[@*]
 _INLINE_COMMENT = re.compile(r"`#[^`\n]*+`")
 _PLACEHOLDER = re.compile(r"^([ \t]*+(?:export )?\w++=)<(\w[^<>\n]*+>.*)", re.MULTILINE)
 _CLOSERS = {'"': '"', "'": "'", "`": "`", "(": ")", "$(": ")", "${": "}"}
+_CONFLICT = re.compile(r"(?m)^<{7} ")
+_CONFLICT_END = re.compile(r"(?m)^>{7} ")
+_FLAG_OR_VARIABLE = re.compile(r"--[A-Za-z]|\$[\w{]")
 
 
 def syntax_tree(file: str, text: str) -> Node:
@@ -36,6 +39,26 @@ def syntax_tree(file: str, text: str) -> Node:
     if thread_time() >= deadline:
         raise InputError(file, f"takes more than {_SECONDS} seconds to parse")
     return root
+
+
+def refuse_conflicts(file: str, text: str) -> None:
+    """The grammar reads on past a merge conflict.
+
+    In a here-document its markers are plain text, unless they may enclose a trainer's flags.
+    """
+    root, start = None, 0
+    while marker := _CONFLICT.search(text, start):
+        root = root or syntax_tree(file, text)
+        node = root.descendant_for_byte_range(*marker.span())
+        while node and node.type != "heredoc_body":
+            node = node.parent
+        if node is None or _may_pass_both_sides(text[node.start_byte : node.end_byte]):
+            raise ParseError(file, MERGE_CONFLICT, text.count("\n", 0, marker.start()) + 1, 1)
+        start = node.end_byte
+
+
+def _may_pass_both_sides(here_document: str) -> bool:
+    return bool(_CONFLICT_END.search(here_document) and _FLAG_OR_VARIABLE.search(here_document))
 
 
 def unparsed_line(file: str, text: str, root: Node, misread: list[Node]) -> int | None:
