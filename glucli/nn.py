@@ -119,10 +119,13 @@ class XIELU(nn.Module):
         self.alpha_p = nn.Parameter(torch.tensor([alpha_p]).expm1().log())
         self.alpha_n = nn.Parameter(torch.tensor([alpha_n - beta]).expm1().log())
         self.beta = beta
+        self.eps = -1e-6  # Just below zero, eᶻ is taken here.
 
     def forward(self, z: Tensor) -> Tensor:
         above = functional.softplus(self.alpha_p) * z * z
-        below = (self.beta + functional.softplus(self.alpha_n)) * (z.clamp(max=-1e-6).expm1() - z)
+        below = (self.beta + functional.softplus(self.alpha_n)) * (
+            z.clamp(max=self.eps).expm1() - z
+        )
         return torch.where(z > 0, above, below) + self.beta * z
 
 

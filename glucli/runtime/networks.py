@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from glucli.errors import InputError, UsageError
 from glucli.ffn.model import Unit
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.nn import ACTIVATIONS, FeedForward
+from glucli.nn import ACTIVATIONS, XIELU, FeedForward
 from glucli.reading.stored import Projection, StoredUnit, projections_of
 from glucli.weights.values import open_matrix, read_bias, stored_slices
 
@@ -80,8 +80,7 @@ def _stored_network(unit: Unit, trained: TrainedWeights) -> FeedForward:
         linear.register_parameter("bias", None if bias is None else nn.Parameter(bias))
     if trained.gelu_new and unit.activation == "gelu_tanh":
         network.activation = _SteppedGelu("tanh")
-    for name, _ in list(network.activation.named_parameters()):
-        network.activation.register_parameter(name, _learnt(index, stored, name))
+    _load_activation(network.activation, index, stored)
     return network
 
 
@@ -103,11 +102,22 @@ def _activation(unit: Unit) -> str | nn.Module:
     return ACTIVATIONS[unit.activation](*unit.constants) if unit.constants else unit.activation
 
 
-def _learnt(index: TensorIndex, stored: StoredUnit, name: str) -> nn.Parameter:
-    """Read a parameter of the activation, which is stored beside the up projection."""
+def _load_activation(activation: nn.Module, index: TensorIndex, stored: StoredUnit) -> None:
+    """Read what an activation learns or keeps, which is stored beside the up projection."""
     parent = stored.up.weight.rsplit(".", 2)[0]
-    for tensor in (f"{parent}.{module}.{name}" for module in ("act_fn", "act", "activation_fn")):
-        if index.find(tensor):
-            return nn.Parameter(torch.tensor(stored_slices(index, tensor)[0].floats()))
-    cause = f"the activation is learnt, but {parent} holds no {name} for it"
-    raise InputError(index.name, f"{cause}; {_STAND_IN}")
+    for name, _ in list(activation.named_parameters()):
+        if (values := _of_activation(index, parent, name)) is None:
+            cause = f"the activation is learnt, but {parent} holds no {name} for it"
+            raise InputError(index.name, f"{cause}; {_STAND_IN}")
+        activation.register_parameter(name, nn.Parameter(values))
+    for name in ("beta", "eps") if isinstance(activation, XIELU) else ():
+        if (values := _of_activation(index, parent, name)) is not None:
+            if values.numel() != 1:
+                raise InputError(index.name, f"{name} in {parent} should be one number")
+            setattr(activation, name, values.item())
+
+
+def _of_activation(index: TensorIndex, parent: str, name: str) -> Tensor | None:
+    tensors = (f"{parent}.{module}.{name}" for module in ("act_fn", "act", "activation_fn"))
+    found = next(filter(index.find, tensors), None)
+    return torch.tensor(stored_slices(index, found)[0].floats()) if found else None

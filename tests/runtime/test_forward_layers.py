@@ -90,6 +90,14 @@ def test_routed_experts(tmp_path, matches, family, changes):
     assert result.predicted == result.measured
 
 
+@pytest.mark.parametrize(("name", "value"), [("beta", 2.0), ("eps", -0.5)])
+def test_xielu_takes_its_stored_constants(tmp_path, matches, name, value):
+    model = tiny_model("apertus", dtype="float32")
+    mlp = model.model.layers[1].mlp
+    getattr(mlp.act_fn, name).fill_(value)
+    matches(saved(model, tmp_path / "m"), 32, mlp, layer=1)
+
+
 def test_a_shared_expert(tmp_path, matches):
     model = tiny_model("qwen2_moe")
     shared = model.model.layers[0].mlp.shared_expert
