@@ -18,6 +18,7 @@ from glucli.errors import InputError, UsageError
 from glucli.ffn.change import Change, compare_models
 from glucli.ffn.model import Model
 from glucli.formats.text.document import Document
+from glucli.formats.text.unresolved import MORE_FLAGS
 from glucli.reading.reading import Doubt, Reading
 from glucli.results.lint import FileChange
 from glucli.rules.subject import Subject
@@ -31,6 +32,7 @@ from glucli.sources.walk import NEVER_WALKED
 _NOTHING = Model(())
 _SOURCED = re.compile(r"(?m)^[ \t]*(?:source|\.)[ \t]+((?:\$\([^)\n]*\)|[^\s;])+)")
 _WRITE_IT = "write the value in the file; if the change is meant, ignore not-checked for it"
+_REVIEW_IT = "review that edit; if it is meant, ignore not-checked"
 _NAME_IT = "if it sizes the FFN, name it under [tool.glu.keys]; or check the code with --build"
 
 
@@ -92,7 +94,7 @@ class Baseline:
             yield Unchecked("--base", doubts[0].what, doubts[0].how_to_know)
         elif change.gaps and (file := self._code.routing_edit(item.entry)):
             why = f"routing code has changed in {file}, and glu doesn't see how a router scores"
-            yield Unchecked("--base", why, "review that edit; if it is meant, ignore not-checked")
+            yield Unchecked("--base", why, _REVIEW_IT)
 
     def _built_then(self, item: CodeInput) -> Reading | None:
         assert self._code
@@ -121,7 +123,7 @@ class Baseline:
         gaps = [*_unsettled_additions(new, change)]
         if before:
             gaps += _edits(subject, before, after, change)
-        if before and change.gaps and after.document:
+        if before and after.document and (change.gaps or MORE_FLAGS in after.document.data):
             gaps += self._edited_sources(after.document)
         return self._gaps(file, gaps)
 
@@ -201,8 +203,12 @@ def _edits(
         doubt = after.doubts[0]
         yield Unchecked("--base", f"the model has changed, and {doubt.what}", doubt.how_to_know)
     for edit in opaque_edits(before, after, change, reread):
-        why = f"{edit.what}, and glu can't tell what that builds"
-        yield Unchecked("--base", why, _WRITE_IT if edit.is_read else _NAME_IT, edit.at)
+        if edit.unknown == "effect":
+            yield Unchecked("--base", edit.what, _REVIEW_IT, edit.at)
+        else:
+            why = f"{edit.what}, and glu can't tell what that builds"
+            how = _WRITE_IT if edit.unknown == "value" else _NAME_IT
+            yield Unchecked("--base", why, how, edit.at)
 
 
 def _unsettled_additions(model: Model, change: Change) -> Iterator[Unchecked]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from itertools import takewhile
-from typing import Any
+from itertools import islice, takewhile
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
@@ -15,6 +15,7 @@ from glucli.errors import InputError
 from glucli.ffn.change import Change, Gap, blocks_at, compare_models
 from glucli.ffn.model import Evidence, KeyPath, Model
 from glucli.formats.text.document import Document, leaves
+from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
 from glucli.reading.reading import Reading
 from glucli.wording import bare
 
@@ -25,6 +26,7 @@ _ROUTING_KEYS = {name for names in ROUTING_NAMES.values() for name in names}
 _SIZING_WORDS = re.compile("|".join((*FFN_NAMES["ratio"], "expan", "widen", "hidden", "inner")))
 _SHAPE_WORDS = re.compile("layers|heads|_dim$|out_channels|flavor")
 _TRAINING_WORDS = re.compile("lr|warmup|loss|mask|drop|decay|scale|init|split|batch")
+_DROPS_TOKENS = re.compile("(?<!to)(?<!buffer)capacity|tokendrop(?!out)|droptokens|dropless")
 _NOT_OF_THE_FFN = ("tp", "ep", "dtype", "heads")
 _MOST_REREADINGS = 64
 
@@ -32,8 +34,8 @@ _MOST_REREADINGS = 64
 class OpaqueEdit(Struct, frozen=True):
     what: str
     at: KeyPath | None
-    is_read: bool
-    """glu knows what the key means, though not its value."""
+    unknown: Literal["value", "key", "effect"]
+    """What glu lacks: the value, the key's meaning, or a way to compare what it does."""
 
 
 class _Side:
@@ -73,6 +75,18 @@ class _Side:
                     waiting += found[name]
         return found
 
+    @cached_property
+    def passed_through(self) -> object:
+        """All that a script says of the arguments whose flags can't be seen."""
+        behind = self.behind((MORE_FLAGS,))
+        # Any other definition has been followed, and its flags are read.
+        runs = any("$(" in text or "`" in text for texts in behind.values() for text in texts)
+        return behind if runs else behind[""]
+
+    def formula(self, key: KeyPath) -> object:
+        """Return what lies behind a value that is left to run time."""
+        return self.behind(key) if isinstance(self.values.get(key), Unresolved) else None
+
     def basis(self, gap: Gap) -> list[object]:
         """Return all that the file says about a fact that it does not settle."""
         return [
@@ -91,16 +105,34 @@ def opaque_edits(
         unsettled = next((block for block in blocks if not block.settles(gap.fact)), None)
         if unsettled and old.basis(gap) != new.basis(gap):
             what = f"what sets {gap.fact} has changed"
-            yield OpaqueEdit(what, unsettled.key_of(gap.fact), is_read=True)
+            yield OpaqueEdit(what, unsettled.key_of(gap.fact), "value")
+    if old.passed_through != new.passed_through:
+        yield OpaqueEdit("arguments that may hold FFN flags have changed", None, "value")
+    for key in islice(_dropping_edits(old, new), _MOST_REREADINGS):
+        if not _is_followed(key, old, new, reread):
+            what = f"{_went(key, old, new)}, which decides the tokens that an expert drops"
+            yield OpaqueEdit(what, key if key in new.values else None, "effect")
     suspects = _suspects(old, new, width_is_open=any(gap.fact == "d_ff" for gap in change.gaps))
     if before.certain and after.certain and not change.gaps:
         # Its framework's reader has seen to every key, but engines route by some that it ignores.
         suspects = (key for key in suspects if new.routes and bare(str(key[-1])) in _ROUTING_KEYS)
     for number, key in enumerate(suspects):
         if number >= _MOST_REREADINGS or not _is_followed(key, old, new, reread):
-            was, now = (shown(s.values[key]) if key in s.values else _ABSENT for s in (old, new))
-            at = key if key in new.values else None
-            yield OpaqueEdit(f"{dotted(key)} went from {was} to {now}", at, is_read=False)
+            yield OpaqueEdit(_went(key, old, new), key if key in new.values else None, "key")
+
+
+def _went(key: KeyPath, old: _Side, new: _Side) -> str:
+    was, now = (shown(s.values[key]) if key in s.values else _ABSENT for s in (old, new))
+    return f"{dotted(key)} went from {was} to {now}"
+
+
+def _dropping_edits(old: _Side, new: _Side) -> Iterator[KeyPath]:
+    """Yield the edited keys, such as a capacity factor, that make experts skip tokens."""
+    for key in old.values | new.values if old.routes and new.routes else ():
+        if _DROPS_TOKENS.search(bare(str(key[-1]))) and (
+            old.values.get(key) != new.values.get(key) or old.formula(key) != new.formula(key)
+        ):
+            yield key
 
 
 def _suspects(old: _Side, new: _Side, width_is_open: bool) -> Iterator[KeyPath]:

@@ -136,6 +136,8 @@ torchrun pretrain_gpt.py --num-layers 32 --hidden-size 4096 --num-attention-head
 """
 NO_WIDTH = "d_model: 1024\nn_heads: 16\nn_layers: 8\nactivation: gelu\n"
 EXPERTS = SOUND + "num_experts: 8\nmoe_top_k: 2\n"
+PASSING = SCRIPT.replace("$FF ", "11008 ").replace("--lr $LR", "--lr $LR $SMALL_ARGS $REST")
+CAPPED = SCRIPT.replace("$FF ", "11008 --num-experts 8 --moe-expert-capacity-factor 1.25 ")
 
 
 def edited(name, text, old, new):
@@ -155,6 +157,17 @@ def edited(name, text, old, new):
         ("a.yaml", NO_WIDTH + "ffn_blowup: 4\n", "blowup: 4", "blowup: 16"),
         ("a.yaml", NO_WIDTH.replace("1024", "${oc.env:D}") + "mlp_ratio: 4\n", "o: 4", "o: 16"),
         ("a.yaml", EXPERTS + "router_kind: hash\n", "hash", "sinkhorn"),
+        ("a.sh", PASSING, "$SMALL_ARGS", "$LARGE_ARGS"),
+        ("a.sh", PASSING, "$REST", "$OTHERS"),
+        ("a.sh", PASSING, " $SMALL_ARGS $REST", ""),
+        ("a.sh", PASSING.replace(" $SMALL_ARGS $REST", ""), "$LR\n", '$LR "$@"\n'),
+        ("a.sh", "REST=$(cat small.txt)\n" + PASSING, "small.txt", "large.txt"),
+        ("a.sh", CAPPED, "1.25", "2"),
+        ("a.sh", CAPPED, "--moe-expert-capacity-factor 1.25", ""),
+        ("a.sh", "C=$(cat low)\n" + CAPPED.replace("1.25", "$C"), "low", "high"),
+        ("a.yaml", EXPERTS + "capacity_factor: 1.25\n", "1.25", "2"),
+        ("a.yaml", EXPERTS + "moe_drop_tokens: true\n", "true", "false"),
+        ("a.json", transformers_config("switch_transformers", expert_capacity=77), "77", "99"),
         ("a.yaml", SOUND, SOUND, ""),
         ("a.yaml", SOUND, "d_model", "d_modle"),
         ("a.json", transformers_config(), transformers_config(), "{}"),
@@ -171,6 +184,10 @@ def test_an_edit_that_cannot_be_worked_out_is_no_pass(glu, name, text, old, new)
     [
         ("a.yaml", FORMULA, "lr: 0.1", "lr: 0.2"),
         ("a.sh", SCRIPT, "LR=0.1", "LR=0.2"),
+        ("a.sh", PASSING, "LR=0.1", "LR=0.2"),
+        ("a.sh", 'REST="$REST --seed 1"\n' + PASSING, "seed 1", "seed 2"),
+        ("a.sh", CAPPED, "LR=0.1", "LR=0.2"),
+        ("a.yaml", SOUND + "capacity_factor: 1.25\n", "1.25", "2"),
         ("a.yaml", OPEN_WIDTH, "d_model", "# Tidied.\nd_model"),
         ("a.yaml", NO_WIDTH + "warmup_ratio: 0.1\n", "0.1", "0.2"),
         ("a.yaml", EXPERTS + "router_aux_loss_coef: 0.1\nmlp_dropout: 0.1\n", "0.1", "0.2"),
@@ -230,3 +247,9 @@ def test_a_former_model_is_read_in_full_before_it_is_called_lost(monkeypatch):
     monkeypatch.setattr("glucli.api.lint_reading.may_be_config", lambda *_: False)
     result = lint(base="HEAD")
     assert (result.findings, [entry.file for entry in result.changes]) == ([], ["a.yaml"])
+
+
+def test_a_sourced_file_may_set_the_arguments_that_a_script_passes_through():
+    commit({"a.sh": "source ./args.env\n" + PASSING, "args.env": "REST=\n"})
+    write({"args.env": "REST='--num-experts 8'\n"})
+    assert ("a.sh", "not-checked") in found(lint(base="HEAD"))

@@ -1,7 +1,7 @@
 """The --flags in a shell's text of which only parts are known, and what alternatives agree on."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -49,20 +49,28 @@ def flags_in(value: Value) -> dict[str, Flag]:
     """
     flags: dict[str, Flag] = {}
     last: Flag | None = None
+    unknown: list[Fragment] = []
     for word in _words(value):
         first = word[0]
         if isinstance(first, Text) and (match := _FLAG.match(first.text)):
             attached = (Text(first.text[match.end() :]), *word[1:]) if match[2] else ()
             last = Flag(Text(match[1], first.start + match.start(1)), attached)
-        elif _may_hold_flags(word, after_value=bool(last and last.value)):
-            flags[MORE_FLAGS], last = Flag(Text(""), word), None
+        elif _may_hold_flags(word, after_value=bool(last.value if last else unknown)):
+            unknown += word
+            last = None
         elif last and not last.value:
             last = Flag(last.name, word)
         elif last and _is_number(last.value) and _is_number(word):  # A list: two items show it.
             last = Flag(last.name, (*last.value, Text(","), *word))
         if last:
             flags[last.name.text] = last
-    return flags
+    return flags | {MORE_FLAGS: _more_flags(unknown)} if unknown else flags
+
+
+def _more_flags(pieces: Iterable[Fragment]) -> Flag:
+    """Keep each unknown word once, so that an edit to any of them shows."""
+    words = dict.fromkeys(piece for piece in pieces if isinstance(piece, Unresolved))
+    return Flag(Text(""), tuple(piece for word in words for piece in (SPACE, word))[1:])
 
 
 def abridged(value: Value) -> Value:
@@ -127,7 +135,9 @@ def agreed_flags(alternatives: Sequence[dict[str, Flag]], name: str) -> dict[str
         for key, flag in flags.items():
             found.setdefault(key, []).append(flag)
     return {
-        key: same[0] if key == MORE_FLAGS else _agreed_flag(same, len(alternatives), name)
+        key: _more_flags(piece for flag in same for piece in flag.value)
+        if key == MORE_FLAGS
+        else _agreed_flag(same, len(alternatives), name)
         for key, same in found.items()
     }
 
