@@ -11,6 +11,11 @@ def fixed(activation: str) -> Callable[[Config], str]:
     return lambda _: activation
 
 
+def clamped(c: Config) -> str:
+    """The config's activation, on inputs that are first clamped."""
+    return f"clamped_{c.activation('hidden_act')}"
+
+
 def count(key: str) -> Callable[[Config], int]:
     """A number of layers or units, or a width, that may be zero or null."""
     return lambda c: c.count(key)

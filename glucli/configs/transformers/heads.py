@@ -19,11 +19,15 @@ def falcon_kv_heads(c: Config) -> int:
     return 1 if c.flag("multi_query") else c[HEADS]
 
 
+def bigcode_kv_heads(c: Config) -> int:
+    return 1 if c.flag("multi_query") else c["n_head"]
+
+
 _KV_FORMULAS: Mapping[str, Callable[[Config], int]] = {
     "chatglm": lambda c: c["multi_query_group_num" if c.flag("multi_query_attention") else HEADS],
     "dbrx": lambda c: c["attn_config.kv_n_heads"],
     "falcon": falcon_kv_heads,
-    "gpt_bigcode": lambda c: 1 if c.flag("multi_query") else c["n_head"],
+    "gpt_bigcode": bigcode_kv_heads,
 }
 _FORMULA_DEFAULTS = {"attn_config.kv_n_heads": 1, "multi_query": True}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from glucli.configs.transformers.composites import auto, composed, own, sizes
 from glucli.configs.transformers.config import Config
 from glucli.configs.transformers.family import alike
-from glucli.configs.transformers.formulas import either, fixed, times, unless_in
+from glucli.configs.transformers.formulas import either, fixed, half, times, unless_in
 from glucli.configs.transformers.patterns import GATED, LLAMA, PLAIN
 from glucli.configs.transformers.tower_patterns import (
     AUDIO,
@@ -197,7 +197,7 @@ FAMILIES = {
     )
     .nesting("codec_config", "mimi", stack="codec", where=unless_in("Backbone")),
     "higgs_audio_v2": LLAMA.plus(kind="audio").sized(3072, 8192, 28),
-    "kyutai_speech_to_text": GATED.but(d_ff=lambda c: c["ffn_dim"] // 2)
+    "kyutai_speech_to_text": GATED.but(d_ff=half("ffn_dim"))
     .sized(2048, None, 48, ffn_dim=11264)
     .nesting("codec_config", "mimi", stack="codec", where=unless_in("TextModel")),
     "musicgen_decoder": _MUSICGEN.sized(1024, 4096, 24, activation_function="gelu"),

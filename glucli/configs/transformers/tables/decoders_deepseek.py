@@ -13,8 +13,7 @@ from glucli.configs.transformers.experts import (
     typed,
     with_mtp,
 )
-from glucli.configs.transformers.family import Family, Switch
-from glucli.configs.transformers.formulas import after, fixed, product
+from glucli.configs.transformers.formulas import after, clamped, fixed, product
 from glucli.configs.transformers.patterns import GATED
 from glucli.configs.transformers.tables.mainstream import DEEPSEEK_V2
 
@@ -24,10 +23,6 @@ def _is_spaced(c: Config) -> bool:
     key = c.at("moe_layer_freq")
     due = c.layer % c[key] == 0 if key == "moe_layer_freq" else bool(c.raw(key))
     return due and AFTER_FIRST_K(c)
-
-
-def _clamped(c: Config) -> str:
-    return f"clamped_{c.activation('hidden_act')}"
 
 
 def _capped(limits: str, activation: Callable[[Config], str]) -> Callable[[Config], str]:
@@ -40,7 +35,7 @@ def _capped(limits: str, activation: Callable[[Config], str]) -> Callable[[Confi
     return name
 
 
-def _named(c: Config) -> str:
+def _hidden_act(c: Config) -> str:
     return c.activation("hidden_act")
 
 
@@ -58,11 +53,6 @@ def _step_is_sparse(c: Config) -> bool:
     return bool(c.raw(c.at("moe_layer_freq"))) if c.has("moe_layer_freq") else c.layer >= 3
 
 
-def _deepseek_ocr(where: Switch) -> Family:
-    sparse = typed(where)
-    return DEEPSEEK_V2.but(where=sparse).but("dense", where=lambda c: not sparse(c))
-
-
 def _inkling_width(key: str, in_older_files: str) -> Callable[[Config], int]:
     return lambda c: c[in_older_files if c.has("dense_intermediate_size") else key]
 
@@ -76,12 +66,16 @@ def _inkling_uses(c: Config) -> int:
     return setting("loop_num_passes", "num_passes") if looped else 1
 
 
-_TYPED = deepseek(typed(AFTER_FIRST_K))
+_TYPED_SPARSE = typed(AFTER_FIRST_K)
+_DEEPSEEK_OCR = DEEPSEEK_V2.but(where=_TYPED_SPARSE).but(
+    "dense", where=lambda c: not _TYPED_SPARSE(c)
+)
+_TYPED = deepseek(_TYPED_SPARSE)
 _ONE_DENSE = deepseek(typed(from_layer(1)))
 _SPACED = deepseek(typed(_is_spaced)).given(moe_layer_freq=1)
 _DSA = with_mtp(_TYPED).given(first_k_dense_replace=3).aliased(num_experts="n_routed_experts")
 _GLM = DEEPSEEK.sized(4096, 10944, 46).with_experts(128, 8, 1408)
-_KIMI = deepseek(typed(AFTER_FIRST_K), "num_local_experts", "num_experts").aliased(
+_KIMI = deepseek(_TYPED_SPARSE, "num_local_experts", "num_experts").aliased(
     num_experts_per_token="num_experts_per_tok",
     num_shared_experts="n_shared_experts",
     num_expert_group="n_group",
@@ -104,17 +98,17 @@ FAMILIES = {
     "bailing_hybrid": with_mtp(_KIMI)
     .sized(2560, 6144, 42)
     .with_experts(512, 8, 768)
-    .but("routed", activation=_capped("expert_swiglu_limit_list", _named))
-    .but("shared", activation=_capped("share_expert_swiglu_limit_list", _named))
+    .but("routed", activation=_capped("expert_swiglu_limit_list", _hidden_act))
+    .but("shared", activation=_capped("share_expert_swiglu_limit_list", _hidden_act))
     .given(first_k_dense_replace=2)
     .aliased(swiglu_limits="expert_swiglu_limit_list")
     .aliased(swiglu_limits_shared="share_expert_swiglu_limit_list"),
-    "deepseek_ocr2_text": _deepseek_ocr(AFTER_FIRST_K),
+    "deepseek_ocr2_text": _DEEPSEEK_OCR,
     "deepseek_v32": _DSA.sized(7168, 18432, 61).with_experts(256, 8, 2048),
     "deepseek_v4": with_mtp(
         _ONE_WIDTH.shared("moe_intermediate_size", biases="mlp_bias"), appended=False
     )
-    .but(activation=_clamped)
+    .but(activation=clamped)
     .sized(4096, None, 43)
     .with_experts(256, 6, 2048),
     "dots1": DEEPSEEK.sized(4608, 10944, 62).with_experts(
@@ -129,7 +123,7 @@ FAMILIES = {
     "glm4_moe_lite": with_mtp(_ONE_DENSE).sized(2048, 10240, 47).with_experts(64, 4, 1536),
     "glm4v_moe_text": with_mtp(_GLM),
     "glm5_next_text": with_mtp(deepseek(typed(from_layer(3))))
-    .but(activation=_clamped)
+    .but(activation=clamped)
     .but("routed", activation=fixed("clamped_silu"))
     .sized(4096, 12288, 45)
     .with_experts(288, 8, 2048),
@@ -186,7 +180,7 @@ FAMILIES = {
     .with_experts(288, 8, 1280, share_expert_dim=1280, num_local_experts=None)
     .aliased(moe_num_experts="n_routed_experts", moe_top_k="num_experts_per_tok")
     .aliased(share_expert_dims="share_expert_dim"),
-    "unlimited_ocr_text": _deepseek_ocr(AFTER_FIRST_K)
-    .sized(1280, 6848, 12)
-    .with_experts(64, 6, 896, first_k_dense_replace=1),
+    "unlimited_ocr_text": _DEEPSEEK_OCR.sized(1280, 6848, 12).with_experts(
+        64, 6, 896, first_k_dense_replace=1
+    ),
 }

@@ -3,7 +3,7 @@
 from glucli.configs.transformers.composites import composed, own
 from glucli.configs.transformers.config import Config, UnknownError
 from glucli.configs.transformers.family import alike
-from glucli.configs.transformers.formulas import either, fixed, marked, times
+from glucli.configs.transformers.formulas import clamped, either, fixed, marked, times
 from glucli.configs.transformers.tower_patterns import (
     GATED_VIT,
     RATIO_VIT,
@@ -90,7 +90,7 @@ FAMILIES = {
     "glm4v_vision": _GLM4V,
     "glm4v_moe_vision": _GLM4V,
     "glm_ocr_vision": _GLM_OCR,
-    "glm5_next_vision": _GLM_OCR.but(activation=lambda c: f"clamped_{c.activation('hidden_act')}"),
+    "glm5_next_vision": _GLM_OCR.but(activation=clamped),
     "deepseek_ocr2_sam_vision_model": SAM_VIT.sized(768, None, 12),
     "unlimited_ocr_sam_vision_model": SAM_VIT.sized(768, None, 12, mlp_dim=3072),
     "got_ocr2_vision": VIT.but(d_ff="mlp_dim").sized(768, 3072, 12),

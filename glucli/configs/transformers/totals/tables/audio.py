@@ -18,10 +18,8 @@ def _feature_encoder(c: TowerConfig) -> int:
     widths, kernels = c.sizes("conv_dim"), c.sizes("conv_kernel")
     if not widths or len(widths) != len(kernels):
         raise UnknownError("conv_dim")
-    bias, normed = (
-        c.flag("conv_bias"),
-        c.choice("feat_extract_norm", {"group": widths[:1], "layer": widths}),
-    )
+    bias = c.flag("conv_bias")
+    normed = c.choice("feat_extract_norm", {"group": widths[:1], "layer": widths})
     steps = zip((1, *widths), kernels, widths, strict=False)
     convolutions = sum(linear(inputs * kernel, outputs, bias) for inputs, kernel, outputs in steps)
     return convolutions + 2 * sum(normed) + linear(widths[-1], c.d)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from glucli.configs.transformers.config import Config
-from glucli.configs.transformers.heads import falcon_kv_heads
+from glucli.configs.transformers.heads import bigcode_kv_heads, falcon_kv_heads
 from glucli.configs.transformers.totals.body import Body, Term, TowerConfig
 from glucli.configs.transformers.totals.mixers import (
     QKV_BIASED,
@@ -109,11 +109,7 @@ BODIES = {
     "glm_ocr_text": decoder("GlmOcr", 59392, UNBIASED, norms=4, trunk="Text"),
     "gpt2": _gpt2("GPT2", SQUARE),
     "gpt_bigcode": _gpt2(
-        "GPTBigCode",
-        attention(
-            True, True, width=even_split, kv=lambda c: 1 if c.flag("multi_query") else c.heads
-        ),
-        multi_query=True,
+        "GPTBigCode", attention(True, True, width=even_split, kv=bigcode_kv_heads), multi_query=True
     ),
     "gpt_neo": decoder("GPTNeo", 50257, square_attention(False), vectors(1), norm=2)
     .plus(_POSITIONS)

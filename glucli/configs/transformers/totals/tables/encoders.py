@@ -118,9 +118,8 @@ def _positive(c: Config, key: str) -> int:
 def _deberta_positions(c: TowerConfig) -> int:
     """Absolute ones, a table of relative ones, and each layer's own projections of those."""
     longest = c["max_position_embeddings"]
-    rows = c.flag("position_biased_input") * longest + 2 * (
-        "layer_norm" in _names(c, "norm_rel_ebd")
-    )
+    normed = "layer_norm" in _names(c, "norm_rel_ebd")
+    rows = c.flag("position_biased_input") * longest + 2 * normed
     if not c.flag("relative_attention"):
         return rows * c.d
     rows += 2 * (

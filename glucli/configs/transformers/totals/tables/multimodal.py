@@ -79,10 +79,8 @@ def _muse_adapter(c: TowerConfig) -> int:
 
 
 def _minimax_projector(c: TowerConfig) -> int:
-    width, merged = (
-        c["projector_hidden_size"],
-        _text(c) * c.part("vision")["spatial_merge_size"] ** 2,
-    )
+    width = c["projector_hidden_size"]
+    merged = _text(c) * c.part("vision")["spatial_merge_size"] ** 2
     entering = linear(_vision(c), width) + linear(c.get("merged_hidden_size") or merged, width)
     return entering + 2 * linear(width, _text(c))
 
