@@ -76,11 +76,14 @@ def sharded_experts(folder: Path, experts: int = 256, shards: int = 163) -> Path
             tensors.update(_ffn(f"{layer}.mlp", 7168, 18432, fp8=True))
             continue
         tensors[f"{layer}.mlp.gate.weight"] = (experts, 7168)
+        tensors[f"{layer}.mlp.gate.e_score_correction_bias"] = ("F32", (experts,))
         for unit in ("shared_experts", *(f"experts.{expert}" for expert in range(experts))):
             tensors.update(_ffn(f"{layer}.mlp.{unit}", 7168, 2048, fp8=True))
     items, weight_map = list(tensors.items()), {}
     for shard in range(shards):
         part = dict(items[shard * len(items) // shards : (shard + 1) * len(items) // shards])
+        # As the safetensors library orders them: the widest type first, and then by name.
+        part = {name: part[name] for name in sorted(part, key=lambda n: (part[n][0] != "F32", n))}
         file = write_safetensors(folder / f"model-{shard + 1:05}-of-{shards:05}.safetensors", part)
         weight_map |= dict.fromkeys(part, file.name)
     config = {
@@ -90,7 +93,9 @@ def sharded_experts(folder: Path, experts: int = 256, shards: int = 163) -> Path
     }
     (folder / "config.json").write_text(json.dumps(config))
     index = folder / "model.safetensors.index.json"
-    index.write_text(json.dumps({"metadata": {}, "weight_map": weight_map}, indent=2))
+    index.write_text(
+        json.dumps({"metadata": {}, "weight_map": weight_map}, indent=2, sort_keys=True)
+    )
     return index
 
 

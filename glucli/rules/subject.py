@@ -1,6 +1,7 @@
 """All that a rule sees."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ Need = Literal["--tp", "--ep", "--quant", "a budget", "a checkpoint"]
 """What a rule stays silent without."""
 
 
-class Subject(Struct, frozen=True):
+class Subject(Struct, frozen=True, dict=True):
     name: str
     declared: Reading | None = None
     """What the config says."""
@@ -52,7 +53,7 @@ class Subject(Struct, frozen=True):
         reading = self.declared or self.stored
         return reading.document if reading else None
 
-    @property
+    @cached_property
     def constraints(self) -> Constraints:
         """Each combination that is asked for, filled in from what the input itself declares."""
         own = (reading.target for reading in (self.declared, self.stored) if reading)

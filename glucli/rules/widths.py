@@ -64,6 +64,8 @@ class Width(Struct, frozen=True):
         return f"{_WIDTH_NOUNS[self.block.role]} {self.d_ff}"
 
     def with_step(self, step: int) -> "Width":
+        if self.fit.common_step % step == 0:
+            return self
         fit = structs.replace(self.fit, common_step=lcm(self.fit.common_step, step))
         return structs.replace(self, fit=fit)
 

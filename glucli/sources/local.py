@@ -103,7 +103,7 @@ def read_document(path: str | Path) -> Document:
 
 def open_relative(document: Document, relative: str) -> Document | None:
     """Open the config that `document` names, or return None if there is none."""
-    path = os.path.normpath(Path(document.file).parent / relative)
+    path = os.path.normpath(os.path.join(os.path.dirname(document.file), relative))
     return read_document(path) if os.path.lexists(path) else None
 
 
