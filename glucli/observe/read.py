@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 from torch import nn
@@ -11,6 +12,7 @@ from glucli.ffn import words
 from glucli.ffn.dtypes import dtype_spelt
 from glucli.ffn.model import Block, Evidence, Fact, Heads, KeyPath, Model, Stack, StackKind, fold
 from glucli.observe.curves import UNLISTED
+from glucli.observe.keepsakes import restoring
 from glucli.observe.miswiring import miswirings
 from glucli.observe.placing import SeenUnit, Sorting, placed
 from glucli.observe.standins import undisturbed
@@ -27,9 +29,12 @@ _MOST_DOUBTS = 5
 
 
 def read_module(module: nn.Module, locate: Locate, *, hooks: bool) -> tuple[Reading, list[str]]:
-    """Return what a module computes, and notes on it. `hooks` lets its forward hooks run."""
+    """Return what a module computes, and notes on it.
+
+    `hooks` lets its forward hooks run. Without them it is a live module, which the caller keeps.
+    """
     tree = Tree(module)
-    with undisturbed():
+    with undisturbed(), nullcontext() if hooks else restoring(module):
         tour = Tour(tree, hooks=hooks)
     sorting = placed(tour)
     stacks = sorted(_stacks(tour, sorting.ffns, locate), key=_importance)

@@ -1,5 +1,7 @@
 """Less usual ways to write an FFN or a mixture. Each is read rightly, or not with certainty."""
 
+from collections import deque
+
 import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
@@ -102,6 +104,26 @@ def above_a_threshold():
 )
 def test_what_cannot_be_counted_is_not_certain(make):
     assert not audited(model_of(make)).certain
+
+
+class Cache:
+    def __init__(self):
+        self.position = 0
+
+
+def test_what_a_live_module_holds_is_left_as_it_was():
+    def compute(m, x):
+        m.cache.position, m.cache.keys = m.cache.position + 1, x
+        m.losses["aux"].append(torch.rand(1, generator=m.generator))
+        m.recent.append(x)
+        return m.b(m.a(x).relu())
+
+    held = {"cache": Cache(), "losses": {"aux": []}, "recent": deque([1], maxlen=1)}
+    ffn = Ffn(compute, a=UP, b=DOWN, generator=torch.Generator(), **held)
+    state = ffn.generator.get_state()
+    assert units(audited(Layer(ffn))) == [(False, "relu", D, WIDE, 1)]
+    assert (vars(ffn.cache), ffn.losses, list(ffn.recent)) == ({"position": 0}, {"aux": []}, [1])
+    assert torch.equal(ffn.generator.get_state(), state)
 
 
 def no_kernel(m, x):
