@@ -35,10 +35,10 @@ def _float16(values: Raw) -> Floats:
     return floats
 
 
-def looked_up(pairs: Floats, codes: Raw) -> Floats:
-    """Replace each code with its two values, which move as one 64-bit word."""
-    words = pairs.view(np.uint64).ravel().take(codes, mode="wrap")  # Wrapping is the fastest.
-    return words.view(np.float32)
+def looked_up(table: Floats, codes: Raw) -> Floats:
+    """Replace each code with its row of the table, which moves as one item."""
+    items = table.view(f"V{4 * table.shape[-1]}").ravel()
+    return items.take(codes, mode="wrap").view(np.float32)  # Wrapping is the fastest.
 
 
 def _float8(exponent_bits: int, bias: int, special: dict[int, float]) -> Callable[[Raw], Floats]:

@@ -1,6 +1,7 @@
 """Integers of a few bits each, out of the words that hold them."""
 
 from collections.abc import Callable
+from math import gcd
 
 import numpy as np
 
@@ -18,8 +19,9 @@ def low_first(words: Raw, bits: int) -> Raw:
     if bits == 1:
         return np.unpackbits(octets, axis=-1, bitorder="little")
     # Give each run of fields a word with a byte for each, then halve the run until they are apart.
-    count = {2: 4, 4: 2}.get(bits, 8)
-    wide = octets.astype(f"u{count}") if count < 8 else _runs_of(octets, bits)
+    count = 8 // gcd(bits, 8)
+    size = count * bits // 8
+    wide = octets.astype(f"u{count}") if size == 1 else _runs_of(octets, size, count)
     while count := count // 2:
         lanes = sum(
             (2 ** (count * bits) - 1) << at for at in range(0, 8 * wide.itemsize, 16 * count)
@@ -35,13 +37,13 @@ def low_first(words: Raw, bits: int) -> Raw:
     return wide.view(np.uint8)
 
 
-def _runs_of(octets: Raw, size: int) -> Raw:
-    """Start a 64-bit word at every `size` bytes, and clear what it holds beyond them."""
+def _runs_of(octets: Raw, size: int, word_bytes: int) -> Raw:
+    """Start a word at every `size` bytes, and clear what it holds beyond them."""
     *outer, length = octets.shape
     padded = np.zeros((*outer, length + 8), np.uint8)
     padded[..., :length] = octets
     shape, strides = (*outer, -(-length // size)), (*padded.strides[:-1], size)
-    runs: Raw = np.ndarray(shape, "<u8", padded, strides=strides) & 256**size - 1
+    runs: Raw = np.ndarray(shape, f"<u{word_bytes}", padded, strides=strides) & 256**size - 1
     return runs
 
 

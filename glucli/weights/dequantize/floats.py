@@ -25,14 +25,15 @@ _E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, 
 
 def nibble_values(octets: Raw, codebook: Floats, *, high_first: bool = False) -> Floats:
     """Replace each half of each byte with its entry of 16."""
-    return looked_up(_byte_values(codebook.tobytes(), high_first), octets)
+    codes = octets if octets.shape[-1] % 2 else np.ascontiguousarray(octets).view("<u2")
+    return looked_up(_code_values(codebook.tobytes(), codes.itemsize, high_first), codes)
 
 
 @lru_cache(8)
-def _byte_values(codebook: bytes, high_first: bool) -> Floats:
+def _code_values(codebook: bytes, code_bytes: int, high_first: bool) -> Floats:
     entries = np.frombuffer(codebook, np.float32).reshape(16)
-    halves = np.divmod(np.arange(256), 16)
-    return entries.take(np.stack(halves if high_first else halves[::-1], axis=1))
+    shifts = 4 * (np.arange(2 * code_bytes) ^ high_first)
+    return entries.take(np.arange(256**code_bytes)[:, None] >> shifts & 15)
 
 
 def fp8(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
