@@ -40,6 +40,19 @@ class Grid(Struct, frozen=True):
             values[as_slice(down), as_slice(across)] = self.read(down, across)
         return values
 
+    def with_head_kept(self) -> "Grid":
+        """Decode the first window only once. Samples come from it, and a full pass starts there."""
+        if not (head := next(self.windows(), None)) or not all(head):
+            return self
+        values = self.read(*head)
+
+        def read(rows: range, columns: range) -> Floats:
+            if rows.stop <= head[0].stop and columns.stop <= head[1].stop:
+                return values[as_slice(rows), as_slice(columns)]
+            return self.read(rows, columns)
+
+        return Grid(self.shape, read, self.by_columns)
+
     def _empty(self, rows: int, columns: int) -> Floats:
         return np.empty((rows, columns), np.float32, "F" if self.by_columns else "C")
 

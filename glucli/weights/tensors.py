@@ -21,7 +21,7 @@ Box = tuple[range, ...]
 """Consecutive places along each axis."""
 
 GGML_BLOCKS = {name: (size, size_bytes) for name, size, size_bytes in GGML_TYPES.values()}
-_GAP_WORTH_READING = 2**11  # Bytes. Copying them costs less than another call to the system.
+_GAP_WORTH_READING = 2**13  # Bytes. Copying them costs less than another call to the system.
 _BAND_BYTES = 2**24
 
 

@@ -327,6 +327,8 @@ def test_zero_padding_is_harmless(diff, base, at):
 
     wide = {key: padded(key, tensor) for key, tensor in base.items()}
     assert diff(base, wide) == diff(wide, base) == ("equal",)
+    next(tensor for key, tensor in wide.items() if "gate" in key)[at] = torch.nan
+    assert diff(base, wide)[0] != "equal"
 
 
 def test_awq_rescaling_is_harmless_and_hides_no_swap(diff):

@@ -29,7 +29,7 @@ class Measure(Struct, frozen=True):
     worst_across: float = 0.0
     """The largest sum of the difference's squares along the other axis."""
     peak: float = 0.0
-    """The largest difference in one value, where the difference is not negligible."""
+    """The largest difference in one value. Under the values' RMS it is only an estimate."""
 
     @property
     def products(self) -> Raw:
@@ -82,7 +82,11 @@ class OpenUnit(Struct):
         return self.matrices["up"].shape[0]
 
     def keep(self, channels: Raw) -> None:
-        self.matrices = {name: grid.gather_rows(channels) for name, grid in self.matrices.items()}
+        leading = np.array_equal(channels, np.arange(len(channels)))  # Then nothing is copied.
+        self.matrices = {
+            name: grid.take_rows(slice(len(channels))) if leading else grid.gather_rows(channels)
+            for name, grid in self.matrices.items()
+        }
         self.biases = {n: b if n == "down" else b[channels] for n, b in self.biases.items()}
 
 
@@ -148,8 +152,13 @@ def measure(engine: Engine, reference: Grid, candidate: Grid) -> Measure:
         sums[:, as_slice(rows)] += squares
         # No column can hold more of the difference than all of them do.
         if squares[2].sum() * len(across) > _NEGLIGIBLE * squares[0].sum():
-            across[as_slice(columns)] += engine.row_squares(change.T)
-            peak = max(peak, float(change.max()), -float(change.min()))
+            by_column = engine.row_squares(change.T)
+            across[as_slice(columns)] += by_column
+            # Nor can one value hold more than its row or its column.
+            most = sqrt(min(squares[2].max(), by_column.max()))
+            if most**2 * before.size > squares[0].sum():
+                most = max(float(change.max()), -float(change.min()))
+            peak = max(peak, most)
     size = reference.shape[0] * reference.shape[1]
     non_finite = bad_before, bad_after
     return Measure(sums[0], sums[1], sums[2], size, non_finite, float(across.max()), peak)
@@ -160,5 +169,5 @@ def _squares(engine: Engine, before: Floats, after: Floats) -> tuple[Raw, Device
     # It comes first, so that both files are fetched from memory at once.
     a, b = engine.put(before), engine.put(after)
     change = a - b
-    squares = engine.row_squares(change)
-    return np.array([engine.row_squares(a), engine.row_squares(b), squares]), change
+    squares, own = engine.row_squares(change), engine.row_squares(a)
+    return np.array([own, engine.row_squares(b) if squares.any() else own, squares]), change

@@ -28,12 +28,10 @@ from glucli.weights.compare.rescaling import (
     undo_rescaling,
 )
 from glucli.weights.engine import Engine, count_non_finite
-from glucli.weights.grids import Grid, as_slice
 from glucli.wording import listed
 
 _SCALE_FREE = ("relu", "identity")
 _CLAMPS_UP = "clamped"
-_SMALL = 2**20
 
 
 class Inputs(Struct, frozen=True):
@@ -156,18 +154,10 @@ def _without_values(
 def _open(index: TensorIndex, unit: StoredUnit) -> OpenUnit:
     side = OpenUnit({}, {}, index, projections_of(unit))
     for name, projection in projections_of(unit).items():
-        side.matrices[name] = _held_if_small(values.open_channels(index, name, projection))
+        side.matrices[name] = values.open_channels(index, name, projection).with_head_kept()
         bias = values.read_bias(index, projection)
         side.biases[name] = np.zeros(projection.shape[0], np.float32) if bias is None else bias
     return side
-
-
-def _held_if_small(grid: Grid) -> Grid:
-    """Several checks take a sample, and in a small matrix each costs as much as all of it."""
-    if not 0 < prod(grid.shape) <= _SMALL:
-        return grid
-    whole = grid.read(*map(range, grid.shape))
-    return Grid(grid.shape, lambda r, c: whole[as_slice(r), as_slice(c)], grid.by_columns)
 
 
 def _record(result: UnitComparison, repair: Repair, guess: str | None) -> None:

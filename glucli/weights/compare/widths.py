@@ -5,7 +5,7 @@ import numpy as np
 from glucli.weights.arrays import Raw
 from glucli.weights.compare.matching import found_among, sketch, unit_rows
 from glucli.weights.compare.measure import OpenUnit
-from glucli.weights.engine import Engine
+from glucli.weights.engine import Engine, count_non_finite
 from glucli.weights.survey import survey
 
 
@@ -17,10 +17,10 @@ def same_shapes(before: OpenUnit, after: OpenUnit, axes: slice = slice(None)) ->
 def drop_padding(engine: Engine, before: OpenUnit, after: OpenUnit) -> bool:
     """Leave out channels that do nothing, if that makes the two widths the same."""
     narrow, wide = sorted((before, after), key=lambda side: side.width)
-    kept = _working_channels(engine, wide)
-    if not len(kept) or kept[-1] < narrow.width:
+    if not len(_working_channels(engine, wide, first=narrow.width)):
         wide.keep(np.arange(narrow.width))
         return True
+    kept = _working_channels(engine, wide)
     if len(kept) != narrow.width:
         if len(kept) != len(own := _working_channels(engine, narrow)):
             return False
@@ -29,11 +29,15 @@ def drop_padding(engine: Engine, before: OpenUnit, after: OpenUnit) -> bool:
     return True
 
 
-def _working_channels(engine: Engine, side: OpenUnit) -> Raw:
-    down, up = (survey(engine, side.matrices[name]) for name in ("down", "up"))
-    if down.non_finite.count or up.non_finite.count:
-        return np.arange(side.width)
-    return np.flatnonzero(down.live & (up.live | (side.biases["up"] != 0)))
+def _working_channels(engine: Engine, side: OpenUnit, first: int = 0) -> Raw:
+    """Zero times NaN or infinity is not zero, so with any of those no channel counts as idle."""
+    part = slice(first, None)
+    found = {name: survey(engine, grid.take_rows(part)) for name, grid in side.matrices.items()}
+    biases = (bias[part] for name, bias in side.biases.items() if name != "down")
+    if any(each.non_finite.count for each in found.values()) or any(map(count_non_finite, biases)):
+        return np.arange(first, side.width)
+    feeds = found["up"].live | (side.biases["up"][part] != 0)
+    return first + np.flatnonzero(found["down"].live & feeds)
 
 
 def keep_shared_channels(engine: Engine, before: OpenUnit, after: OpenUnit) -> str | None:
