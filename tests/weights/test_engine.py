@@ -104,7 +104,8 @@ def test_a_format_that_is_not_decoded_is_said_to_be_unread(glu, tmp_path, make):
         assert (outcome.status, outcome.json["verdict"]) == (1, "unknown")
         assert {each["rule"] for each in outcome.json["findings"]} == {"not-checked"}
     outcome = glu("diff", plain, packed)
-    assert outcome.out.startswith("Unknown: glu can't dequantize bnb-8bit")
+    assert outcome.out.startswith("Unknown: ")
+    assert "bnb-8bit" in outcome.out
 
 
 def test_the_scales_and_shapes_of_an_unread_format_are_checked(diff):

@@ -52,10 +52,12 @@ class Neighbours(Struct, frozen=True):
 class LayerNames:
     """Finds each layer's tensors with one pass over a checkpoint's names."""
 
-    def __init__(self, index: TensorIndex, units: Iterable[StoredUnit]) -> None:
+    def __init__(self, index: TensorIndex, units: list[StoredUnit]) -> None:
         self._index = index
         taken = {name for unit in units for name in _names_of(unit)}
         modules = {name.rpartition(".")[0] for name in taken if name.endswith("weight")}
+        # A router's module can hold more that chooses experts, such as a table by token.
+        modules -= {unit.router.logits.weight.rpartition(".")[0] for unit in units if unit.router}
         self._names: dict[str, list[str]] = {}
         for name in dict.fromkeys(name for shard in index.shards for name in shard.tensors):
             # llama.cpp multiplies any matrix by its scale.

@@ -123,7 +123,7 @@ class Surroundings:
         try:
             return _Tensor(key, self._read(0, key), self._read(1, theirs))
         except InputError:
-            if key.endswith("weight"):  # Its scales need no finding of their own.
+            if key.endswith(vectors.PACKED_WEIGHTS):  # Its scales need no finding of their own.
                 self._result.omissions.append(Omission(key, "glu can't dequantize it", _BY_HAND))
             return None
 

@@ -17,6 +17,9 @@ from glucli.weights.compare.rounding import tolerance
 from glucli.weights.engine import count_non_finite, squarable
 from glucli.wording import factor
 
+PACKED_WEIGHTS = ("weight", "weight_packed")
+"""How the names end under which integers stand for weights."""
+_TABLE_TYPES = ("I32", "I64")
 _UNRELATED = 0.2
 _LEAST_TO_CORRELATE = 64
 
@@ -26,6 +29,8 @@ class Values(Struct, frozen=True):
     packing: Packing | None = None
     offset: float = 0.0
     """What the model adds to the stored values, as Gemma's norms add 1."""
+    exact: bool = False
+    """They are integers, such as the experts for each token, which no storage rounds."""
 
     @property
     def used(self) -> Floats:
@@ -43,10 +48,12 @@ def read_whole(index: TensorIndex, projection: Projection) -> Values:
 def read_flat(index: TensorIndex, name: str, offset: float = 0.0) -> Values:
     """Read a tensor that is no part of a quantized module, as one row."""
     first, *others = (tensor for _, tensor in index.find(name))
-    if first.dtype in FLOAT_TYPES:
+    exact = first.dtype in _TABLE_TYPES and not name.endswith(PACKED_WEIGHTS)
+    if first.dtype in FLOAT_TYPES or exact:
         slices = [each.floats().ravel() for each in values.stored_slices(index, name)]
         copies = all(np.array_equal(slices[0], each) for each in slices[1 : len(others) + 1])
-        return Values(np.array(slices[0]) if copies else np.concatenate(slices), offset=offset)
+        array = np.array(slices[0]) if copies else np.concatenate(slices)
+        return Values(array, offset=offset, exact=exact)
     if index.format != "gguf":
         raise values.UndecodedError(index.name, f"glu can't dequantize {name}")
     shape, bits = (prod(first.shape[:-1]), first.shape[-1]), 8 * first.stored_bytes
@@ -67,6 +74,8 @@ def same(before: Values, after: Values, allowed: float | None = None) -> bool:
         return False
     if np.array_equal(old, new):
         return True
+    if before.exact or after.exact:
+        return False
     allowed = allowed or allowed_between(before, after)
     # A few values can all round badly, where many average out.
     allowed *= 1.25 if old.size < _LEAST_TO_CORRELATE else 1
