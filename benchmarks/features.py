@@ -50,7 +50,7 @@ def features(folder: Path) -> Iterator[Row]:
         ),
         "`audit --build`, Llama 3.1 405B": both_ways("audit", dense, build=True),
         "`audit --build`, 6,144 listed experts": both_ways("audit", listed, build=True),
-        "`forward --expect`, 512 tokens": both_ways("forward", reference, **port),
+        "`forward --expect`, 512 tokens of 576 × 1536": both_ways("forward", reference, **port),
         "`diff --run`, 8 layers of 576 × 1536": both_ways("diff", reference, candidate, run=True),
     }.items():
         yield label, *map(duration, race(*jobs))

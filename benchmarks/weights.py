@@ -13,7 +13,11 @@ from safetensors.torch import save_file
 from benchmarks.timing import Job, Row, both_ways, command, race
 from glucli.wording import duration
 
-_SHAPES = {"dense": (4096, 14336, 12, 0), "448 small experts": (2048, 768, 7, 64)}
+_SHAPES = {
+    "dense": (4096, 14336, 12, 0),
+    "small experts": (2048, 768, 7, 64),
+    "tiny experts": (1024, 256, 21, 128),
+}
 
 
 def values(folder: Path) -> Iterator[Row]:
