@@ -42,6 +42,13 @@ def findings_of(rule, text):
             "width-not-as-written",
             "warning",
             "12288",
+            NEOX + "no_weight_tying: true\nactivation: swiglu\nintermediate_size: 12288",
+        ),
+        # Without a key that only GPT-NeoX has, the file may be somebody else's.
+        (
+            "width-not-as-written",
+            "note",
+            "12288",
             NEOX + "activation: swiglu\nintermediate_size: 12288",
         ),
         (
