@@ -23,6 +23,7 @@ _TELLTALE_KEYS = {
     "damp_percent": "gptq",
 }
 """To the method, in the files that were written before there was a quant_method."""
+_GROUP_KEYS = ("group_size", "q_group_size")
 _NAMED = {name: each for each in FORMATS.values() for name in each.config_names}
 _SKIP_LISTS = "modules_to_not_convert ignore llm_int8_skip_modules ignored_layers exclude_modules"
 _FLOAT_GROUPS = {(4, 16): "nvfp4", (4, 32): "mxfp4", (8, 32): "mxfp8"}
@@ -46,7 +47,8 @@ class Quantizer(Struct, frozen=True):
     def has_groups(self) -> bool:
         """Scales are shared along a row, so it matters where the row is cut."""
         packings = (self.packing, *_groups(self.section))
-        return any(each.block or (each.group_size or 0) > 0 for each in packings)
+        grouped = any(each.block or (each.group_size or 0) > 0 for each in packings)
+        return grouped or _has_senseless_groups(self.section)
 
     def gptq_faults(self) -> Iterator[tuple[str, str]]:
         """Yield each key of a GPTQ section whose value vLLM 0.36 has no kernel for, and why."""
@@ -110,7 +112,15 @@ def _groups(section: Section) -> list[Packing]:
     return [_compressed(_typed(group, dict, "weights") or {}) for group in groups.values()]
 
 
+def _has_senseless_groups(section: Section) -> bool:
+    """The format's default must not stand in for a size that is written but can't be read."""
+    written = any(section.get(key) is not None for key in _GROUP_KEYS)
+    return written and _typed(section, _GroupSize, *_GROUP_KEYS) is None
+
+
 def _packing(section: Section) -> Packing:
+    if _has_senseless_groups(section):
+        return UNSTATED
     if found := _groups(section):
         return found[0] if len(set(map(target_of, found))) == 1 else UNSTATED
     method, mode = _method(section), _word(section, "mode")
@@ -124,7 +134,7 @@ def _packing(section: Section) -> Packing:
     return Packing(
         next((_NAMED[name] for name in names if name in _NAMED), unnamed),
         bits,
-        _typed(section, _GroupSize, "group_size", "q_group_size") or None,
+        _typed(section, _GroupSize, *_GROUP_KEYS) or None,
         _typed(section, tuple[_Size, _Size], "weight_block_size"),
     )
 

@@ -47,3 +47,9 @@ def test_an_unknown_width_is_no_pass_for_a_target():
     result = glucli.lint("a.yaml", tp=8, quant="gptq")
     assert (rules(result), result.failed) == (["not-checked"], True)
     assert "--quant and --tp" in result.findings[0].message
+
+
+def test_a_group_size_that_cannot_be_read_is_no_pass():
+    section = {"quant_method": "gptq", "bits": 4, "group_size": "${GROUP}"}
+    write({"config.json": transformers_config(quantization_config=section)})
+    assert rules(glucli.lint(tp=2)) == ["not-checked"]

@@ -31,7 +31,7 @@ def compressed(**weights):
         ({"quant_method": "gptq", "bits": 4, "group_size": -1}, "gptq", -1),
         ({"quant_method": "gptq", "format": "gptq_v2", "group_size": "64"}, "gptq", 64),
         ({"quant_method": "AWQ", "q_group_size": 64}, "awq", 64),
-        ({"quant_method": "awq", "group_size": "wide"}, "awq", None),
+        ({"quant_method": "awq", "group_size": "wide"}, None, None),
         ({"quant_method": "fp8", "weight_block_size": [128, 128]}, "fp8-block", None),
         ({"quant_method": "fp8", "activation_scheme": "static"}, None, None),
         ({"quant_method": "fbgemm_fp8"}, None, None),
