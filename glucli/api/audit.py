@@ -6,7 +6,7 @@ from os import PathLike, fspath
 from msgspec.structs import replace
 
 from glucli.api.arguments import TorchModule
-from glucli.api.built import module_subject, settings_path
+from glucli.api.built import module_subject
 from glucli.api.figures import block_reports, ffn_figures, layer_reports, total_figures
 from glucli.api.grid import deployments
 from glucli.api.opening import open_model
@@ -24,6 +24,7 @@ from glucli.rules.subject import Subject
 from glucli.settings.discovery import Discovery
 from glucli.settings.ignores import without_ignored
 from glucli.settings.resolved import Flags, Settings
+from glucli.sources.names import settings_path
 
 
 def audit(

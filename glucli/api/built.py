@@ -1,7 +1,6 @@
 """From code, or from a live module, to all that the rules see. Only `--build` leads here."""
 
 import os
-import re
 from collections import Counter
 from typing import Any
 
@@ -14,20 +13,8 @@ from glucli.formats.text.document import Document
 from glucli.reading.reading import Doubt, Reading
 from glucli.rules.subject import Subject
 from glucli.settings.resolved import Settings
+from glucli.sources.names import split_code
 from glucli.sources.source import Source
-
-_CODE = re.compile(r"(.+?\.py|[^\W\d][\w.]+):(?!//)\s*(\S.*)", re.DOTALL)
-
-
-def split_code(name: str) -> tuple[str, str] | None:
-    """Split `model.py:GPT()` into its file or module and its expression. A path is not code."""
-    found = None if os.path.lexists(name) else _CODE.fullmatch(name)
-    return (found[1], found[2]) if found else None
-
-
-def settings_path(name: str) -> str:
-    """Return the path whose settings apply to a source."""
-    return code[0] if (code := split_code(name)) else name
 
 
 def library_of(config: Document | None) -> str | None:

@@ -5,7 +5,6 @@ from os import PathLike, fspath
 
 from msgspec import structs
 
-from glucli.api.built import settings_path
 from glucli.api.diff_run import ReferenceRun
 from glucli.api.opening import open_named
 from glucli.api.subjects import required_reading
@@ -21,6 +20,7 @@ from glucli.rules.subject import Subject
 from glucli.rules.unchecked import Unchecked, merged
 from glucli.settings.discovery import settings_for
 from glucli.settings.ignores import without_ignored
+from glucli.sources.names import settings_path
 from glucli.wording import listed
 
 _DROPPED = ("unexpected-tensor", "warning")

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, get_args
 
 from msgspec import structs
 
-from glucli.api.built import settings_path
 from glucli.api.lint_code import Building, idle_builder, not_built, unseen
 from glucli.api.lint_inputs import CodeInput, Discovered, Input, find_inputs
 from glucli.api.lint_reading import Template, open_input, syntax_finding
@@ -27,6 +26,7 @@ from glucli.settings.globs import absolute, is_within
 from glucli.settings.ignores import IgnoreFilter
 from glucli.settings.resolved import Flags, Settings
 from glucli.sources.local import open_relative
+from glucli.sources.names import settings_path
 from glucli.sources.source import Source
 from glucli.sources.walk import Walker
 from glucli.wording import listed

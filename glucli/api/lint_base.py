@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from glucli.api.built import settings_path
 from glucli.api.lint_code import Building
 from glucli.api.lint_earlier import EarlierCode
 from glucli.api.lint_inputs import CONFIG_SUFFIXES, CodeInput
@@ -27,6 +26,7 @@ from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
 from glucli.settings.resolved import Settings
 from glucli.sources.git import Revision
+from glucli.sources.names import settings_path
 from glucli.sources.walk import NEVER_WALKED
 
 _NOTHING = Model(())

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from msgspec.structs import replace
 
-from glucli.api.built import code_subject, split_code
+from glucli.api.built import code_subject
 from glucli.api.lint_code import Building
 from glucli.api.opening import builder_input, builder_subject, entry_subject
 from glucli.api.routing_code import routing_code
@@ -23,6 +23,7 @@ from glucli.settings.code import CodeEntry
 from glucli.settings.discovery import Discovery
 from glucli.settings.resolved import Settings
 from glucli.sources.git import Revision
+from glucli.sources.names import split_code
 
 
 class EarlierCode:

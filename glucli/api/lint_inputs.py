@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from glucli.api.built import settings_path, split_code
 from glucli.api.opening import ONLY_WITH_BUILD, lacks_expression
 from glucli.errors import InputError, reading
 from glucli.formats.text.parsing import SYNTAXES
@@ -20,6 +19,7 @@ from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute, is_within
 from glucli.settings.resolved import Settings
 from glucli.sources import names
+from glucli.sources.names import settings_path, split_code
 from glucli.sources.walk import Walker
 
 CONFIG_SUFFIXES = tuple(SYNTAXES)

@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from glucli.api.built import code_subject, library_of, library_subject, settings_path, split_code
+from glucli.api.built import code_subject, library_of, library_subject
 from glucli.api.subjects import open_subject, required_reading
 from glucli.errors import InputError
 from glucli.ffn.model import KeyPath
@@ -17,6 +17,7 @@ from glucli.settings.code import CodeEntry
 from glucli.settings.discovery import settings_for
 from glucli.settings.resolved import Settings
 from glucli.sources.local import LocalFile, read_document
+from glucli.sources.names import settings_path, split_code
 from glucli.sources.source import Source
 
 ONLY_WITH_BUILD = "this is code, which glu runs only with --build"

@@ -6,7 +6,6 @@ from os.path import exists
 
 from msgspec.structs import replace
 
-from glucli.api.built import settings_path
 from glucli.api.size_costs import Costing, at_4d, of_equal_compute
 from glucli.api.size_shapes import GivenSizes, main_ffn
 from glucli.api.size_starts import Sizing, start_from_width
@@ -25,6 +24,7 @@ from glucli.progress import Progress, silent
 from glucli.results.size import Alternative, Memory, Ported, Size
 from glucli.settings.discovery import Discovery
 from glucli.settings.resolved import Flags
+from glucli.sources.names import settings_path
 from glucli.wording import amount_written, listed
 
 _TRAINERS = {"megatron", "nemo", "gpt-neox", "nanotron", "olmo", "llm-foundry", "maxtext", "lingua"}

@@ -79,7 +79,10 @@ class Keys:
 
     def written(self, *names: str) -> str | None:
         """Return the first of these names that the file itself has."""
-        return next((name for name in names if name in self.values), None)
+        for name in names:
+            if name in self.values:
+                return name
+        return None
 
     def raw(self, *names: str) -> Any:
         if name := self.written(*names):

@@ -82,7 +82,11 @@ def doubt_about(keys: Collection[str], reader: str) -> Doubt:
 def names_a_tower(key: str, value: object) -> bool:
     """Say whether a key describes a tower that sees or hears, or names a model to be one."""
     word = bare(key)
-    if not value or isinstance(value, bool | float) or str(value).lower() == "none":
+    if (
+        not value
+        or isinstance(value, bool | float)
+        or (isinstance(value, str) and value.lower() == "none")
+    ):
         return False
     marked = any(mark in word for marks in TOWER_SECTIONS.values() for mark in marks)
     is_part = _TOWER_NOUNS.search(word) and not re.search("process|token|data|transform$", word)

@@ -30,6 +30,7 @@ CONFIGS = (
     "config.toml",
 )
 """The configs that are saved beside weights, the likeliest first."""
+_CODE = re.compile(r"(.+?\.py|[^\W\d][\w.]+):(?!//)\s*(\S.*)", re.DOTALL)
 ADAPTER_CONFIG = "adapter_config.json"
 QUANTIZER_CONFIGS = (
     "quantize_config.json",
@@ -115,3 +116,14 @@ def config_for(weights: str, files: Collection[str]) -> str | None:
     namesakes = [f"{stem}{suffix}" for suffix in (".json", ".yaml", ".yml", ".toml")]
     configs = (*first, *CONFIGS, *namesakes)
     return next((file for file in configs if file in files and file != weights), None)
+
+
+def split_code(name: str) -> tuple[str, str] | None:
+    """Split `model.py:GPT()` into its file or module and its expression. A path is not code."""
+    found = None if os.path.lexists(name) else _CODE.fullmatch(name)
+    return (found[1], found[2]) if found else None
+
+
+def settings_path(name: str) -> str:
+    """Return the path whose settings apply to a source."""
+    return code[0] if (code := split_code(name)) else name

@@ -151,14 +151,18 @@ class _TowerReader:
     def __init__(self, keys: Options, tower: TowerKeys) -> None:
         self.keys = keys
         self.tower = tower
+        paths = {entry.path[:-1] for entry in tower.facts.values()}
+        self._sections = {path: keys.at(path) for path in paths}
 
     def key(self, fact: str) -> tuple[Options, str]:
         """Return the mapping that holds a fact, and its name there."""
         if entry := self.tower.facts.get(fact):
-            return self.keys.at(entry.path[:-1]), str(entry.path[-1])
+            return self._sections[entry.path[:-1]], str(entry.path[-1])
         return self.keys, _NO_KEY
 
     def has(self, fact: str) -> bool:
+        if fact not in self.tower.facts:
+            return False
         keys, name = self.key(fact)
         return keys.given(name) and str(keys.peek(name)).lower() not in _LEFT_TO_THE_CODE
 
