@@ -99,3 +99,10 @@ def test_spoiled_checkpoints(glu, tmp_path, kind, seed):
             assert len(outcome.err.splitlines()) == 1
         else:
             assert json.loads(outcome.out, parse_constant=pytest.fail)["schema_version"] == 1
+
+
+def test_nested_scales_that_were_cast_to_floats_are_refused(glu, tmp_path):
+    tensors = {k: t.half() if k.endswith(".absmax") else t for k, t in BUILDERS["nf4"]().items()}
+    outcome = glu("audit", "--deep", weights.save(tmp_path / "cast", tensors))
+    assert outcome.status == 2
+    assert "a nested absmax holds bytes, not F16" in outcome.err

@@ -29,6 +29,8 @@ def four_bit(weight: StoredTensor, companions: Companions, packing: Packing) -> 
         raise UnsupportedError
     codebook, peaks = companions["quant_map"].floats(), companions["absmax"]
     if "nested_absmax" in companions:
+        if peaks.dtype != "U8":
+            raise ValueError(f"a nested absmax holds bytes, not {peaks.dtype}")
         outer = numbers(companions["nested_absmax"]).transposed()
         codes = companions["nested_quant_map"].floats().take(peaks.window().ravel())
         nested = tiled(np.multiply, _row(codes), outer, (1, state.nested_blocksize))
