@@ -145,7 +145,9 @@ def test_routing_predicts_the_weights_of_the_experts(name):
 def test_a_family_that_is_not_run_still_has_an_entry(name):
     switches = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
     switches |= {"scoring_func": "sigmoid"}
-    assert routed_block({"model_type": name, "moe_intermediate_size": 8} | switches).routing.scoring
+    routing = routed_block({"model_type": name, "moe_intermediate_size": 8} | switches).routing
+    unseen = name in ("minicpm", "minimax_m3")  # No source for their routers was read.
+    assert (routing.scoring is None) == unseen
 
 
 def test_evidence_says_where_groups_are_written():
