@@ -53,7 +53,7 @@ def placed(tour: Tour) -> Sorting:
     neighbours: dict[Node | None, list[SeenUnit]] = defaultdict(list)
     for candidate in sure:
         neighbours[candidate.home].append(candidate)
-    choosers = {candidate.chooser for candidate in sure if candidate.choice}
+    choosers = {c.chooser: c.sighting.unit.d_model or 0 for c in sure if c.choice}
     for candidate in candidates:
         if candidate.choice:
             is_chosen = candidate.choice.seen_as or not candidate.choice.top_k
@@ -77,9 +77,13 @@ def placed(tour: Tour) -> Sorting:
     return sorting
 
 
-def _is_shared(unit: SeenUnit, choosers: set[Node | None]) -> bool:
-    """It stands beside routed experts. Where a whole layer chooses, so might a modulation."""
-    around = (node for node in unit.owner.lineage() if node in choosers)
+def _is_shared(unit: SeenUnit, choosers: dict[Node | None, int]) -> bool:
+    """It stands beside routed experts. Where a whole layer chooses, so might a modulation.
+
+    One that reads fewer features than those experts do is a part of their router.
+    """
+    d_model = unit.sighting.unit.d_model or 0
+    around = (n for n in unit.owner.lineage() if n in choosers and choosers[n] <= d_model)
     return any(unit.fate != "aside" or not node.is_numbered for node in around)
 
 

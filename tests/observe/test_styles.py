@@ -167,6 +167,17 @@ def mixture(choose, *, options=EXPERTS, hold=None, make=gated):
     return Ffn(compute, router=(D, options), experts=held)
 
 
+def test_a_routers_own_network_is_no_shared_expert():
+    def make():
+        ffn = mixture(best_two)
+        inner = nn.Linear(16, 16), nn.GELU(), nn.Linear(16, 16), nn.GELU()
+        ffn.router = nn.Sequential(nn.Linear(D, 16), *inner, nn.Linear(16, EXPERTS))
+        return ffn
+
+    report = audited(model_of(make))
+    assert (units(report), report.findings) == ([(True, "silu", D, WIDE, 2 * EXPERTS)], [])
+
+
 def up_to_a_half(router, x):
     scores, chosen = router(x).softmax(-1).topk(4)
     return chosen.masked_fill(scores.cumsum(-1) > 0.5, -1)
