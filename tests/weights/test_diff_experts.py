@@ -166,11 +166,12 @@ def test_lfm2s_expert_bias_must_follow_its_experts(diff, tmp_path, followed):
 @pytest.mark.parametrize("module", ["gate.", ""])
 def test_a_table_that_routes_by_token_is_compared_exactly(diff, module):
     """DeepSeek-V4's first layers choose their experts from one."""
-    name = router_name(0).replace("gate.weight", f"{module}tid2eid")
+    name = router_name(1).replace("gate.weight", f"{module}tid2eid")
     table = torch.arange(400_000).reshape(-1, 4) % 1000
     tensors, other = weights.sparse() | {name: table}, table.clone()
     other[7, 1] += 1
     assert diff(tensors, tensors) == ("identical",)
+    assert diff(tensors, experts_moved(tensors, AS_TEXT, router=True))[0] == "unknown"
     verdict, finding = diff(tensors, tensors | {name: other})
     assert verdict == "changed"
     assert "tid2eid" in finding

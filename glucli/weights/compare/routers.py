@@ -71,7 +71,33 @@ def compare_routers(
             biases = [_bias(*side) for side in zip(indexes, pair, sizes, strict=True)]
             _judge_bias(result, label, pair[1] or "", biases, kept, order)
     if (kept != order).any() and not spare and len(result.faults) == count:
+        _followed(indexes[0], old, result)
+
+
+def _followed(index: TensorIndex, router: Router, result: UnitComparison) -> None:
+    if table := _token_table(index, router):
+        why = f"the experts are reordered, and {table} names them by number"
+        result.omissions.append(Omission("the routing", why, "keep the experts' order"))
+    else:
         result.notes.append(_NOTE)
+
+
+def _token_table(index: TensorIndex, router: Router) -> str | None:
+    """Find a table in or beside the router's module that gives each token its experts."""
+    own = router.logits
+    module = own.weight.rpartition(".")[0]
+    parents = module, module.rpartition(".")[0]
+    packed = own.weight, *own.companions.values()
+    for shard in index.shards:
+        for name, tensor in shard.tensors.items():
+            if (
+                len(tensor.shape) == 2
+                and tensor.dtype in vectors.TABLE_TYPES
+                and name.rpartition(".")[0] in parents
+                and name not in packed
+            ):
+                return name
+    return None
 
 
 def _no_router(result: UnitComparison, kept: Raw, order: Raw) -> None:

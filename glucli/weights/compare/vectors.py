@@ -19,7 +19,7 @@ from glucli.wording import factor
 
 PACKED_WEIGHTS = ("weight", "weight_packed")
 """How the names end under which integers stand for weights."""
-_TABLE_TYPES = ("I32", "I64")
+TABLE_TYPES = ("I32", "I64")
 _UNRELATED = 0.2
 _LEAST_TO_CORRELATE = 64
 
@@ -48,7 +48,7 @@ def read_whole(index: TensorIndex, projection: Projection) -> Values:
 def read_flat(index: TensorIndex, name: str, offset: float = 0.0) -> Values:
     """Read a tensor that is no part of a quantized module, as one row."""
     first, *others = (tensor for _, tensor in index.find(name))
-    exact = first.dtype in _TABLE_TYPES and not name.endswith(PACKED_WEIGHTS)
+    exact = first.dtype in TABLE_TYPES and not name.endswith(PACKED_WEIGHTS)
     if first.dtype in FLOAT_TYPES or exact:
         slices = [each.floats().ravel() for each in values.stored_slices(index, name)]
         copies = all(np.array_equal(slices[0], each) for each in slices[1 : len(others) + 1])
