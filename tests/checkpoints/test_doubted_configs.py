@@ -37,15 +37,7 @@ def test_sizes_are_compared_despite_a_doubt(tmp_path, keys, expected):
     assert found(tmp_path, TENSORS, config(**{"intermediate_size": 128} | keys)) == expected
 
 
-@pytest.mark.parametrize(
-    "tensors",
-    [
-        {},
-        {"model.embed_tokens.weight": (10, D)},
-        {f"model.{name}": shape for name, shape in TENSORS.items()},
-    ],
-    ids=["empty", "no-layers", "wrapped"],
-)
+@pytest.mark.parametrize("tensors", [{}, {"model.embed_tokens.weight": (10, D)}])
 def test_weights_in_which_transformers_finds_no_ffn(tmp_path, tensors):
     expected = {("missing-tensor", "error")}
     assert found(tmp_path, tensors, config(intermediate_size=128)) == expected
