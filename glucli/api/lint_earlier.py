@@ -23,6 +23,7 @@ from glucli.settings.code import CodeEntry
 from glucli.settings.discovery import Discovery
 from glucli.settings.resolved import Settings
 from glucli.sources.git import Revision
+from glucli.sources.installs import imported_copies
 from glucli.sources.names import split_code
 
 
@@ -139,8 +140,17 @@ class EarlierCode:
                     yield
                 finally:
                     sys.meta_path.remove(self)
+            self._refuse_stale_copies()
         except InputError as error:
             raise InputError(error.file.replace(trees[1], ""), error.cause) from error
+
+    def _refuse_stale_copies(self) -> None:
+        """A fixed install serves both revisions, which would hide a change to its code."""
+        for folder, name, copy in imported_copies():
+            sources = sorted(then.rglob(name)) if (then := self._then(folder)) else []
+            if sources and copy.read_bytes() not in map(Path.read_bytes, sources):
+                cause = "differs from the installed copy, which was used; install with pip's -e"
+                raise InputError(str(sources[0]), cause)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
