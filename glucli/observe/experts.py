@@ -108,7 +108,7 @@ def _top_k(
     tokens = _rows(routers[0]) if routers and _rows(routers[0]) > 1 else _tokens(attempt)
     share = sum(map(_rows, downs)) / tokens
     counted = int(share) if share.is_integer() and share < experts and not attempt.error else None
-    if _varies(steps, choosers, experts):
+    if _varies(steps, choosers, experts) or (tokens == experts and any(map(_is_across, exact))):
         return None, ""
     tops = [_kept(step) for step in exact or choosers if step.name == "topk"]
     if tops and (exact or counted in tops):
@@ -136,6 +136,13 @@ def _varies(steps: list[Operation], choosers: list[Operation], experts: int) -> 
     return any(t.is_floating_point() and t.shape[-1:] == (experts,) for t in scores)
 
 
+def _is_across(chooser: Operation) -> bool:
+    """It may choose among tokens, which its size can't tell where they are as many as experts."""
+    before = reach(chooser.parents, "parents", lambda step: not step.projection)
+    is_turned = any(step.name in ("t", "transpose", "permute") for step in before)
+    return is_turned or _axis(chooser) not in (-1, chooser.args[0].ndim - 1)
+
+
 def _kept(topk: Operation) -> int:
     """A router may take one more than it uses, for a threshold or a loss."""
     k, indices = int(topk.args[1]), topk.outputs[1]
@@ -149,11 +156,14 @@ def _cuts(step: Operation) -> bool:
     return step.kind == "selection" or step.name in ("gt", "ge", "lt", "le")
 
 
+def _axis(selection: Operation) -> object:
+    position, args = 2 if selection.name in ("topk", "kthvalue") else 1, selection.args
+    return selection.kwargs.get("dim", args[position] if len(args) > position else -1)
+
+
 def _options(step: Operation) -> int:
     """How many values a selection chooses among."""
-    position = 2 if step.name in ("topk", "kthvalue") else 1
-    axis = step.kwargs.get("dim", step.args[position] if len(step.args) > position else -1)
-    scores = step.args[0]
+    scores, axis = step.args[0], _axis(step)
     fits = scores.is_floating_point() and scores.ndim and type(axis) is int
     return int(scores.shape[axis]) if fits else 0
 

@@ -52,7 +52,9 @@ class Observations(Struct):
     """The function that a unit's result goes straight into."""
     chained: dict[int, bool] = {}
     """The copies in a stack run one after another, so they are layers."""
+    projected: dict[int, bool] = {}
     ran: dict[int, bool] = {}
+    """In a projection, or used in some other way, such as a lookup."""
     explained: dict[int, bool] = {}
     """Part of a unit, or of something that mixes tokens."""
     heads: dict[int, tuple[int, int]] = {}

@@ -73,6 +73,7 @@ def placed(tour: Tour) -> Sorting:
         sorting.ffns, sorting.left_out = sorting.left_out, []
     sorting.unexplained += _unexplained(tour, sorting.ffns)
     sorting.unexplained += [] if sorting.unexplained else _unrun(tour, sorting.ffns)
+    sorting.unexplained += [] if sorting.unexplained or sorting.ffns else _unprojected(tour)
     sorting.half_shared = list(_half_shared(tour, sorting.ffns))
     return sorting
 
@@ -207,6 +208,18 @@ def _unrun(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]:
         is_large = is_bare and slot.size >= 2 * d_model**2 and bool(layer_of(slot.node))
         if not ffns or (is_large and not _is_named_otherwise(slot.node)):
             yield slot.node if is_bare else slot.node.parent or slot.node, failure
+
+
+def _unprojected(tour: Tour) -> Iterator[tuple[Node, str]]:
+    """An FFN can be made of lookups, grouped convolutions or buffers, which are no projections."""
+    ran = [tour.tree.slots[slot] for slot in tour.facts.projected]
+    used, largest = {id(slot.tensor) for slot in ran}, max((s.size for s in ran), default=0)
+    in_layers = [node for node in tour.tree.nodes if any(n.children for n in layer_of(node))]
+    for node in in_layers or tour.tree.nodes:
+        held = (*node.module.parameters(recurse=False), *node.module.buffers(recurse=False))
+        others = (t for t in held if t.ndim > 1 and t.is_floating_point() and id(t) not in used)
+        if any(4 * tensor.numel() > largest for tensor in others):
+            yield node, "it holds a large tensor that was in no projection"
 
 
 def _may_be_attentions(tour: Tour, node: Node, down: int, *, holds_an_ffn: bool) -> bool:

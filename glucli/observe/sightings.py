@@ -23,8 +23,8 @@ def is_down(step: Operation, sighting: Recognised | None) -> bool:
 def facts_from(tree: Tree, attempt: Attempt, known: Observations) -> Observations:
     facts = Observations()
     steps = [s for s in attempt.tape.steps if s.projection and s.outputs[0].numel()]
-    facts.ran = {slot: True for step in steps for slot in projection_of(step).slots}
-    facts.ran |= dict.fromkeys(attempt.tape.used, True)
+    facts.projected = {slot: True for step in steps for slot in projection_of(step).slots}
+    facts.ran = facts.projected | dict.fromkeys(attempt.tape.used, True)
     facts.explained = dict.fromkeys(attempt.tape.used, True)
     # One parameter may be used both ways.
     firsts = {(main_slot(tree, s), projection_of(s).d_in): s for s in reversed(steps)}

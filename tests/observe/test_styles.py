@@ -8,6 +8,7 @@ import torch.nn.functional as F  # noqa: N812
 from torch import nn
 from torch.nn.utils import prune
 
+from glucli.observe.calling import TOKENS
 from tests.support.layers import WIDE, D, Ffn, Layer, audited, gated, model_of, plain, units
 
 UP, DOWN = (D, WIDE), (WIDE, D)
@@ -99,11 +100,41 @@ def above_a_threshold():
     return plain(lambda h: h * (h >= h.topk(16).values[..., -1:]))
 
 
+def of_lookups():
+    def compute(m, x):
+        chosen = m.keys(x).topk(4).indices
+        hidden = (m.ups(chosen) * x[..., None, :]).sum(-1, keepdim=True).relu()
+        return (m.downs(chosen) * hidden).sum(-2)
+
+    return Ffn(compute, keys=UP, ups=nn.Embedding(*DOWN), downs=nn.Embedding(*DOWN))
+
+
+def of_grouped_convolutions():
+    up, down = nn.Conv1d(*UP, 1, groups=2), nn.Conv1d(*DOWN, 1, groups=2)
+    return Ffn(lambda m, x: m.b(m.a(x.mT).relu()).mT, a=up, b=down)
+
+
+def of_buffers():
+    ffn = Ffn(lambda m, x: (x @ m.a).relu() @ m.b)
+    ffn.register_buffer("a", torch.zeros(UP))
+    ffn.register_buffer("b", torch.zeros(DOWN))
+    return ffn
+
+
 @pytest.mark.parametrize(
-    "make", [outside_torch, wide_kernels, half_of_its_width, above_a_threshold]
+    "make",
+    [
+        *(outside_torch, wide_kernels, half_of_its_width, above_a_threshold),
+        *(of_lookups, of_grouped_convolutions, of_buffers),
+    ],
 )
 def test_what_cannot_be_counted_is_not_certain(make):
     assert not audited(model_of(make)).certain
+
+
+def test_layers_of_attention_alone_certainly_have_none():
+    report = audited(nn.Sequential(nn.Embedding(1000, D), model_of(nn.Identity)))
+    assert (report.certain, report.blocks) == (True, [])
 
 
 class Cache:
@@ -214,3 +245,21 @@ def test_the_experts_that_a_token_uses(make, top_k):
 )
 def test_an_active_share_that_one_top_k_does_not_give(make):
     assert not audited(model_of(make)).certain
+
+
+@pytest.mark.parametrize(
+    ("choose", "certain"),
+    [
+        (lambda scores: scores.topk(2).indices, True),
+        (lambda scores: scores.T.topk(2).indices, False),
+        (lambda scores: scores.topk(2, dim=0).indices.T, False),
+    ],
+    ids=["tokens choose", "experts choose, turned", "experts choose, by axis"],
+)
+def test_as_many_experts_as_made_up_tokens(choose, certain):
+    def make():
+        ffn = mixture(lambda router, x: choose(router(x).softmax(-1)), options=TOKENS)
+        ffn.experts = ffn.experts[:TOKENS]
+        return ffn
+
+    assert audited(model_of(make)).certain == certain
