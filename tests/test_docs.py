@@ -120,5 +120,5 @@ def test_what_comes_from_the_code_is_current():
 
 
 def test_each_generated_table_is_on_one_page():
-    asked = re.findall(r"<!-- generated: (\w+) -->", "".join(PAGES.values()))
+    asked = re.findall(r"<!-- generated: ([a-z_]+) -->", "".join(PAGES.values()))
     assert sorted(asked) == sorted(TABLES)
