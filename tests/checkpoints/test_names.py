@@ -51,6 +51,7 @@ def unfound(folder):
         (r"\.(layers|h|layer|block)\.", ".blocks."),
     ],
 )
+@pytest.mark.slow
 def test_it_reports_just_what_transformers_fills_at_random(tmp_path, family, old, new):
     model = tiny_model(family)
     model.save_pretrained(tmp_path)

@@ -74,6 +74,7 @@ def counted(reading):
 # The last three make widths coincide: with d_model, with a fused half, and with its double.
 @pytest.mark.parametrize("d_ff", [40, 16, 8, 32])
 @pytest.mark.parametrize("name", models(1))
+@pytest.mark.slow
 def test_a_sound_checkpoint_is_read_exactly_with_and_without_its_config(tmp_path, name, d_ff):
     model_class = getattr(transformers, name)
     config = {"model_type": model_class.config_class.model_type, **TOKENS, **models(d_ff)[name]}

@@ -56,6 +56,7 @@ def last_layers_units(model, folder):
 
 
 @pytest.mark.parametrize("family", sorted(FFN_NORMS.keys() - _NOT_BUILT))
+@pytest.mark.slow
 def test_the_named_norm_makes_the_input_of_the_real_ffn(family, tmp_path):
     model = built(family)
     units = last_layers_units(model, tmp_path)

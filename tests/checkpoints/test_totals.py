@@ -35,6 +35,7 @@ LAYERS = 2 * (3 * D * F + D * D + D)
         ("visual_bert", "VisualBertModel", {"bypass_transformer": True}),
     ],
 )
+@pytest.mark.slow
 def test_a_model_has_transformers_total_and_no_fault(tmp_path, model_type, model_class, keys):
     named = {"model_type": model_type, "architectures": [model_class]}
     model = build(named | NEEDS.get(model_type, {}) | keys)

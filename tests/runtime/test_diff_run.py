@@ -90,6 +90,7 @@ def as_gguf(model, path, kind="Q8_0"):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_the_error_is_that_of_the_models_own_code(run, family):
     reference = tiny_model(family)
     candidate = shaken(reference, 0.05)

@@ -43,6 +43,7 @@ def test_predictions_equal_measurements_for_every_variant(dtype, bias):
 
 
 @pytest.mark.parametrize("activation", sorted(set(ACTIVATIONS) - {"xielu"}))
+@pytest.mark.slow
 def test_predictions_equal_measurements_for_every_other_activation(activation):
     for variant in ("swiglu",) if activation == "clamped_swiglu" else ("swiglu", "gelu"):
         result = run(d=12, d_ff=20, variant=variant, activation=activation, backward=True)

@@ -64,6 +64,7 @@ def mlp(layer=0):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize(("cause", "sabotage"), SABOTAGES, ids=[str(c) for c, _ in SABOTAGES])
+@pytest.mark.slow
 def test_each_mistake_is_named_in_each_precision(llama, tmp_path, cause, sabotage, dtype):
     sabotage(port := mlp())
     expected = judged(llama, tmp_path, port.to(dtype)(X.to(dtype)))

@@ -56,6 +56,7 @@ def assert_agrees(layer, gate, hidden, output):
         ("t5", 3, "decoder.block.1.layer.2.DenseReluDense", "wi_0", "wo"),
     ],
 )
+@pytest.mark.slow
 def test_dense_layers_agree_with_hooks(tmp_path, text, family, position, parent, gate, down):
     model = tiny_model(family)
     if family == "falcon":  # It adds the residual to its MLP's output in place.

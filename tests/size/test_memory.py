@@ -125,6 +125,7 @@ def two_ranks(tmp_path_factory):
     return {name: max(rank[name] for rank in measured) for name in measured[0]}
 
 
+@pytest.mark.slow
 def test_sharded_state_and_activations_are_what_two_processes_hold(two_ranks):
     stages = {name: {"zero": n} for n, name in enumerate(["ddp", "zero1", "zero2", "fsdp"])}
     for name, flags in (stages | {"tp": {"tp": 2}}).items():

@@ -106,6 +106,7 @@ def test_a_reshape_for_a_transpose_in_a_released_model(diff, released):
 
 @pytest.mark.parametrize("words", MIX_UPS)
 @pytest.mark.parametrize("suffixes", [("weight", "bias"), ("weight",), ("bias",)], ids="+".join)
+@pytest.mark.slow
 def test_a_mix_up_of_weights_or_biases_in_every_layer(diff, words, suffixes):
     reference = candidate = weights.dense(biases=True)
     for layer in range(4):
@@ -288,6 +289,7 @@ def rows_set(weight, rows, value):
     ],
 )
 @pytest.mark.parametrize("amount", [0, 0.02])
+@pytest.mark.slow
 def test_damage_to_one_matrix(diff, base, spoil, words, amount):
     candidate = trained(base, amount)
     candidate[name(3, "up")] = spoil(candidate[name(3, "up")])

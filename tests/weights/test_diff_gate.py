@@ -170,6 +170,7 @@ def test_pruned_experts_are_described(diff):
 @pytest.mark.parametrize("bits", [3, 4, 8])
 @pytest.mark.parametrize("group_size", [32, 128])
 @pytest.mark.parametrize("matrix", ["gate", "down"])
+@pytest.mark.slow
 def test_faults_that_hide_within_a_formats_error(diff, bits, group_size, matrix):
     tensors = weights.dense(1, 256, 384)
     sound = weights.quantized(tensors, weights.gptq, bits=bits, group_size=group_size)

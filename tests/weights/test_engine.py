@@ -105,7 +105,7 @@ def test_a_format_that_is_not_decoded_is_said_to_be_unread(glu, tmp_path, make):
         assert {each["rule"] for each in outcome.json["findings"]} == {"not-checked"}
     outcome = glu("diff", plain, packed)
     assert outcome.out.startswith("Unknown: ")
-    assert "bnb-8bit" in outcome.out
+    assert "bitsandbytes 8-bit" in outcome.out
 
 
 def test_the_scales_and_shapes_of_an_unread_format_are_checked(diff):

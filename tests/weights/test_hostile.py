@@ -85,6 +85,7 @@ def spoiled(tensor, random):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("kind", BUILDERS)
+@pytest.mark.slow
 def test_spoiled_checkpoints(glu, tmp_path, kind, seed):
     tensors, random = BUILDERS[kind](), np.random.default_rng([seed, *kind.encode()])
     sound = weights.save(tmp_path / "sound", tensors)

@@ -32,6 +32,7 @@ def assert_same_logits(model, folder):
 
 @pytest.mark.parametrize("piece", [64, 2**20])
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_a_padded_model_loads_and_gives_the_same_logits(tmp_path, monkeypatch, family, piece):
     monkeypatch.setattr(streaming, "_PIECE_BYTES", piece)
     model = tiny_model(family, **({"mlp_bias": True} if family == "llama" else {}))

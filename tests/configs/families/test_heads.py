@@ -48,6 +48,7 @@ def assert_agrees(config, loaded):
 
 
 @pytest.mark.parametrize("name", sorted(FAMILIES))
+@pytest.mark.slow
 def test_defaults_are_those_of_the_config_class(name):
     family, base = FAMILIES[name], {"model_type": name, **NEEDS.get(name, {})}
     if (loaded := loadable(base)) is None:

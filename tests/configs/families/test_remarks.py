@@ -204,6 +204,7 @@ def test_near_misses_give_none(model_type, keys):
     assert read({"model_type": model_type, **keys}).problems == ()
 
 
+@pytest.mark.slow
 def test_no_saved_default_config_is_faulted():
     faults = {}
     for model_type in sorted(all_families().keys() & set(CONFIG_MAPPING.keys())):

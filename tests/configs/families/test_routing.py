@@ -123,6 +123,7 @@ def routed_block(config):
 
 @pytest.mark.parametrize("name", sorted(ROUTED.keys() - NOT_RUN.keys()))
 @torch.no_grad()
+@pytest.mark.slow
 def test_routing_predicts_the_weights_of_the_experts(name):
     torch.manual_seed(0)
     x, router = torch.randn(1, 24, WIDTH), torch.randn(EXPERTS, WIDTH) / WIDTH**0.5
