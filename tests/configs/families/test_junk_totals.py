@@ -19,7 +19,7 @@ JUNK = [None, 0, -1, 1, True, 0.5, 1e-320, 1e308, 10**30, "", "x", [], [0], [[1]
 
 
 def classes_of(model_type):
-    known = declared_for(model_type).classes
+    known = declared_for({"kimi_k2": "deepseek_v3"}.get(model_type, model_type)).classes
     return [name for name in BODIES[model_type].classes if name in known or not known]
 
 
