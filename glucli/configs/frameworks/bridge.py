@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 
-from glucli.configs.asides import count_setting, heads_of
 from glucli.configs.frameworks.common import has_all, width_or_4d
-from glucli.configs.frameworks.megatron import CORE_KEYS, core_experts, core_stacks, reshaped
+from glucli.configs.frameworks.megatron import CORE_KEYS, core_reading, reshaped
 from glucli.configs.inheritance import OpenRelative
 from glucli.configs.keys import shown
-from glucli.configs.layering import StatedFfn, reading_of
+from glucli.configs.layering import StatedFfn
 from glucli.configs.options import Found, Options
 from glucli.configs.unread import ASK_THE_CODE, unknown_class
 from glucli.ffn.model import KeyPath
@@ -49,15 +48,7 @@ def _read(keys: Options, model: Options, provider: str) -> Reading:
     width = width_or_4d(keys, "ffn_hidden_size", d_model.value)
     kind = reshaped(keys, _kind(keys, gate.value))
     ffn = StatedFfn(d_model, width, kind, keys.flagged("add_bias_linear"), gate.evidence)
-    heads = heads_of(keys, "num_attention_heads", "num_query_groups")
-    return reading_of(
-        keys,
-        "megatron",
-        *core_stacks(keys, ffn, core_experts(keys, ffn), heads, patterned=model),
-        tp=count_setting(keys, "tensor_model_parallel_size"),
-        ep=count_setting(keys, "expert_model_parallel_size"),
-        expert_tp=count_setting(keys, "expert_tensor_parallel_size"),
-    )
+    return core_reading(keys, ffn, parallel=keys, patterned=model)
 
 
 def _kind(keys: Options, gated: bool | None) -> Found[Kind]:

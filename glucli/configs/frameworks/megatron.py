@@ -213,7 +213,7 @@ def _stacks(keys: Options, ffn: StatedFfn) -> list[Stack]:
     if not experts:
         keys.understand(*map(_as_flag, _EXPERT_KEYS), *_DEEPSPEED_MOE, "--mlp-type")
     if not keys.given("--decoder-num-layers"):
-        return core_stacks(keys, ffn, experts, heads, _as_flag)
+        return _core_stacks(keys, ffn, experts, heads, _as_flag)
     depths = {
         "encoder": keys.sized("--num-layers", "--encoder-num-layers", most=MAX_LAYERS),
         "decoder": keys.sized("--decoder-num-layers", most=MAX_LAYERS),
@@ -221,7 +221,7 @@ def _stacks(keys: Options, ffn: StatedFfn) -> list[Stack]:
     return [Stack(name, "text", blocks_of(ffn, n, experts), *heads) for name, n in depths.items()]
 
 
-def core_stacks(
+def _core_stacks(
     keys: Options,
     ffn: StatedFfn,
     experts: StatedExperts | None,
@@ -366,15 +366,19 @@ def _read_yaml(top: Options, keys: Options) -> Reading:
     if kind.value and kind.value != SWIGLU and (gate := keys.flagged("gated_linear_unit")).value:
         gated: Found[Kind] = Found((True, kind.value[1]), kind.evidence)
         ffn = structs.replace(ffn, kind=gated, gating=gate.evidence)
-    ffn, parallel = (
-        structs.replace(ffn, kind=reshaped(keys, ffn.kind)),
-        top.section("model_parallel"),
-    )
+    ffn = structs.replace(ffn, kind=reshaped(keys, ffn.kind))
+    return core_reading(keys, ffn, parallel=top.section("model_parallel"))
+
+
+def core_reading(
+    keys: Options, ffn: StatedFfn, *, parallel: Options, patterned: Options | None = None
+) -> Reading:
+    """Read the rest of a file that has Megatron Core's own names, and its ranks in `parallel`."""
     heads = heads_of(keys, "num_attention_heads", "num_query_groups")
     return reading_of(
         keys,
         "megatron",
-        *core_stacks(keys, ffn, core_experts(keys, ffn), heads),
+        *_core_stacks(keys, ffn, core_experts(keys, ffn), heads, patterned=patterned),
         tp=count_setting(parallel, "tensor_model_parallel_size"),
         ep=count_setting(parallel, "expert_model_parallel_size"),
         expert_tp=count_setting(parallel, "expert_tensor_parallel_size"),
