@@ -156,7 +156,7 @@ def _review_unread(keys: Options, trainer: str, stacks: Sequence[Stack]) -> None
 def _is_misspelt(section: Options, key: str, asked: set[str], trainer: str) -> bool:
     absent = (name for name in asked if not section.written(name))
     meant = unread.misspelling_of(
-        key, (n for n in absent if fact_named(n) or unread.is_about_ffn(n))
+        key, frozenset(n for n in absent if fact_named(n) or unread.is_about_ffn(n))
     )
     if meant and key.startswith("--") and meant.startswith(key):
         what = f"{key} is short for {meant} to most programs, but {trainer} refuses it"

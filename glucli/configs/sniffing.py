@@ -13,44 +13,18 @@ _MOST_QUOTED_KEYS = 10_000
 _SURE_MARKS = (b"--hidden-size", b"base_config", b"_mlp_dim", b"_component_:")
 # The keys that name a preset in llm-foundry, torchtitan and LitGPT.
 _PRESET_MARKS = (
-    (b"pretrainedmodelnameorpath:", b"model:"),
-    (b"flavor:", b"[model]"),
-    (b"modelname:", b"outdir:"),
-    (b"checkpointdir:", b"microbatchsize:"),
+    ("pretrainedmodelnameorpath:", "model:"),
+    ("flavor:", "[model]"),
+    ("modelname:", "outdir:"),
+    ("checkpointdir:", "microbatchsize:"),
 )
 # Every mark and every name for d_model holds one of these, and most other files hold none.
-_STEMS = (
-    b"model",
-    b"dim",
-    b"emb",
-    b"hidden",
-    b"width:",
-    b"linearunits",
-    b"baseconfig",
-    b"architectures",
-)
+_STEMS = ("model", "dim", "emb", "hidden", "width:", "linearunits", "baseconfig", "architectures")
 _INHERITS = re.compile(
-    rb'^(?: {0,4}")?(?:%b)"? *[:=]' % "|".join(("defaults", *BASE_KEYS)).encode(), re.MULTILINE
+    rb'\n(?: {0,4}")?(?:%b)"? *[:=]' % "|".join(("defaults", *BASE_KEYS)).encode()
 )
-_FFN_WORDS: tuple[bytes, ...] = (
-    b"dff:",
-    b"ffn",
-    b"mlp",
-    b"glu",
-    b"gated",
-    b"expert",
-    b"activation",
-    b"hidden",
-)
-_FFN_WORDS += (
-    b"intermediate",
-    b"feedforward",
-    b"dmodel:",
-    b"dim:",
-    b"embd:",
-    b"layers:",
-    b"heads:",
-)
+_FFN_WORDS = ["dff:", "ffn", "mlp", "glu", "gated", "expert", "activation", "hidden"]
+_FFN_WORDS += ["intermediate", "feedforward", "dmodel:", "dim:", "embd:", "layers:", "heads:"]
 _AS_KEYS = bytes.maketrans(b"=ABCDEFGHIJKLMNOPQRSTUVWXYZ", b":abcdefghijklmnopqrstuvwxyz")
 
 
@@ -65,10 +39,11 @@ def may_be_config(raw: bytes, extra_keys: Iterable[str] = ()) -> bool:
         raw = decode(raw, "replace").encode()
     text = _squeezed(raw)
     own = any(_squeezed(f"{key.rpartition('.')[2]}:".encode()) in text for key in extra_keys)
-    if any(map(text.__contains__, _FFN_WORDS)) and _INHERITS.search(raw):
+    if _INHERITS.search(b"\n" + raw) and any(map(text.__contains__, _FFN_WORDS)):
         return True  # Its parent may hold the rest.
-    if any(all(map(text.__contains__, marks)) for marks in _PRESET_MARKS):
-        return True
+    for mark, companion in _PRESET_MARKS:
+        if mark in text and companion in text:
+            return True
     if not (own or any(map(text.__contains__, _STEMS))) or raw.count(b'":') > _MOST_QUOTED_KEYS:
         return False
     if own or any(mark in raw for mark in _SURE_MARKS) or _names_a_class(raw):
@@ -88,18 +63,18 @@ def _names_a_class(raw: bytes) -> bool:
     return False
 
 
-def _squeezed(raw: bytes) -> bytes:
+def _squeezed(raw: bytes) -> str:
     """Make `"D-Model" = 8` and every other way to write it read `dmodel:8`."""
-    return raw.translate(_AS_KEYS, b"_-\"' \t")
+    return raw.translate(_AS_KEYS, b"_-\"' \t").decode("latin-1")  # A str is searched faster.
 
 
 @cache
-def _key_endings() -> tuple[list[bytes], list[bytes]]:
+def _key_endings() -> tuple[list[str], list[str]]:
     """Return how the keys for d_model end, and how those end that make it a transformer's."""
 
-    def shortest(names: list[str]) -> list[bytes]:
-        return [f"{n}:".encode() for n in names if not any(n != m and n.endswith(m) for m in names)]
+    def shortest(names: list[str]) -> list[str]:
+        return [f"{n}:" for n in names if not any(n != m and n.endswith(m) for m in names)]
 
     companions = [name for fact in ("heads", "layers", "d_ff", "ratio") for name in NAMES[fact]]
-    anywhere = [b"glu", b"gated", b"ffn", b"mlp", b"feedforward"]
+    anywhere = ["glu", "gated", "ffn", "mlp", "feedforward"]
     return shortest([*NAMES["d_model"], "outputsize"]), [*anywhere, *shortest(companions)]

@@ -6,6 +6,7 @@ words, and not by a list of keys, since the next fork or release will bring new 
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 
 from glucli.configs.keys import shown
 from glucli.ffn.model import SizeFact
@@ -43,8 +44,10 @@ _SUGGESTIVE = re.compile(
 )
 _TOWER_NOUNS = re.compile("config|cfg|args|encoder|tower|model|backbone|layers")
 _SHORTEST_TO_MISSPELL = 6
+_KEYS_KEPT = 1024  # Configs of any sizes share their keys.
 
 
+@lru_cache(_KEYS_KEPT)
 def is_about_ffn(key: str) -> bool:
     """Say whether a key's name suggests that it changes what an FFN computes."""
     words = [word.lower() for word in _WORD.findall(key[:200].replace("feed_forward", "ffn"))]
@@ -103,7 +106,8 @@ def unknown_class(name: object, taken_for: str) -> Doubt:
     return OtherCode(what, ASK_THE_CODE)
 
 
-def misspelling_of(key: str, names: Iterable[str]) -> str | None:
+@lru_cache(_KEYS_KEPT)
+def misspelling_of(key: str, names: frozenset[str]) -> str | None:
     """Return the name that a key is but for its case, its separators or one slip of the hand."""
     word = bare(key)
     if len(word) < _SHORTEST_TO_MISSPELL:

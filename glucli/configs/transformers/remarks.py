@@ -102,7 +102,7 @@ def _usual_width(block: Block, d_model: int) -> int:
 def remark_on_misspelt_keys(tower: BuiltConfig) -> None:
     config, family, values = tower.config, tower.family, tower.config.keys.values
     known = config.read.union(family.defaults, family.aliases, declared_for(tower.model_type).keys)
-    names = [name for name in config.read if fact_named(name) or is_about_ffn(name)]
+    names = frozenset(name for name in config.read if is_about_ffn(name) or fact_named(name))
     for key in (key for key in values if key not in known):
         meant = misspelling_of(key, names)
         if meant and values[key] not in (None, config.raw(meant)):

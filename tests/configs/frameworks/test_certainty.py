@@ -133,11 +133,11 @@ def test_a_misspelt_key_is_reported_with_the_right_one():
 
 @pytest.mark.parametrize("key", ["d_modle", "dmodel", "D-Model", "d_modell", "d_mobel"])
 def test_one_slip_is_a_misspelling(key):
-    assert misspelling_of(key, ["d_model", "n_layers"]) == "d_model"
+    assert misspelling_of(key, frozenset({"d_model", "n_layers"})) == "d_model"
 
 
 def test_two_slips_are_another_key():
-    assert misspelling_of("encoder_layers", ["decoder_layers"]) is None
+    assert misspelling_of("encoder_layers", frozenset({"decoder_layers"})) is None
 
 
 @pytest.mark.parametrize("key", ["diff", "offset", "factor", "exact", "attention_bias", "effort"])
