@@ -17,6 +17,11 @@ NEAR = 0.045  # How far rounding may move a width before it is worth saying so.
 Culprit = Literal["d_ff", "d_model", "groups"]
 """What is to blame for a missed need."""
 
+_EVEN_SPLITS = {
+    name: Requirement("refused", 1, 1, f"{engine.title} refuses to split it")
+    for name, engine in ENGINES.items()
+}
+
 
 class WidthRules(Struct, frozen=True):
     """The FFNs of one d_model and role under one target."""
@@ -33,12 +38,13 @@ class WidthRules(Struct, frozen=True):
     @property
     def ranks(self) -> int:
         """How many pieces d_ff is cut into."""
-        ranks = self.target.ranks
-        return ENGINES[self.engine].expert_pieces(ranks) if self.routed else ranks.tp
+        if self.routed:
+            return ENGINES[self.engine].expert_pieces(self.target.ranks)
+        return self.target.tp or 1
 
     @property
     def even_split(self) -> Requirement:
-        return Requirement("refused", 1, 1, f"{ENGINES[self.engine].title} refuses to split it")
+        return _EVEN_SPLITS[self.engine]
 
     def needs(self) -> list[Requirement]:
         scheme = SCHEMES.get(self.target.quant or "")

@@ -21,6 +21,7 @@ RoutingFact = Literal[
 Fact = SizeFact | RoutingFact
 KeyPath = tuple[str | int, ...]
 
+_ROUTING_FACTS = frozenset(get_args(RoutingFact))
 NO_BIASES: frozenset[Matrix] = frozenset()
 ALL_BIASES: frozenset[Matrix] = frozenset({"gate", "up", "down"})
 
@@ -179,7 +180,7 @@ class Block(Struct, frozen=True):
 
     def value_of(self, fact: Fact) -> object:
         """Return a fact's value: None if it is unknown, and "none" if it is only for experts."""
-        if fact == "top_k" or fact in get_args(RoutingFact):
+        if fact == "top_k" or fact in _ROUTING_FACTS:
             holder = self if fact == "top_k" else self.routing
             return getattr(holder, fact) if self.role == "routed" else "none"
         counts = {"layers": self.layers, "experts": self.per_layer}
@@ -196,8 +197,10 @@ class Block(Struct, frozen=True):
 
     def key_of(self, *facts: Fact) -> KeyPath | None:
         """Return the key that sets the first of these facts that the config spells out."""
-        keys = (self.evidence[fact].key for fact in facts if fact in self.evidence)
-        return next(filter(None, keys), None)
+        for fact in facts:
+            if (evidence := self.evidence.get(fact)) and evidence.key:
+                return evidence.key
+        return None
 
     def keys_for(self, fact: Fact, value: int) -> Mapping[str, object]:
         """Return the keys and values that would give a fact another value."""

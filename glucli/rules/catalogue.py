@@ -1,6 +1,6 @@
 """Every rule, and running them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
@@ -21,6 +21,12 @@ def all_rules() -> dict[str, Rule]:
     return dict(sorted({rule.name: rule for rule in found if isinstance(rule, Rule)}.items()))
 
 
+@cache
+def _able(kind: type, lacks: tuple[Need, ...]) -> list[Rule]:
+    """Return the rules that judge this kind of subject, and need nothing that it lacks."""
+    return [r for r in all_rules().values() if issubclass(kind, r.on) and r.needs not in lacks]
+
+
 def run_rules(subject: object, file: str, document: Document | None = None) -> list[Finding]:
     """Apply the rules that judge this kind of subject. `file` is for findings with no line."""
     return judge(subject, file, document)[0]
@@ -32,8 +38,9 @@ def judge(
     """Return the findings, and what was asked for but could not be checked."""
     document = subject.document if isinstance(subject, Subject) else document
     findings, unchecked = [], []
-    for rule in all_rules().values():
-        for outcome in rule.run(subject) if isinstance(subject, rule.on) else ():
+    kind: type = type(subject)
+    for rule in _able(kind, subject.lacks if isinstance(subject, Subject) else ()):
+        for outcome in rule.run(subject):
             if isinstance(outcome, Unchecked):
                 unchecked.append(outcome)
             else:
@@ -46,11 +53,15 @@ def judge(
 
 def met_needs(subject: Subject, disabled: Collection[str]) -> list[Need]:
     """Return what the subject was held against, by a rule that is selected."""
-    served = {rule.needs for name, rule in all_rules().items() if name not in disabled}
-    return [need for need in get_args(Need) if need in served and subject.has(need)]
+    served = {rule.needs for rule in _able(Subject, subject.lacks) if rule.name not in disabled}
+    return [need for need in get_args(Need) if need in served]
 
 
 def unmet_needs(subject: Subject) -> dict[str, str]:
     """Map each rule that can't fire on this subject to what it lacks."""
-    lacking = [need for need in get_args(Need) if not subject.has(need)]
-    return {name: need for need in lacking for name, r in all_rules().items() if r.needs == need}
+    return dict(_needing(subject.lacks))
+
+
+@cache
+def _needing(needs: tuple[Need, ...]) -> Mapping[str, str]:
+    return {name: need for need in needs for name, r in all_rules().items() if r.needs == need}

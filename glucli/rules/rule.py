@@ -35,11 +35,9 @@ class Rule(Struct, frozen=True):
     """It rests on the framework's code, and so may not hold for a fork."""
 
     def run(self, subject: object) -> Iterator[Problem | Unchecked]:
-        if isinstance(subject, Subject) and self.needs:
-            if not subject.has(self.needs):
-                return
-            if subject.asks_for(self.needs):
-                yield from unknown_facts(subject, self.needs, self.reads)
+        """Check a subject that has what the rule needs."""
+        if self.needs and isinstance(subject, Subject) and subject.asks_for(self.needs):
+            yield from unknown_facts(subject, self.needs, self.reads)
         for outcome in self.check(subject):
             if self.by_framework and isinstance(outcome, Problem) and isinstance(subject, Subject):
                 yield from self._allowing_for_forks(outcome, subject)

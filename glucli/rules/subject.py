@@ -77,15 +77,21 @@ class Subject(Struct, frozen=True, dict=True):
         }
         return bool(given.get(need))
 
-    def has(self, need: Need) -> bool:
+    @cached_property
+    def lacks(self) -> tuple[Need, ...]:
+        """What neither the user nor the input gives."""
         own = self.constraints.targets[0]
-        given = {
+        given: dict[Need, object] = {
             "--tp": own.tp or own.expert_tp,
             "--ep": own.ep,
             "--quant": own.quant,
+            "a budget": self.budget,
             "a checkpoint": self.stored,
         }
-        return self.asks_for(need) or bool(given.get(need))
+        return tuple(need for need, value in given.items() if not value)
+
+    def has(self, need: Need) -> bool:
+        return need not in self.lacks
 
     def blocks(self) -> Iterator[tuple[Stack, Block]]:
         reading = self.reading

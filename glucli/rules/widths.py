@@ -21,6 +21,9 @@ from glucli.wording import change, listed
 
 _WIDTH_NOUNS = {"dense": "d_ff", "routed": "expert width", "shared": "shared expert width"}
 
+_Kind = tuple[int, bool, bool]
+"""All that a block's needs depend on: its d_model, and whether it is routed, and gated."""
+
 
 class Width(Struct, frozen=True):
     """The blocks whose d_ff is set in one place and that are deployed alike: one cause."""
@@ -29,10 +32,6 @@ class Width(Struct, frozen=True):
     fit: WidthRules
     stack: Stack
     blocks: list[Block]
-    released: bool
-    """The config has a release's sizes, and so most likely stands for its weights."""
-    is_main: bool
-    """It is the width of the first stack's largest FFN."""
 
     @property
     def block(self) -> Block:
@@ -77,15 +76,21 @@ class Width(Struct, frozen=True):
         padded = round_up(self.d_ff, lcm(self.fit.working_step(), multiple_of or 1))
         flags = _target_flags(subject)
         if multiple_of:  # --d-ff widens only the main FFN.
-            flags = f"--d-ff {padded}" if self.is_main else ""
+            flags = f"--d-ff {padded}" if self._is_main(subject) else ""
         padding = _padding(subject, self._against(padded), flags)
         if subject.trained:
             return padding, {}
         nearest = self.fit.nearest(self.d_ff, gated=self.gated, multiple_of=multiple_of or 1)
         advice = f"use {listed(map(self._against, nearest), 'or')}"
-        if self.released:
+        if _is_released(subject):
             return f"before training, {advice}; after it, {padding}", {}
         return advice, subject.rewrite(self.block, "d_ff", nearest[0])
+
+    def _is_main(self, subject: Subject) -> bool:
+        """It is the width of the first stack's largest FFN."""
+        first, _ = next(subject.blocks())
+        largest = max(first.blocks, key=lambda block: block.params or 0)
+        return self.stack is first and self.d_ff == largest.unit.d_ff
 
     def _against(self, other: int) -> str:
         return f"{other} ({change(other / self.d_ff - 1)})"
@@ -115,35 +120,44 @@ class WidthFinder:
     """Finds a subject's widths under any targets, working out the rest only once."""
 
     def __init__(self, subject: Subject) -> None:
-        self._subject, self._released = subject, _is_released(subject)
+        self._subject = subject
         mistaken = _built_by_mistake(subject)
-        first = next((stack for stack, _ in subject.blocks()), None)
-        main = first and max(first.blocks, key=lambda block: block.params or 0).unit.d_ff
         self._sized = [
-            (stack, block, d_ff, key, d_ff == main and stack is first)
+            (stack, block, d_ff, key, _kind(block))
             for stack, block in subject.blocks()
             if (d_ff := block.unit.d_ff) and (key := block.key_of("d_ff")) not in mistaken
         ]
+        self._sizes = {(d_ff, *kind) for _, _, d_ff, _, kind in self._sized}
+
+    def all_fit(self, constraints: Constraints) -> bool:
+        """Say that no width misses any need, which is far quicker than to list them."""
+        for d_ff, d_model, routed, gated in self._sizes:
+            for target in constraints.targets:
+                if WidthRules(d_model, routed, target, constraints.engine, 1, gated).misses(d_ff):
+                    return False
+        return True
 
     def under(self, constraints: Constraints) -> list[Width]:
         own = {target for target in constraints.targets if is_quantized_as(self._subject, target)}
-        fits: dict[tuple[int, bool, bool], list[WidthRules]] = {}
+        fits: dict[_Kind, list[WidthRules]] = {}
         found: dict[tuple[object, ...], Width] = {}
         steps: dict[KeyPath | None, int] = {}
-        for stack, block, d_ff, key, is_main in self._sized:
-            unit, skipped = block.unit, own and _left_unquantized(self._subject, stack, block)
-            d_model, routed = unit.d_model or 0, block.role == "routed"
-            gated = unit.gated is not False
-            if (kind := (d_model, routed, gated)) not in fits:
+        for stack, block, d_ff, key, kind in self._sized:
+            skipped = own and _left_unquantized(self._subject, stack, block)
+            if kind not in fits:
+                d_model, routed, gated = kind
                 fits[kind] = constraints.rules(d_model, routed=routed, gated=gated)
             for each in fits[kind]:
                 fit = unquantized(each) if skipped and each.target in own else each
-                cause = d_ff, fit, unit.gated, stack.kind != "text", key
-                new = Width(d_ff, fit, stack, [], self._released, is_main)
-                found.setdefault(cause, new).blocks.append(block)
+                cause = d_ff, fit, block.unit.gated, stack.kind != "text", key
+                found.setdefault(cause, Width(d_ff, fit, stack, [])).blocks.append(block)
                 steps[key] = lcm(steps.get(key, 1), fit.common_step) if key else 1
         # One key may size both routed and shared experts, which are split differently.
         return [width.with_step(steps[width.key]) for width in found.values()]
+
+
+def _kind(block: Block) -> _Kind:
+    return block.unit.d_model or 0, block.role == "routed", block.unit.gated is not False
 
 
 def widths(subject: Subject, constraints: Constraints | None = None) -> list[Width]:
@@ -161,6 +175,7 @@ def whole_heads(stack: Stack, d_model: int) -> int:
 
 
 def _is_released(subject: Subject) -> bool:
+    """The config has a release's sizes, and so most likely stands for its weights."""
     reading = subject.reading
     if not (reading and reading.family and reading.origin == "transformers"):
         return False

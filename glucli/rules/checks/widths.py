@@ -41,6 +41,9 @@ def gated_width_not_reduced(subject: Subject) -> Iterator[Problem]:
     do, ignore the rule for that file. Your own code may take two thirds of what an in-house
     config says: `--build` shows the width that it really builds.
     """
+    units = (block.unit for _, block in subject.blocks())
+    if not (subject.previous or any(u.gated and u.d_ff == 4 * (u.d_model or 0) for u in units)):
+        return
     history, stacks = _History(subject), _stack_shapes(subject)
     # Advice holds under every target, so one of them is enough.
     for width in {(w.key, id(w.block)): w for w in widths(subject)}.values():
