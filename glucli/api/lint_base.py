@@ -11,7 +11,7 @@ from glucli.api.lint_code import Building
 from glucli.api.lint_earlier import EarlierCode
 from glucli.api.lint_inputs import CONFIG_SUFFIXES, CodeInput
 from glucli.api.subjects import identified
-from glucli.configs.edits import opaque_edits
+from glucli.configs.edits import opaque_edits, quantization_edits
 from glucli.configs.keys import dotted
 from glucli.errors import InputError, UsageError
 from glucli.ffn.change import Change, compare_models
@@ -26,7 +26,8 @@ from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
 from glucli.settings.resolved import Settings
 from glucli.sources.git import Revision
-from glucli.sources.names import settings_path
+from glucli.sources.names import quantizer_configs_for, settings_path
+from glucli.sources.source import Source
 from glucli.sources.walk import NEVER_WALKED
 
 _NOTHING = Model(())
@@ -50,6 +51,7 @@ class Baseline:
         """Return a config as it read then. One that could not be read was no model."""
         with suppress(InputError):
             if earlier := self.revision.holds(file) and self.revision.earlier_self(file):
+                earlier = structs.replace(earlier, quantization_config=_quantizer_file(earlier))
                 if self._building:
                     return self._building.config(earlier, settings)[0].declared
                 return identified(earlier, settings).declared
@@ -71,9 +73,7 @@ class Baseline:
             gap = Unchecked("--base", f"{name} could not be built there: {error}", how)
             return subject, self._gaps(name, [gap])
         subject = structs.replace(subject, previous=before)
-        change = compare_models(
-            (before and before.model) or _NOTHING, after.model or _NOTHING, revised=True
-        )
+        change = _change(before, after)
         if change.differences:
             was = self.revision.earlier_name(name) if item.as_text else name
             was = was if before else None
@@ -114,13 +114,12 @@ class Baseline:
             return self._gaps(file, [_no_longer_a_model()])
         if after is None:
             return []
-        old, new = (before and before.model) or _NOTHING, after.model or _NOTHING
-        change = compare_models(old, new, revised=True)
+        change = _change(before, after)
         if change.differences:
             was = before.document.file if before and before.document else None
             renamed = was not in (None, self.revision.name_of(file))
             self.changes.append(FileChange(file, was, renamed, change))
-        gaps = [*_unsettled_additions(new, change)]
+        gaps = [*_unsettled_additions(after.model or _NOTHING, change)]
         if before:
             gaps += _edits(subject, before, after, change)
         if before and after.document and (change.gaps or MORE_FLAGS in after.document.data):
@@ -185,6 +184,19 @@ class Baseline:
         if gaps:
             self.uncompared[file] = None
         return gaps
+
+
+def _quantizer_file(source: Source) -> Document | None:
+    assert source.config
+    assert source.open_relative
+    files = quantizer_configs_for(source.config.file)
+    return next(filter(None, (source.open_relative(source.config, file) for file in files)), None)
+
+
+def _change(before: Reading | None, after: Reading) -> Change:
+    old, new = (before and before.model) or _NOTHING, after.model or _NOTHING
+    edits = quantization_edits(before.quantizer, after.quantizer) if before else {}
+    return compare_models(old, new, revised=True, edits=edits)
 
 
 def _no_longer_a_model() -> Unchecked:

@@ -72,7 +72,7 @@ def find_inputs(
     yield from code.values()
     for path in (path for path in dict.fromkeys(paths) if path not in code):
         piped = _stdin() if path == "-" else None
-        name = path if piped is None else stdin_filename or _guessed_name(piped)
+        name = _config_behind(path) if piped is None else stdin_filename or _guessed_name(piped)
         settings = discovery.for_path(name)
         whole = absolute(name)
         if force_exclude and (
@@ -92,6 +92,13 @@ def find_inputs(
             checkpoint = piped is None and names.format_of(posixpath.basename(name)) is not None
             # --force-exclude marks a list that a tool made, of files that may be anything.
             yield _with_builder(Input(name, settings, not force_exclude, checkpoint, piped))
+
+
+def _config_behind(path: str) -> str:
+    """A quantizer's own file stands for its model's config, as when a commit changes only it."""
+    folder, file = os.path.split(path)
+    config = os.path.join(folder, "config.json")
+    return config if file in names.QUANTIZER_CONFIGS and os.path.isfile(config) else path
 
 
 def _named_code(name: str, discovery: Discovery) -> CodeInput | None:

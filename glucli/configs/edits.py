@@ -16,6 +16,7 @@ from glucli.ffn.change import Change, Gap, blocks_at, compare_models
 from glucli.ffn.model import Evidence, KeyPath, Model
 from glucli.formats.text.document import Document, leaves
 from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
+from glucli.reading.quantizer import Quantizer
 from glucli.reading.reading import Reading
 from glucli.wording import bare
 
@@ -28,7 +29,10 @@ _SHAPE_WORDS = re.compile("layers|heads|_dim$|out_channels|flavor")
 _TRAINING_WORDS = re.compile("lr|warmup|loss|mask|drop|decay|scale|init|split|batch")
 _DROPS_TOKENS = re.compile("(?<!to)(?<!buffer)capacity|tokendrop(?!out)|droptokens|dropless")
 _NOT_OF_THE_FFN = ("tp", "ep", "dtype", "heads")
+_PROVENANCE = re.compile(r"meta|producer|\w+_version|model_name_or_path|model_file_base_name")
 _MOST_REREADINGS = 64
+_MOST_SETTINGS = 8
+"""MLX has settings for each module, and a few show what happened."""
 
 
 class OpaqueEdit(Struct, frozen=True):
@@ -119,6 +123,23 @@ def opaque_edits(
     for number, key in enumerate(suspects):
         if number >= _MOST_REREADINGS or not _is_followed(key, old, new, reread):
             yield OpaqueEdit(_went(key, old, new), key if key in new.values else None, "key")
+
+
+def quantization_edits(before: Quantizer, after: Quantizer) -> dict[str, tuple[str, str]]:
+    """Return each of the quantizer's settings that differs, with its value then and now."""
+    if bool(before.section) != bool(after.section):
+        was, now = ((q.method or "on") if q.section else "off" for q in (before, after))
+        return {"quantization": (was, now)}
+    edits = {}
+    pairs = [(before.section, after.section)]
+    if before.overruled or after.overruled:
+        pairs.append((before.overruled or before.section, after.overruled or after.section))
+    for old, new in (map(leaves, pair) for pair in pairs):
+        for key in old | new:
+            if old.get(key) != new.get(key) and not _PROVENANCE.fullmatch(str(key[0])):
+                was, now = (shown(side[key]) if key in side else _ABSENT for side in (old, new))
+                edits[f"quantization {dotted(key)}"] = was, now
+    return dict(islice(edits.items(), _MOST_SETTINGS))
 
 
 def _went(key: KeyPath, old: _Side, new: _Side) -> str:

@@ -1,6 +1,6 @@
 """What differs between two models' FFNs, in structure and in cost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import get_args
 
 from msgspec import Struct
@@ -43,7 +43,7 @@ class Difference(Struct, frozen=True):
     role: Role
     fact: str
     """variant, d_model, d_ff, d_out, biases, experts, top-k, uses, layers, a routing fact such
-    as `routing scale`, or `part` for the whole of it."""
+    as `routing scale`, `quantization` or one of its settings, or `part` for the whole of it."""
     before: str | None
     after: str | None
     """None where that side has no such part."""
@@ -75,17 +75,25 @@ class Change(Struct, frozen=True):
     """What could not be compared: two unknowns are not equal."""
 
 
-def compare_models(before: Model, after: Model, *, revised: bool = False) -> Change:
+def compare_models(
+    before: Model,
+    after: Model,
+    *,
+    revised: bool = False,
+    edits: Mapping[str, tuple[str, str]] = {},
+) -> Change:
     """Compare two FFNs. For one that is new, `before` is a model with no stacks.
 
     `revised` is for two versions of one file, where the heads count too, as does routing that
-    only one of them states.
+    only one of them states. `edits` are more facts that differ, in every part.
     """
     single = len(before.stacks) == len(after.stacks) == 1
     old, new = (_parts(model, after.stacks[0].name if single else "") for model in (before, after))
     differences = tuple(_differences(old, new, revised))
     if revised:
         differences += tuple(_head_differences(before, after))
+    kept = filter(old.__contains__, new)
+    differences += tuple(Difference(*p, fact, *pair) for p in kept for fact, pair in edits.items())
     per_layer = any(b.layers is None for model in (before, after) for _, b in model.blocks())
     costs = _cost(before, per_layer), _cost(after, per_layer)
     gaps = tuple(_gaps(old, new))

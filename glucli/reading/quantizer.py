@@ -38,6 +38,8 @@ class Quantizer(Struct, frozen=True):
     """By module, as MLX lists them."""
     section: Section = {}
     """What it was read from."""
+    overruled: Section = {}
+    """The quantizer's own file, where the config has a section too. Its own loader prefers it."""
 
     @property
     def method(self) -> str:
@@ -72,17 +74,16 @@ def quantizer_in(
     """
     mlx = ("quantization",) if saved or "model_type" in configs[0] else ()
     names = (*mlx, "quantization_config", "compression_config")
-    sections = (
-        *(config.get(name) for config in configs for name in names),
-        own_file and _own_section(own_file),
-    )
+    own = own_file and _own_section(own_file)
+    sections = (*(config.get(name) for config in configs for name in names), own)
     section = next((each for each in sections if each and isinstance(each, Mapping)), None)
     if section is None:
         return None
+    overruled = own if own is not section and isinstance(own, Mapping) else {}
     lists = (_typed(section, list, key) or () for key in _SKIP_LISTS.split())
     skips = tuple(each for patterns in lists for each in patterns if isinstance(each, str))
-    exceptions = {key: _packing(own) for key, own in section.items() if isinstance(own, Mapping)}
-    return Quantizer(_packing(section), skips, exceptions, section)
+    exceptions = {key: _packing(sub) for key, sub in section.items() if isinstance(sub, Mapping)}
+    return Quantizer(_packing(section), skips, exceptions, section, overruled)
 
 
 def _own_section(file: Document) -> object:

@@ -1,3 +1,4 @@
+import json
 import subprocess
 from pathlib import Path
 
@@ -253,3 +254,43 @@ def test_a_sourced_file_may_set_the_arguments_that_a_script_passes_through():
     commit({"a.sh": "source ./args.env\n" + PASSING, "args.env": "REST=\n"})
     write({"args.env": "REST='--num-experts 8'\n"})
     assert ("a.sh", "not-checked") in found(lint(base="HEAD"))
+
+
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+
+
+def quantized(section=..., **own_file):
+    files = {"config.json": transformers_config(quantization_config=section)}
+    return files | {f"{name}.json": json.dumps(keys) for name, keys in own_file.items()}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "summary"),
+    [
+        (quantized(GPTQ), quantized(GPTQ | {"bits": 8}), "quantization bits 4 to 8"),
+        (quantized(), quantized(quantize_config=GPTQ), "quantization off to gptq"),
+        (
+            quantized(quantize_config=GPTQ),
+            quantized(quantize_config=GPTQ | {"group_size": 64}),
+            "quantization group_size 128 to 64",
+        ),
+        (
+            quantized(GPTQ, quantize_config=GPTQ),
+            quantized(GPTQ, quantize_config=GPTQ | {"group_size": 64}),
+            "quantization group_size 128 to 64",
+        ),
+        (
+            quantized(hf_quant_config={"quantization": {"quant_algo": "FP8"}}),
+            quantized(hf_quant_config={"quantization": {"quant_algo": "NVFP4"}}),
+            'quantization quant_algo "FP8" to "NVFP4"',
+        ),
+        (quantized(quantize_config=GPTQ), quantized(GPTQ), None),
+        (quantized(GPTQ), quantized(GPTQ | {"meta": {"quantizer": ["gptqmodel:5"]}}), None),
+    ],
+)
+def test_a_quantizers_settings_are_compared_wherever_they_are(before, after, summary):
+    commit(before)
+    write(after)
+    for path in (".", *after):
+        changes = [entry.change.summary for entry in lint(path, base="HEAD").changes]
+        assert changes == ([f"{summary}: the same parameters"] if summary else [])
