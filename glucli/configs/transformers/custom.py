@@ -20,8 +20,8 @@ from glucli.wording import bare
 
 _TASKS = "model|lmheadmodel|for(?:causallm|maskedlm|conditionalgeneration|[a-z]+classification)"
 
-Code = Literal["built-in", "adopted", "unseen"]
-"""What builds a model: transformers, the code that transformers took it from, or other code."""
+Code = Literal["built-in", "known", "unseen"]
+"""What builds a model: transformers, custom code that glu has a table for, or other code."""
 
 
 def custom_class(keys: Keys) -> str | None:

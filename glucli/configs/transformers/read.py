@@ -22,9 +22,10 @@ from glucli.configs.transformers.stacks import BuiltConfig, towers_of
 from glucli.configs.transformers.strangers import doubts_about_keys
 from glucli.configs.transformers.totals.count import total_params
 from glucli.ffn.model import KeyPath, Model, Stack
+from glucli.ffn.traits import traits_of
 from glucli.formats.text.document import Document
 from glucli.reading.problems import Problem
-from glucli.reading.reading import Reading
+from glucli.reading.reading import Doubt, Reading
 
 
 def read_transformers(
@@ -50,30 +51,38 @@ def read_transformers(
     towers = towers_of(model_type, family, keys, aliases)
     main = next((tower for tower in towers if tower.stacks), towers[0])
     about_code = () if vouched else tuple(doubts_about_code(towers, own_class))
-    code: Code = "adopted" if own_class else "built-in"
-    model = Model(
-        tuple(_stacks(towers, "unseen" if about_code or vouched or family.remote else code))
-    )
+    code: Code = "known" if own_class or family.remote else "built-in"
+    model = Model(tuple(_stacks(towers, "unseen" if about_code or vouched else code)))
     built_in = not (vouched or own_class or family.remote)
     problems = _remarks(towers, keys, built_in=built_in)
     about_keys = doubts_about_keys(towers, tabled=not (vouched or about_code or family.remote))
     doubts = (*(d for t in towers for d in t.doubts), *about_code, *about_keys)
     if own_class:  # To custom code, an activation's name may stand for a structure too.
         doubts = tuple(replace(doubt, assumed=True) for doubt in doubts)
+    total = None if doubts or vouched else total_params(towers, model)
     reading = Reading(
         model,
         "transformers",
         main.model_type,
         document,
-        None if doubts or vouched else total_params(towers, model),
+        total,
         class_defaults=_has_class_defaults(main),
-        doubts=doubts,
+        doubts=(*doubts, *_untied_head(main)) if total else doubts,
         problems=problems,
     )
     stated = reading.problems or provenance.states_a_fact(model)
     if not (stated or provenance.is_meant_for_transformers(document)):
         return None
     return reading
+
+
+def _untied_head(main: BuiltConfig) -> Iterator[Doubt]:
+    """T5's classes are built tied whatever the config says, but load Flan-T5's own head."""
+    has_head = str(main.config.architecture).endswith("ForConditionalGeneration")
+    untied = main.config.keys.raw("tie_word_embeddings") is False
+    if has_head and untied and traits_of(main.model_type).shares_embeddings:
+        what = "the total is of a newly built model, which ties its head; a checkpoint may add one"
+        yield Doubt(what, "audit the checkpoint", assumed=False)
 
 
 def _stacks(towers: Sequence[BuiltConfig], code: Code) -> Iterator[Stack]:

@@ -47,6 +47,15 @@ def _v3(scale: float, groups: int = 1, chosen: int = 1) -> dict[str, Any]:
     return _SIGMOID | _norm(True) | _scale(scale) | grouping
 
 
+def _written(**keys: str) -> dict[str, Any]:
+    """Remote code's defaults are not known, so these facts are unknown where a file omits them."""
+
+    def read(fact: str, key: str) -> Formula:
+        return lambda c: _GETTERS[fact](c, key) if c.has(key) else None
+
+    return {fact: read(fact, key) for fact, key in keys.items()}
+
+
 def _grouped_if(holds: Formula) -> dict[str, Any]:
     return {
         "groups": lambda c: c["n_group"] if holds(c) else 1,
@@ -67,6 +76,9 @@ def _laguna_scoring(c: Config) -> str:
     return "softcapped_sigmoid" if c.raw("moe_router_logit_softcapping") else "sigmoid"
 
 
+_KIMI = _written(scale="routed_scaling_factor", groups_chosen="topk_group") | {
+    "selection_bias": True
+}
 _MISTRAL = _v3(1.0) | {"scoring": "softmax", "selection_bias": False}
 _ROUTERS: Mapping[str, RouterRules] = {
     """aria_text gpt_oss granitemoe granitemoe_swa granitemoehybrid granitemoeshared hunyuan_v1_moe
@@ -76,7 +88,7 @@ _ROUTERS: Mapping[str, RouterRules] = {
     "lara_mini mellum qwen3_next qwen3_omni_moe_text qwen4_exp_text qwen4_moe_text": _SOFTMAX
     | _norm(True),
     "jamba switch_transformers": _RAW,
-    "axk1 bailing_hybrid beam deepseek_v3 deepseek_v32 kimi_k2": _v3(2.5, 8, 4),
+    "axk1 bailing_hybrid beam deepseek_v3 deepseek_v32": _v3(2.5, 8, 4),
     "dots3_note_text glm4_moe glm4v_moe_text mimo_v2_flash nemotron_h solar_open": _v3(1.0),
     "exaone_moe glm5_next_text glm_moe_dsa param2moe sarvam_mla sarvam_moe": _v3(2.5),
     "deepseek_v2 deepseek_ocr2_text unlimited_ocr_text": _RAW
@@ -106,6 +118,12 @@ _ROUTERS: Mapping[str, RouterRules] = {
     "inkling2_loop_text inkling2_text": _SIGMOID
     | _scale(8.0, "route_scale")
     | {"scoring": ("scoring_func", "sigmoid")},
+    # As in Moonshot's own code.
+    "kimi_k2": _KIMI
+    | _written(scoring="scoring_func", renormalised="norm_topk_prob", groups="n_group"),
+    "kimi_k3": _written(scoring="moe_router_activation_func", renormalised="moe_renormalize")
+    | _written(groups="num_expert_group")
+    | _KIMI,
     "kimi_linear": _v3(2.446),
     # Its bias is added to the logits, and not to the scores.
     "kolibri1 kolibri1_1": _SIGMOID | _norm(False) | {"selection_bias": None},
@@ -116,8 +134,12 @@ _ROUTERS: Mapping[str, RouterRules] = {
     | {"selection_bias": ("use_expert_bias", True)},
     "llama4_text": _RAW | {"scoring": "sigmoid"},
     "longcat_flash": _RAW | _scale(6.0) | {"selection_bias": True},
+    "minicpm": _SOFTMAX,  # As in vLLM.
     "minicpm5_moe": _v3(3.66),
     "minimax_m2": _SIGMOID,
+    # vLLM and transformers agree on these, but not on what an omitted key means.
+    "minimax_m3": _SIGMOID
+    | _written(scale="routed_scaling_factor", selection_bias="use_routing_bias"),
     "minimax_m3_vl_text": _SIGMOID | _scale(2.0),
     "mistral4": _MISTRAL,
     "mistral_large4_text": _MISTRAL | {"renormalised": True},

@@ -147,8 +147,33 @@ def test_a_family_that_is_not_run_still_has_an_entry(name):
     switches = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
     switches |= {"scoring_func": "sigmoid"}
     routing = routed_block({"model_type": name, "moe_intermediate_size": 8} | switches).routing
-    unseen = name in ("minicpm", "minimax_m3")  # No source for their routers was read.
-    assert (routing.scoring is None) == unseen
+    assert routing != Routing()
+
+
+KIMI_K3 = {"num_experts": 896, "moe_router_activation_func": "sigmoid", "moe_renormalize": True}
+KIMI_K3 |= {"num_expert_group": 1, "topk_group": 1, "routed_scaling_factor": 1.0}
+KIMI_K3 |= {"num_hidden_layers": 2, "first_k_dense_replace": 1}
+MINIMAX = {"model_type": "minimax_m3", "num_local_experts": 128}
+MINIMAX |= {"num_hidden_layers": 2, "first_k_dense_replace": 1}
+
+
+@pytest.mark.parametrize(
+    ("config", "routing"),
+    [
+        ({"model_type": "minicpm", "num_experts": 8}, Routing("softmax", True, 1.0, 1, 1, False)),
+        (
+            {"model_type": "kimi_k3", "text_config": KIMI_K3},
+            Routing("sigmoid", True, 1, 1, 1, True),
+        ),
+        (MINIMAX, Routing("sigmoid", True, None, 1, 1, None)),
+        (
+            MINIMAX | {"routed_scaling_factor": 2.0, "use_routing_bias": True},
+            Routing("sigmoid", True, 2.0, 1, 1, True),
+        ),
+    ],
+)
+def test_remote_routers_are_as_their_public_code_has_them(config, routing):
+    assert routed_block(config).routing == routing
 
 
 def test_evidence_says_where_groups_are_written():
@@ -167,7 +192,8 @@ def test_custom_code_may_obey_a_key_that_transformers_does_not():
 
 
 def test_of_unseen_code_only_what_is_written_is_known():
-    config = {"model_type": "kimi_k2", "scoring_func": "sigmoid", "n_group": 1}
+    config = {"model_type": "deepseek_v3", "scoring_func": "sigmoid", "n_group": 1}
+    config |= {"auto_map": {"AutoModel": "modeling.OwnModel"}}
     assert routed_block(config).routing == Routing("sigmoid", groups=1)
 
 

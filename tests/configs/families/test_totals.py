@@ -237,3 +237,10 @@ def test_total_is_unknown_where_it_would_not_be_exact(model_type, keys):
     config = shallow(model_type) | {"architectures": CLASSES[model_type][:1]}
     assert read(config).total_params
     assert read(config | keys).total_params is None
+
+
+@pytest.mark.parametrize(("tied", "told"), [(False, True), (True, False)])
+def test_flan_t5s_total_says_that_its_checkpoint_has_a_head_too(tied, told):
+    config = {"model_type": "t5", "architectures": ["T5ForConditionalGeneration"], "d_model": 512}
+    reading = read(config | {"tie_word_embeddings": tied})
+    assert (reading.certain, reading.total_params, bool(reading.doubts)) == (True, 60506624, told)
