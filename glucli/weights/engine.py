@@ -1,13 +1,10 @@
-"""Where the arithmetic on blocks of weights runs, and the threads that feed it.
+"""Where the arithmetic on blocks of weights runs.
 
-Each thread works alone on a block that fits in cache. A library's own threads wait for each
-other at every operation, which takes a hundred times as long once other programs want the cores.
+Each worker takes a block that fits in cache. A library's own threads wait for each other at
+every operation, which takes a hundred times as long once other programs want the cores.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from threading import Event
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,13 +12,13 @@ import numpy as np
 from glucli.progress import Progress
 from glucli.weights.arrays import Floats, Raw
 from glucli.weights.grids import Grid
+from glucli.weights.workers import Workers
 
 T = TypeVar("T")
 R = TypeVar("R")
 DeviceArray = Any
 """An array on the engine's device. Only what NumPy and torch spell alike is asked of it."""
 
-_MOST_THREADS = 8  # More would only queue for the interpreter and the disk.
 _LONGEST_UNTHREADED_DOT = 10_000  # Past it, OpenBLAS may start threads of its own.
 _KEPT_BYTES = 2**24
 _LARGEST_SQUARED = 1e15  # Beyond it, a row's sum of squares can overflow float32.
@@ -32,9 +29,8 @@ class Engine:
 
     name = "cpu"
 
-    def __init__(self) -> None:
-        self._stopped = Event()
-        self._threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    def __init__(self, workers: Workers | None = None) -> None:
+        self.workers = workers or Workers()
         # glibc keeps twice as much memory as the largest array yet freed. Without this one it
         # hands each block back to the kernel, and faulting it in again doubles the time.
         np.empty(_KEPT_BYTES, np.uint8)
@@ -45,6 +41,10 @@ class Engine:
     def get(self, block: DeviceArray) -> Raw:
         return np.asarray(block)
 
+    def difference(self, spent: DeviceArray, other: DeviceArray) -> DeviceArray:
+        """Subtract, over the first block if that is not kept for others: it is still in cache."""
+        return np.subtract(spent, other, out=spent if spent.flags.writeable else None)
+
     def row_squares(self, block: DeviceArray) -> Raw:
         """Sum each row's squares in one pass. BLAS is three times as fast on contiguous rows."""
         if block.flags.c_contiguous and block.shape[1] <= _LONGEST_UNTHREADED_DOT:
@@ -53,31 +53,14 @@ class Engine:
 
     def windows(self, grid: Grid) -> Iterator[tuple[range, range]]:
         for window in grid.windows():
-            self.check_running()
+            self.workers.check_running()
             yield window
 
-    def check_running(self) -> None:
-        if self._stopped.is_set():
-            raise CancelledError
-
     def map(
-        self, job: Callable[[T], R], items: Sequence[T], task: str, progress: Progress
+        self, job: Callable[[T], R], items: Sequence[T], weights: int, task: str, progress: Progress
     ) -> list[R]:
-        """Do a job for each item. After an error or Ctrl-C, threads stop at their next block."""
-        results: list[R] = []
         quiet_job = np.errstate(all="ignore")(job)  # NaN and infinity are data here.
-        pool = ThreadPoolExecutor(self._threads)
-        try:
-            progress(task, 0, len(items))
-            for result in pool.map(quiet_job, items):
-                results.append(result)
-                progress(task, len(results), len(items))
-        except BaseException:
-            self._stopped.set()
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return results
+        return self.workers.map(quiet_job, items, weights, task, progress)
 
 
 def peak_of(values: Floats) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from glucli.weights.arrays import Floats, Raw
 
@@ -20,7 +20,7 @@ def as_slice(span: range) -> slice:
 class Grid(Struct, frozen=True):
     shape: tuple[int, int]
     read: Callable[[range, range], Floats]
-    """Decode these rows and columns."""
+    """Decode these rows and columns. The caller may write over the result, if NumPy lets it."""
     by_columns: bool = False
     """It is stored a column at a time, and is fastest read that way."""
 
@@ -34,9 +34,11 @@ class Grid(Struct, frozen=True):
 
     def corner(self, rows: int, columns: int) -> Floats:
         """Return a copy of the first rows and columns, or of as many as there are."""
-        part = structs.replace(self, shape=(min(rows, self.shape[0]), min(columns, self.shape[1])))
-        values = self._empty(*part.shape)
-        for down, across in part.windows():
+        rows, columns = min(rows, self.shape[0]), min(columns, self.shape[1])
+        if 0 < rows * columns <= _BLOCK_VALUES:
+            return self.read(range(rows), range(columns)).copy("K")
+        values = self._empty(rows, columns)
+        for down, across in Grid((rows, columns), self.read, self.by_columns).windows():
             values[as_slice(down), as_slice(across)] = self.read(down, across)
         return values
 
@@ -45,6 +47,7 @@ class Grid(Struct, frozen=True):
         if not (head := next(self.windows(), None)) or not all(head):
             return self
         values = self.read(*head)
+        values.flags.writeable = False
 
         def read(rows: range, columns: range) -> Floats:
             if rows.stop <= head[0].stop and columns.stop <= head[1].stop:
@@ -62,6 +65,8 @@ class Grid(Struct, frozen=True):
     def take_rows(self, kept: slice) -> "Grid":
         rows = range(self.shape[0])[kept]
         shape = len(rows), self.shape[1]
+        if rows == range(self.shape[0]):
+            return self
         return Grid(shape, lambda r, c: self.read(rows[as_slice(r)], c), self.by_columns)
 
     def gather_rows(self, order: Raw) -> "Grid":

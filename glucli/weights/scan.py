@@ -57,7 +57,8 @@ class _UnitScan(Struct):
 def scan_weights(weights: StoredWeights, engine: Engine, progress: Progress = silent) -> Scan:
     index = weights.index
     units = list(weights.units())
-    scans = engine.map(partial(_scan_unit, engine, index), units, "Reading weights", progress)
+    job = partial(_scan_unit, engine, index)
+    scans = engine.map(job, units, values.weights_in(units), "Reading weights", progress)
     padding = _take_out_padding(scans)
     layers = grouped(scans, lambda scan: (scan.place.stack, scan.place.layer))
     copies = (defect for own in layers.values() for defect in _copies(own))

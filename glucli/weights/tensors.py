@@ -36,13 +36,16 @@ class StoredTensor(Struct, frozen=True):
 
     def window(self, *spans: range) -> Raw:
         """Read these places along the first axes, and all of the others."""
-        named = (range(span[0], span[-1] + 1) if span else span for span in spans)
-        box = (*named, *map(range, self.shape[len(spans) :]))
-        if len(box) != len(self.shape) or any(
-            span.stop > size for span, size in zip(box, self.shape, strict=True)
-        ):
-            raise IndexError(f"one has the shape {list(self.shape)}, which is too small")
-        return _part(self.read(box), (slice(None, None, span.step) for span in spans))
+        box = (*spans, *map(range, self.shape[len(spans) :]))
+        stepped = False
+        for axis, span in enumerate(box):
+            if axis == len(self.shape) or (span and span[-1] >= self.shape[axis]):
+                raise IndexError(f"one has the shape {list(self.shape)}, which is too small")
+            stepped = stepped or span.step != 1
+        if not stepped:
+            return self.read(box)
+        values = self.read(tuple(range(span[0], span[-1] + 1) if span else span for span in box))
+        return values[tuple(slice(None, None, span.step) for span in box)]
 
     def floats(self, *spans: range) -> Floats:
         return widened(self.dtype, self.window(*spans))
@@ -148,19 +151,24 @@ class _Extent:
             cause = "weight values are read from disk: fetch them with `hf download` first"
             raise InputError(source.name, cause)
         self._file, self._start, self._type = source, start, np.dtype(HELD_AS.get(dtype, "u1"))
-        strides = strides or [prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        self._steps = [stride * self._type.itemsize for stride in strides]
+        size = self._type.itemsize
+        if strides:
+            self._steps = [stride * size for stride in strides]
+        else:
+            self._steps = [prod(shape[axis + 1 :], start=size) for axis in range(len(shape))]
         self._band: _Band | None = None
 
     def read(self, box: Box) -> Raw:
-        shape, steps = [len(span) for span in box], self._steps
+        shape, steps, size = tuple(map(len, box)), self._steps, self._type.itemsize
         if 0 in shape:
             return np.empty(shape, self._type)
-        first = self._start + sum(span.start * step for span, step in zip(box, steps, strict=True))
-        reaches = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
-        length = sum(reaches) + self._type.itemsize
-        if length <= 2 * prod(shape) * self._type.itemsize + _GAP_WORTH_READING:
-            return np.ndarray(shape, self._type, self._rows([first], length), strides=steps)
+        first, length = self._start, size
+        for span, step in zip(box, steps, strict=True):
+            first += span.start * step
+            length += (len(span) - 1) * step
+        if length <= 2 * prod(shape) * size + _GAP_WORTH_READING:
+            return np.ndarray(shape, self._type, self._rows([first], length), 0, steps)
+        reaches = [(count - 1) * step for count, step in zip(shape, steps, strict=True)]
         outer = reaches.index(max(reaches))
         step = steps[outer]
         skipped = (first - self._start) % step
@@ -189,7 +197,7 @@ class _Extent:
     def _rows(self, starts: Sequence[int], length: int) -> Raw:
         data = np.empty((len(starts), length), np.uint8)
         with self._file.opened() as file:
-            for start, row in zip(starts, data, strict=True):
+            for row, start in enumerate(starts):
                 file.seek(start)
-                file.readinto(row.data)
+                file.readinto(data[row].data)
         return data

@@ -1,14 +1,15 @@
 """The one way of reading a projection's values: whole, or a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from math import prod
 
 import numpy as np
 
 from glucli.errors import InputError
 from glucli.ffn.model import Matrix
 from glucli.formats.binary.tensors import TensorIndex
-from glucli.reading.stored import FusedPart, Projection
+from glucli.reading.stored import FusedPart, Projection, StoredUnit, projections_of
 from glucli.results.scan import CONVERT, undecoded
 from glucli.weights.arrays import FLOAT_TYPES, Floats
 from glucli.weights.dequantize import decode
@@ -76,6 +77,10 @@ def stored_slices(index: TensorIndex, name: str) -> list[StoredTensor]:
     if not found:
         raise InputError(index.name, f"has no tensor {name}")
     return found
+
+
+def weights_in(units: Iterable[StoredUnit]) -> int:
+    return sum(prod(each.shape) for unit in units for each in projections_of(unit).values())
 
 
 def storage_of(index: TensorIndex, projection: Projection) -> str:

@@ -77,7 +77,7 @@ def test_an_interrupt_stops_jobs_that_are_under_way():
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        engine.map(job, [False, True, True, True], "", interrupt)
+        engine.map(job, [False, True, True, True], 0, "", interrupt)
 
 
 def test_remote_weights_are_refused_with_the_way_to_get_them(pair):

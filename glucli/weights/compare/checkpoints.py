@@ -24,7 +24,7 @@ from glucli.weights.compare.routers import compare_routers
 from glucli.weights.compare.settings import RunSettings, compare_settings
 from glucli.weights.compare.unit import Inputs, compare_unit, share_channels
 from glucli.weights.engine import Engine
-from glucli.weights.values import storage_of
+from glucli.weights.values import storage_of, weights_in
 
 
 class _Context(Struct, frozen=True):
@@ -49,7 +49,8 @@ def compare_weights(
     after = [other.unit for bank in banks for other in bank.candidate.values()]
     around = LayerNames(old.index, before), LayerNames(new.index, after)
     context = _Context(engine, indexes, around, (RunSettings(reference), RunSettings(candidate)))
-    compared = engine.map(partial(_compare_bank, context), banks, "Comparing", progress)
+    job, size = partial(_compare_bank, context), weights_in(before)
+    compared = engine.map(job, banks, size, "Comparing", progress)
     units = [unit for bank in compared for unit in bank]
     outcomes = [outcome for unit in units for outcome in unit.outcomes]
     layers = grouped(units, lambda unit: (unit.place.stack, unit.place.layer))

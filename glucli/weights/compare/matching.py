@@ -93,7 +93,7 @@ def nearest(engine: Engine, before: Floats, after: Floats) -> tuple[Raw, Raw]:
     others, step = engine.put(after).T, max(1, _SCORES_AT_ONCE // len(after))
     found = []
     for start in range(0, len(before), step):
-        engine.check_running()
+        engine.workers.check_running()
         found.append(engine.get((engine.put(before[start : start + step]) @ others).argmax(1)))
     best = np.concatenate(found)
     return best, np.einsum("ij,ij->i", before, after[best])

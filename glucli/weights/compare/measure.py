@@ -15,6 +15,7 @@ from glucli.weights.engine import DeviceArray, Engine, count_non_finite, squarab
 from glucli.weights.grids import Grid, as_slice
 
 _NEGLIGIBLE = 0.05
+_LARGEST_SUM = np.finfo(np.float32).max / 4  # Of squares, so that the difference's is finite too.
 
 
 class Measure(Struct, frozen=True):
@@ -144,19 +145,25 @@ def measure(engine: Engine, reference: Grid, candidate: Grid) -> Measure:
     bad_before, bad_after, peak = 0, 0, 0.0
     for rows, columns in engine.windows(candidate):
         before, after = reference.read(rows, columns), candidate.read(rows, columns)
-        squares, change = _squares(engine, before, after)
-        if not np.isfinite(squares).all():
+        a, b, sizes = _sized(engine, before, after)
+        if not sizes.max() < _LARGEST_SUM:
             bad_before += count_non_finite(before)
             bad_after += count_non_finite(after)
-            squares, change = _squares(engine, squarable(before), squarable(after))
-        sums[:, as_slice(rows)] += squares
+            a, b, sizes = _sized(engine, squarable(before), squarable(after))
+        sums[:2, as_slice(rows)] += sizes
+        if a is b:
+            continue
+        # The difference is taken outright: from two norms and a product it would drown in rounding.
+        change = engine.difference(a, b)
+        by_row, own = engine.row_squares(change), sizes[0].sum()
+        sums[2, as_slice(rows)] += by_row
         # No column can hold more of the difference than all of them do.
-        if squares[2].sum() * len(across) > _NEGLIGIBLE * squares[0].sum():
+        if by_row.sum() * len(across) > _NEGLIGIBLE * own:
             by_column = engine.row_squares(change.T)
             across[as_slice(columns)] += by_column
             # Nor can one value hold more than its row or its column.
-            most = sqrt(min(squares[2].max(), by_column.max()))
-            if most**2 * before.size > squares[0].sum():
+            most = sqrt(min(by_row.max(), by_column.max()))
+            if most**2 * before.size > own:
                 most = max(float(change.max()), -float(change.min()))
             peak = max(peak, most)
     size = reference.shape[0] * reference.shape[1]
@@ -164,10 +171,12 @@ def measure(engine: Engine, reference: Grid, candidate: Grid) -> Measure:
     return Measure(sums[0], sums[1], sums[2], size, non_finite, float(across.max()), peak)
 
 
-def _squares(engine: Engine, before: Floats, after: Floats) -> tuple[Raw, DeviceArray]:
-    # The difference is taken outright: from the two norms and a product it would drown in rounding.
-    # It comes first, so that both files are fetched from memory at once.
-    a, b = engine.put(before), engine.put(after)
-    change = a - b
-    squares, own = engine.row_squares(change), engine.row_squares(a)
-    return np.array([own, engine.row_squares(b) if squares.any() else own, squares]), change
+def _sized(engine: Engine, before: Floats, after: Floats) -> tuple[DeviceArray, DeviceArray, Raw]:
+    """Return both blocks, as one if they are the same, and the sums of their rows' squares."""
+    a = engine.put(before)
+    own = engine.row_squares(a)
+    # A glance at the first values spares nearly every pass that would find a difference.
+    if before[0, :8].tobytes() == after[0, :8].tobytes() and np.array_equal(before, after):
+        return a, a, np.array([own, own])
+    b = engine.put(after)
+    return a, b, np.array([own, engine.row_squares(b)])

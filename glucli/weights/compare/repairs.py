@@ -4,7 +4,6 @@ Each is found from a sample, and then applied as a view, so that the whole is me
 """
 
 from collections.abc import Iterator
-from threading import Lock
 
 import numpy as np
 from msgspec import Struct
@@ -20,7 +19,6 @@ from glucli.weights.engine import squarable
 from glucli.weights.grids import Grid, stacked
 from glucli.wording import listed, plural
 
-_SKETCHING = Lock()  # The sketches of a very wide unit take 300 MB, so threads take turns.
 _FUSED: tuple[Matrix, Matrix] = ("gate", "up")
 _PROBED_ROWS = 512
 _CLEAR_GAIN = 0.15
@@ -38,12 +36,13 @@ class Repair(Struct, frozen=True):
 def rearrange(pair: Pair) -> Iterator[Repair]:
     """Apply each repair of the weights that helps, and yield it."""
     for find in (_transposed, _mixed_up, _reordered):
-        if pair.astray():
-            with _SKETCHING:
-                repair = find(pair)
-            if repair and pair.adopt_if_better(repair.matrices):
-                pair.candidate.biases |= repair.biases
-                yield repair
+        if not pair.astray():
+            return
+        with pair.engine.workers.in_turn:  # The sketches of a very wide unit take 300 MB.
+            repair = find(pair)
+        if repair and pair.adopt_if_better(repair.matrices):
+            pair.candidate.biases |= repair.biases
+            yield repair
 
 
 def _transposed(pair: Pair) -> Repair | None:
