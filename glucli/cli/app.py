@@ -89,6 +89,6 @@ def run(arguments: list[str]) -> int:
     return 2
 
 
-def main() -> None:
+def main() -> int:
     prepare_streams()
-    sys.exit(run(sys.argv[1:]))
+    return run(sys.argv[1:])
