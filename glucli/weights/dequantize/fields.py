@@ -11,6 +11,13 @@ Unpack = Callable[[Raw, int], Raw]
 """From words and the bits of a field, to a byte for each field along the last axis."""
 
 
+def turned(words: Raw) -> Raw:
+    """Transpose by way of padded rows. Rows a power of two apart evict each other from cache."""
+    padded = np.empty((len(words), words.shape[1] + 16), words.dtype)[:, :-16]
+    padded[...] = words
+    return padded.T.copy()
+
+
 def low_first(words: Raw, bits: int) -> Raw:
     """Read the words as one little-endian stream. Fields may straddle bytes, and words too."""
     octets = np.ascontiguousarray(words).view(np.uint8)
@@ -26,24 +33,20 @@ def low_first(words: Raw, bits: int) -> Raw:
         lanes = sum(
             (2 ** (count * bits) - 1) << at for at in range(0, 8 * wide.itemsize, 16 * count)
         )
-        if count * bits <= 4 * count:  # The two halves can't run into each other.
-            wide |= wide << count * (8 - bits)
-            wide &= lanes | lanes << 8 * count
-        else:
-            upper = wide >> count * bits & lanes
-            upper <<= 8 * count
-            wide &= lanes
-            wide |= upper
+        upper = wide & lanes << count * bits
+        upper *= 2 ** (count * (8 - bits)) - 1  # Added back, that shifts it.
+        wide += upper
     return wide.view(np.uint8)
 
 
 def _runs_of(octets: Raw, size: int, word_bytes: int) -> Raw:
     """Start a word at every `size` bytes, and clear what it holds beyond them."""
     *outer, length = octets.shape
-    padded = np.zeros((*outer, length + 8), np.uint8)
-    padded[..., :length] = octets
+    padded = np.empty((*outer, length + 8), np.uint8)
+    padded[..., :length], padded[..., length:] = octets, 0
     shape, strides = (*outer, -(-length // size)), (*padded.strides[:-1], size)
-    runs: Raw = np.ndarray(shape, f"<u{word_bytes}", padded, strides=strides) & 256**size - 1
+    runs: Raw = np.ndarray(shape, f"<u{word_bytes}", padded, strides=strides).copy()
+    runs &= 256**size - 1
     return runs
 
 

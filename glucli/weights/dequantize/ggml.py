@@ -53,8 +53,8 @@ def _part(packed: Raw, start: int, stop: int) -> Raw:
     return packed[:, start:stop].view(f"V{stop - start}").copy().view(np.uint8)
 
 
-def _half(packed: Raw, at: int) -> Floats:
-    return widened("F16", _part(packed, at, at + 2).view("<f2"))
+def _half(packed: Raw, at: int, count: int = 1) -> Floats:
+    return widened("F16", _part(packed, at, at + 2 * count).view("<f2"))
 
 
 def _layers(octets: Raw, bits: int, run: int) -> Raw:
@@ -70,10 +70,11 @@ def _values(levels: Raw, zero: int, scales: Floats, offsets: Floats | None = Non
     """Each scale and offset is for an equal run of the levels."""
     if zero:
         levels -= zero
-    values = levels.view(np.int8).reshape(scales.size, -1).astype(np.float32)
-    values *= scales.reshape(-1, 1)
+    run = levels.size // scales.size
+    values = scales.repeat(run)  # Faster than broadcasting over so short a run.
+    values *= levels.view(np.int8).ravel()
     if offsets is not None:
-        values -= offsets.reshape(-1, 1)
+        values -= offsets.repeat(run)
     return values
 
 
@@ -96,20 +97,19 @@ def _k_quant(packed: Raw, *, fifth_bit: bool) -> Floats:
     levels = _layers(_part(packed, packed.shape[1] - 128, packed.shape[1]), 4, 32)
     if fifth_bit:
         levels |= _layers(_part(packed, 16, 48), 1, 32) * 16
-    first, second, shared = _part(packed, 4, 16).view("<u4").T
-
-    def six_bits(own: Raw, low: Raw) -> Raw:
-        words = own & 0x3F3F3F3F, low & 0x0F0F0F0F | own >> 2 & 0x30303030
-        return np.stack(words, axis=1).view(np.uint8)
-
-    scales = six_bits(first, shared) * _half(packed, 0)
-    return _values(levels, 0, scales, six_bits(second, shared >> 4) * _half(packed, 2))
+    words = _part(packed, 4, 16).view("<u4").T.copy()
+    own, shared = words[:2], words[2] >> np.array([[0], [4]], np.uint32)
+    six_bits = np.empty((2, len(packed), 2), np.uint32)
+    six_bits[..., 0] = own & 0x3F3F3F3F
+    six_bits[..., 1] = shared & 0x0F0F0F0F | own >> 2 & 0x30303030
+    scales, offsets = _values(six_bits.view(np.uint8), 0, _half(packed, 0, 2).T).reshape(2, -1)
+    return _values(levels, 0, scales, offsets)
 
 
 def _q6_k(packed: Raw) -> Floats:
     levels = _layers(_part(packed, 0, 128), 4, 64)
     levels |= _layers(_part(packed, 128, 192), 2, 32) * 16
-    return _values(levels, 32, _part(packed, 192, 208).view(np.int8) * _half(packed, 208))
+    return _values(levels, 32, _values(_part(packed, 192, 208), 0, _half(packed, 208)))
 
 
 _OWN: dict[str, _Decode] = {

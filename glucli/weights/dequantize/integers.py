@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from glucli.ffn.quantization import Packing
-from glucli.weights.arrays import Floats, Raw
-from glucli.weights.dequantize.fields import Unpack, in_planes, low_first
+from glucli.weights.arrays import Raw
+from glucli.weights.dequantize.fields import Unpack, in_planes, low_first, turned
 from glucli.weights.dequantize.scaling import (
     Companions,
     UnsupportedError,
@@ -32,17 +32,24 @@ def _levels(
     zero: int = 0,
     unpack: Unpack = low_first,
 ) -> Grid:
-    """Unpack rows of 32-bit words, less `zero`: none, or the middle level."""
+    """Unpack rows of 32-bit words, less `zero`: none, or the middle level.
+
+    They stay bytes if a byte has room to subtract a zero point, which is far faster there.
+    """
     row_words = -(-shape[1] * bits // 32)
 
-    def decode(rows: range, runs: range) -> Floats:
+    def decode(rows: range, runs: range) -> Raw:
         span = spread(runs, bits)
         levels = unpack(words(rows, range(span.start, min(span.stop, row_words))), bits)
         if zero:
             levels = np.subtract(levels, zero, out=levels).view(np.int8)
-        return levels.astype(np.float32)
+        return levels.view(np.int8) if bits < 8 else levels.astype(np.float32)
 
     return in_groups(shape, _RUN, decode)
+
+
+def _as_floats(levels: Grid) -> Grid:
+    return Grid(levels.shape, lambda r, c: levels.read(r, c).astype(np.float32, copy=False))
 
 
 def _affine(
@@ -50,12 +57,14 @@ def _affine(
 ) -> Grid:
     """Zero points and scales are [O, groups]. Groups are runs, unless they are listed."""
     block = packing.block or (0, max(packing.group_size or 0, 0))
-    for operation, groups in ((np.subtract, zeros), (np.multiply, scales)):
-        if groups and group_of is not None:
-            levels = indexed(operation, levels, groups, group_of)
-        elif groups:
-            levels = tiled(operation, levels, groups, block)
-    return levels
+
+    def combined(operation: np.ufunc, grid: Grid, groups: Grid) -> Grid:
+        if group_of is None:
+            return tiled(operation, grid, groups, block)
+        return indexed(operation, grid, groups, group_of)
+
+    centred = combined(np.subtract, levels, zeros) if zeros else levels
+    return combined(np.multiply, _as_floats(centred), scales)
 
 
 def _group_order(companions: Companions) -> Raw | None:
@@ -73,10 +82,12 @@ def compressed_tensors(weight: StoredTensor, companions: Companions, packing: Pa
     if words != -(-inputs * bits // 32):  # Early versions left the last bits of a word unused.
         raise UnsupportedError
     stored, middle = companions.get("weight_zero_point"), 2 ** (bits - 1)
+    levels = _levels(weight.window, (outputs, inputs), bits, middle)
     if stored and stored.dtype == "I32":
         unpacked = low_first(stored.window().T, bits)[:, :outputs].T
         stored = held("I8", (unpacked - middle).view(np.int8))
-    levels = _levels(weight.window, (outputs, inputs), bits, middle)
+    else:  # Such a zero point may be any number.
+        levels = _as_floats(levels)
     zeros, scales = factors(stored) if stored else None, factors(companions["weight_scale"])
     return _affine(levels, zeros, scales, packing, _group_order(companions))
 
@@ -97,7 +108,7 @@ def mlx(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
         raise UnsupportedError
     bits, (outputs, words) = int(packing.bits), weight.shape
     levels = _levels(weight.window, (outputs, 32 * words // bits), bits)
-    grid = tiled(np.multiply, levels, factors(companions["scales"]))
+    grid = tiled(np.multiply, _as_floats(levels), factors(companions["scales"]))
     return tiled(np.add, grid, factors(companions["biases"]))
 
 
@@ -119,7 +130,7 @@ def gptq(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid
     symmetric = bool((zeros == 2 ** (bits - 1)).all())
     shape, middle = (outputs, 32 * weight.shape[0] // bits), symmetric * 2 ** (bits - 1)
     return _affine(
-        _levels(lambda rows, span: weight.window(span, rows).T, shape, bits, middle, unpack),
+        _levels(lambda rows, span: turned(weight.window(span, rows)), shape, bits, middle, unpack),
         None if symmetric else factors(held("U8", zeros)).transposed(),
         factors(scales).transposed(),
         packing,
@@ -134,22 +145,22 @@ def awq(weight: StoredTensor, companions: Companions, packing: Packing) -> Grid:
     if zeros.shape != (groups, words) or 8 * words != outputs:  # A GEMV layout.
         raise UnsupportedError
 
-    def read(rows: range, columns: range) -> Floats:
+    def read(rows: range, columns: range) -> Raw:
         # Turn the words over, not the values: the other side of a comparison lies by outputs.
         spans, wanted = covering(rows, 8)
-        return _awq_fields(weight.window(columns, spans).T)[wanted].astype(np.float32)
+        return _awq_fields(weight.window(columns, spans))[wanted]
 
-    offsets = factors(held("U8", _awq_fields(zeros.window().T)))
+    offsets = factors(held("U8", _awq_fields(zeros.window())))
     return _affine(
         Grid((outputs, inputs), read), offsets, factors(scales).transposed(), packing, None
     )
 
 
 def _awq_fields(words: Raw) -> Raw:
-    """From [O/8, N] to [O, N]."""
-    rows = np.ascontiguousarray(words).view(np.uint32)
+    """From [N, O/8] to [O, N]."""
+    rows = turned(words).view(np.uint32)
     fields = np.empty((len(rows), 8, rows.shape[1]), np.uint8)
     for output, field in enumerate(_AWQ_ORDER):
         fields[:, output] = rows >> 4 * field
     fields &= 15
-    return fields.reshape(-1, rows.shape[1])
+    return fields.view(np.int8).reshape(-1, rows.shape[1])

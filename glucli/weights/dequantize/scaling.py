@@ -14,7 +14,7 @@ Companions = Mapping[str, StoredTensor]
 """A quantizer's other tensors, by suffix."""
 
 _SHORTER_THAN_A_ROW = 1024  # NumPy then leaves a row's one scale uncopied, and is twice as fast.
-_FEW_VALUES = 2**16  # As many scales are read once, and not again for each window.
+_FEW_VALUES = 2**20  # As many scales are read once, and not again for each window.
 
 
 class UnsupportedError(Exception):
@@ -86,11 +86,8 @@ def tiled(
             own = tiles.read(down, across)
             if len(down) > 1:
                 own = own[np.arange(rows.start, rows.stop, rows.step) // height - down.start]
-        if len(across) > 1 and len(columns) == len(across) * width:
-            groups = values.reshape(len(rows), -1, width)
-            operation(groups, own[..., None], out=groups)
-            return groups.reshape(values.shape)
-        if len(across) > 1:
+        own = own.astype(values.dtype, copy=False)
+        if len(across) > 1:  # NumPy repeats a number faster than it broadcasts one over a group.
             own = own.repeat(width, axis=1)[:, wanted]
         with np.errstate():  # It restores the size of the buffer.
             np.setbufsize(_SHORTER_THAN_A_ROW)
@@ -111,7 +108,8 @@ def indexed(operation: np.ufunc, grid: Grid, groups: Grid, group_of: Raw) -> Gri
     places = group_of.astype(np.intp)
 
     def read(rows: range, columns: range) -> Floats:
-        values, own = grid.read(rows, columns), groups.read(rows, range(count))
+        values = grid.read(rows, columns)
+        own = groups.read(rows, range(count)).astype(values.dtype, copy=False)
         operation(values, own.take(places[as_slice(columns)], axis=1, mode="wrap"), out=values)
         return values
 
