@@ -23,7 +23,7 @@ from glucli.settings.code import CodeEntry
 from glucli.settings.discovery import Discovery
 from glucli.settings.resolved import Settings
 from glucli.sources.git import Revision
-from glucli.sources.installs import imported_copies
+from glucli.sources.installs import Imported
 from glucli.sources.names import split_code
 
 
@@ -146,11 +146,12 @@ class EarlierCode:
 
     def _refuse_stale_copies(self) -> None:
         """A fixed install serves both revisions, which would hide a change to its code."""
-        for folder, name, copy in imported_copies():
-            sources = sorted(then.rglob(name)) if (then := self._then(folder)) else []
-            if sources and copy.read_bytes() not in map(Path.read_bytes, sources):
-                cause = "differs from the installed copy, which was used; install with pip's -e"
-                raise InputError(str(sources[0]), cause)
+        imported, root = Imported(), self._revision.root
+        for then, now in self._revision.edited():
+            sides = self._folder / then, root / now
+            if any(imported.holds_a_copy(root / name, sides) for name in {then, now}):
+                cause = "has changed, but an installed copy served both revisions; use pip's -e"
+                raise InputError(now, cause)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

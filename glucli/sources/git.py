@@ -43,6 +43,10 @@ class Revision(ExitStack):
     def has_edited_a_file_named(self, name: str) -> bool:
         return any(path.rpartition("/")[2] == name for path in self._earlier_names)
 
+    def edited(self) -> list[tuple[str, str]]:
+        """Return each file that differs, by its name then and its name now."""
+        return [(then, now) for _, then, now in self._edits]
+
     def deleted(self) -> list[str]:
         """Return the absolute paths of the files that are gone."""
         paths = ((self.root / then).as_posix() for status, then, _ in self._edits if status == "D")

@@ -1,21 +1,42 @@
-"""Find the modules that `pip install FOLDER` copied out of a project, and that are now in use."""
+"""Find the copy of a project's file that an install has made, and that is now in use.
 
-import json
+An install from a wheel or an index doesn't record where its files came from, so they are told by
+their names and their contents.
+"""
+
+import filecmp
+import os
 import sys
-from collections.abc import Iterator
-from importlib.metadata import distributions
+from collections.abc import Collection
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 
-def imported_copies() -> Iterator[tuple[str, str, Path]]:
-    """Give the folder that each came from, its name in the package, and where it is now."""
-    imported = {getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()]}
-    for package in distributions():
-        origin = json.loads(package.read_text("direct_url.json") or "{}")  # As PEP 610 has it.
-        if "dir_info" in origin and not origin["dir_info"].get("editable"):
-            folder = url2pathname(urlsplit(origin["url"]).path)
-            for name in package.files or ():
-                if str(copy := name.locate()) in imported:
-                    yield folder, name.as_posix(), Path(copy)
+class Imported:
+    """The modules of this process, Python's own apart."""
+
+    def __init__(self) -> None:
+        self._files = {
+            name: Path(file)
+            for name, module in [*sys.modules.items()]
+            if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
+            if name.partition(".")[0] not in sys.stdlib_module_names and os.path.isfile(file)
+        }
+
+    def holds_a_copy(self, file: Path, versions: Collection[Path]) -> bool:
+        """Say whether a module, or a package's data file, stands in for this one."""
+        # A build may rename the package, so equal contents count under any path.
+        twins = (each for each in self._files.values() if each.name == file.name)
+        copies = [each for each in twins if any(_is_equal(each, other) for other in versions)]
+        is_code, module = file.suffix == ".py", file.with_suffix("")
+        for top in (each for each in file.parents if not (each / "__init__.py").is_file()):
+            steps = (module if is_code else file.parent).relative_to(top).parts
+            if is_code:
+                name = ".".join(steps).removesuffix(".__init__")
+                copies += filter(None, [self._files.get(name)])
+            elif steps and (package := self._files.get(steps[0])):
+                copies.append(package.parent.joinpath(*steps[1:], file.name))
+        return any(copy.is_file() and copy.resolve() != file for copy in copies)
+
+
+def _is_equal(copy: Path, file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > 0 and filecmp.cmp(copy, file, shallow=False)

@@ -1,4 +1,3 @@
-import json
 import sys
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -125,20 +124,30 @@ def test_an_editable_install_does_not_stand_in_for_the_base(monkeypatch, install
     assert found(glucli.lint(build=True, base="HEAD")) == [("lib/parts/ffn.py", GATED_RULE)]
 
 
-@pytest.mark.parametrize("ffn", [PLAIN_FFN, GATED_FFN], ids=["same", "changed"])
-def test_a_fixed_install_does_not_hide_a_change(monkeypatch, tmp_path_factory, ffn):
-    commit({"glu.toml": MODELS, "model.py": MODEL})
-    commit({"lib/parts/__init__.py": "", "lib/parts/ffn.py": PLAIN_FFN})
-    write({"lib/parts/ffn.py": ffn})
+@pytest.mark.parametrize(
+    ("edited", "installed", "is_hidden"),
+    [
+        ("lib/parts/ffn.py", GATED_FFN, True),
+        ("lib/parts/ffn.py", PLAIN_FFN, True),
+        ("lib/parts/ffn.py", PLAIN_FFN + "# As released.", True),
+        ("renamed/ffn.py", GATED_FFN, True),
+        ("lib/parts/sizes/small.txt", PLAIN_FFN, True),
+        ("lib/parts/unused.py", PLAIN_FFN, False),
+        ("lib/parts/torch/__init__.py", PLAIN_FFN, False),
+        ("tools/random.py", PLAIN_FFN, False),
+    ],
+    ids=["fresh", "stale", "older", "renamed", "data", "unused", "inner package", "python's"],
+)
+def test_a_fixed_install_does_not_hide_a_change(
+    monkeypatch, tmp_path_factory, edited, installed, is_hidden
+):
+    package = {"parts/__init__.py": "", "parts/sizes/small.txt": "", "parts/unused.py": ""}
+    sources = {f"lib/{name}": text for name, text in package.items()}
+    commit({"glu.toml": MODELS, "model.py": MODEL, **sources, edited: PLAIN_FFN})
+    write({edited: GATED_FFN})
     site = tmp_path_factory.mktemp("venv") / "site-packages"
-    origin = {"url": Path("lib").absolute().as_uri(), "dir_info": {}}
-    installed = {
-        "parts/__init__.py": "",
-        "parts/ffn.py": ffn,
-        "parts-1.dist-info/RECORD": "parts/__init__.py,,\nparts/ffn.py,,\n",
-        "parts-1.dist-info/direct_url.json": json.dumps(origin),
-    }
-    write({str(site / name): text for name, text in installed.items()})
+    package["parts/ffn.py"] = installed
+    write({str(site / name): text for name, text in package.items()})
     monkeypatch.syspath_prepend(site)
     try:
         findings = glucli.lint(build=True, base="HEAD").findings
@@ -146,7 +155,7 @@ def test_a_fixed_install_does_not_hide_a_change(monkeypatch, tmp_path_factory, f
         for name in ("parts", "parts.ffn"):
             sys.modules.pop(name, None)
     unchecked = [each.message for each in findings if each.rule == "not-checked"]
-    assert [("lib/parts/ffn.py" in each) for each in unchecked] == [True] * (ffn != PLAIN_FFN)
+    assert [edited in each for each in unchecked] == [True] * is_hidden
 
 
 def test_the_base_is_built_by_its_own_settings():
