@@ -136,18 +136,10 @@ def _write(
     index: TensorIndex, plan: PadPlan, draft: Path, size: int, progress: Progress
 ) -> list[str]:
     """Write the config, the shards and their index, and return their names."""
-    folder, done = Path(index.name).parent, 0
-
-    def advance(written: int) -> None:
-        nonlocal done
-        progress("Padding", done := done + written, size)
-
+    folder = Path(index.name).parent
     (draft / "config.json").write_text(plan.config, encoding="utf-8")
-    for shard in index.shards:
-        path = draft / Path(shard.source.name).relative_to(folder)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as out:
-            write_padded(shard, plan.stretches, out, advance)
+    copies = {draft / Path(each.source.name).relative_to(folder): each for each in index.shards}
+    write_padded(copies, plan.stretches, progress)
     if names.is_index(name := Path(index.name).name):
         listing = json.loads(Path(index.name).read_bytes())
         totals = listing["metadata"] = dict(listing.get("metadata") or {}, total_size=size)

@@ -1,17 +1,23 @@
 """Copy safetensors files with zeros after each run of channels, a piece at a time."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from math import prod
+from pathlib import Path
 from typing import BinaryIO
 
 from msgspec import Struct
 
 from glucli.errors import InputError, reading
 from glucli.formats.binary.tensors import Shard, Tensor, TensorIndex
+from glucli.progress import Progress
 from glucli.reading.stored import StoredUnit, projections_of
+from glucli.results.places import grouped
+from glucli.weights.workers import Workers
 
 _PIECE_BYTES = 2**20  # Small enough to stay in cache between the read and the write.
+_PORTION_BYTES = 2**27
 
 
 class Stretch(Struct, frozen=True):
@@ -51,27 +57,56 @@ def padded_bytes(shard: Shard, stretches: Mapping[str, Stretch]) -> int:
     return sum(_size(tensor, stretches.get(name)) for name, tensor in shard.tensors.items())
 
 
+class _Portion(Struct, frozen=True):
+    """Tensors that one worker writes, one after another."""
+
+    shard: Shard
+    path: Path
+    start: int
+    names: list[str]
+
+
 def write_padded(
-    shard: Shard, stretches: Mapping[str, Stretch], out: BinaryIO, advance: Callable[[int], None]
+    copies: Mapping[Path, Shard], stretches: Mapping[str, Stretch], progress: Progress
 ) -> None:
-    """Keep the tensors' order and the file's metadata. `advance` is told of the bytes written."""
-    name = shard.source.name
-    with reading(name):
-        source = open(name, "rb")  # noqa: SIM115
-    with source:
-        header = json.loads(_read(source, shard.data_start)[8:])
-        ordered, end = sorted(shard.tensors.items(), key=lambda item: item[1].data_offsets), 0
-        for key, tensor in ordered:
-            if key in stretches:
-                header[key]["shape"] = stretches[key].shape_of(tensor)
-            header[key]["data_offsets"] = [end, end := end + _size(tensor, stretches.get(key))]
-        text = json.dumps(header, separators=(",", ":")).encode()
-        text += b" " * (-len(text) % 8)
-        out.write(len(text).to_bytes(8, "little") + text)
-        for key, tensor in ordered:
-            source.seek(shard.data_start + tensor.data_offsets[0])
-            for piece in _pieces(source, tensor, stretches.get(key)):
-                advance(out.write(piece))
+    """Write each shard to its new path, with its tensors' order and its metadata kept."""
+    by_shard = [list(_begin(path, shard, stretches)) for path, shard in copies.items()]
+    # Writers of one file wait for each other, so the shards take turns.
+    portions = [each for turn in zip_longest(*by_shard) for each in turn if each]
+    workers = Workers()
+
+    def write(portion: _Portion) -> None:
+        shard = portion.shard
+        with reading(shard.source.name):
+            source = open(shard.source.name, "rb")  # noqa: SIM115
+        with source, portion.path.open("r+b") as out:
+            out.seek(portion.start)
+            for name in portion.names:
+                source.seek(shard.data_start + shard.tensors[name].data_offsets[0])
+                for piece in _pieces(source, shard.tensors[name], stretches.get(name)):
+                    workers.check_running()
+                    out.write(piece)
+
+    weights = sum(prod(t.shape) for shard in copies.values() for t in shard.tensors.values())
+    workers.map(write, portions, weights, "Padding", progress)
+
+
+def _begin(path: Path, shard: Shard, stretches: Mapping[str, Stretch]) -> Iterator[_Portion]:
+    """Write a copy's header, and yield what is to follow it."""
+    header = json.loads(shard.source.read(8, shard.data_start - 8))
+    names, end = sorted(shard.tensors, key=lambda name: shard.tensors[name].data_offsets), 0
+    for name in names:
+        tensor = shard.tensors[name]
+        if name in stretches:
+            header[name]["shape"] = stretches[name].shape_of(tensor)
+        header[name]["data_offsets"] = [end, end := end + _size(tensor, stretches.get(name))]
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data_start = path.write_bytes(len(text).to_bytes(8, "little") + text)
+    starts = {name: header[name]["data_offsets"][0] for name in names}
+    for own in grouped(names, lambda name: starts[name] // _PORTION_BYTES).values():
+        yield _Portion(shard, path, data_start + starts[own[0]], own)
 
 
 def _size(tensor: Tensor, stretch: Stretch | None) -> int:

@@ -35,6 +35,7 @@ def assert_same_logits(model, folder):
 @pytest.mark.slow
 def test_a_padded_model_loads_and_gives_the_same_logits(tmp_path, monkeypatch, family, piece):
     monkeypatch.setattr(streaming, "_PIECE_BYTES", piece)
+    monkeypatch.setattr(streaming, "_PORTION_BYTES", 16 * piece)
     model = tiny_model(family, **({"mlp_bias": True} if family == "llama" else {}))
     model.save_pretrained(source := tmp_path / "m", max_shard_size="40KB")
     before = files_in(source)

@@ -4,7 +4,6 @@ import numpy as np
 from msgspec import structs
 
 from glucli.ffn.model import Matrix
-from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.stored import StoredUnit, projections_of
 from glucli.results.places import grouped
 from glucli.weights.arrays import Floats, Raw
@@ -12,7 +11,7 @@ from glucli.weights.compare.matching import ALIKE, found_among, likeness, match,
 from glucli.weights.compare.pairing import LayerPair
 from glucli.weights.compare.record import Indexes, UnitComparison
 from glucli.weights.engine import Engine, squarable
-from glucli.weights.values import UndecodedError, open_channels
+from glucli.weights.values import UndecodedError, open_matrix
 from glucli.wording import listed, numbered
 
 Fingerprints = dict[Matrix, tuple[Floats, Floats]]
@@ -66,8 +65,6 @@ def _only(bank: LayerPair, pairs: dict[int, int]) -> LayerPair:
 def _kept_experts(
     engine: Engine, bank: LayerPair, prints: Fingerprints, result: UnitComparison
 ) -> tuple[LayerPair, dict[int, int] | None]:
-    if "down" not in prints:
-        return bank, None
     before, after = prints["down"]
     new, old = found_among(engine, after, before)
     if 2 * len(old) < min(len(before), len(after)):
@@ -116,17 +113,15 @@ def _both_fingerprints(
 ) -> Fingerprints:
     prints = {}
     for name in projections_of(sides[0][0]):
-        before, after = (_fingerprints(*side, name) for side in zip(indexes, sides, strict=True))
-        if before.shape[1] == after.shape[1]:
-            prints[name] = before, after
+        own = [[projections_of(unit)[name] for unit in side] for side in sides]
+        shapes = [_FINGERPRINT, *(each.shape for side in own for each in side)]
+        rows, columns = map(min, zip(*shapes, strict=True))
+        before, after = (
+            np.stack([open_matrix(index, each).corner(rows, columns).ravel() for each in side])
+            for index, side in zip(indexes, own, strict=True)
+        )
+        prints[name] = unit_rows(squarable(before)), unit_rows(squarable(after))
     return prints
-
-
-def _fingerprints(index: TensorIndex, units: list[StoredUnit], name: Matrix) -> Floats:
-    grids = (open_channels(index, name, projections_of(unit)[name]) for unit in units)
-    corners = [grid.corner(*_FINGERPRINT) for grid in grids]
-    size = min(corner.size for corner in corners)
-    return unit_rows(squarable(np.stack([corner.ravel()[:size] for corner in corners])))
 
 
 def moves(order: Raw, what: str = "experts") -> str:

@@ -24,6 +24,9 @@ class Measure(Struct, frozen=True):
     before: Raw
     after: Raw
     change: Raw
+    total_before: float
+    total_after: float
+    total_change: float
     size: int
     non_finite: tuple[int, int] = (0, 0)
     """On each side. They count as zero in the sums."""
@@ -44,18 +47,22 @@ class Measure(Struct, frozen=True):
         return np.where(self.change == 0, 1, np.nan_to_num(cosines, posinf=0, neginf=0))
 
     @property
+    def _total_product(self) -> float:
+        return (self.total_before + self.total_after - self.total_change) / 2
+
+    @property
     def cosine(self) -> float:
-        norms = sqrt(self.before.sum() * self.after.sum())
-        return float(self.products.sum()) / norms if norms else float(not self.change.any())
+        norms = sqrt(self.total_before * self.total_after)
+        return self._total_product / norms if norms else float(not self.total_change)
 
     @property
     def gain(self) -> float:
         """The factor that brings the reference closest to the candidate."""
-        return float(self.products.sum() / (self.before.sum() or 1))
+        return self._total_product / (self.total_before or 1)
 
     @property
     def error(self) -> float:
-        return relative_error(float(self.change.sum()), float(self.before.sum()))
+        return relative_error(self.total_change, self.total_before)
 
     def lost(self, tolerance: float) -> Raw:
         """Mark the channels that bear no likeness to the reference's.
@@ -132,7 +139,7 @@ class Pair(Struct):
         return [
             name
             for name, found in self.measures.items()
-            if found.after.any() and found.lost(self.tolerances[name]).any()
+            if found.total_change and found.total_after and found.lost(self.tolerances[name]).any()
         ]
 
 
@@ -167,8 +174,9 @@ def measure(engine: Engine, reference: Grid, candidate: Grid) -> Measure:
                 most = max(float(change.max()), -float(change.min()))
             peak = max(peak, most)
     size = reference.shape[0] * reference.shape[1]
-    non_finite = bad_before, bad_after
-    return Measure(sums[0], sums[1], sums[2], size, non_finite, float(across.max()), peak)
+    old, new, changed = sums.sum(axis=1).tolist()
+    non_finite, worst = (bad_before, bad_after), float(across.max())
+    return Measure(sums[0], sums[1], sums[2], old, new, changed, size, non_finite, worst, peak)
 
 
 def _sized(engine: Engine, before: Floats, after: Floats) -> tuple[DeviceArray, DeviceArray, Raw]:

@@ -65,7 +65,7 @@ def fold_constant(pair: Pair, name: Matrix, factor: float) -> bool:
     """Multiply the reference's matrix by a factor, if the candidate's was."""
     side, grid = pair.reference, pair.reference.matrices[name]
     found = measure(pair.engine, grid, pair.candidate.matrices[name])
-    gain = np.sqrt(found.after.sum() / found.before.sum())  # Blind to any rearrangement.
+    gain = np.sqrt(np.divide(found.total_after, found.total_before))  # Blind to any rearrangement.
     if not abs(gain - abs(factor)) < abs(gain - 1):
         return False
     rows, columns = (np.ones(size, np.float32) for size in grid.shape)
