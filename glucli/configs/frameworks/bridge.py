@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from glucli.configs.frameworks import megatron_core as core
 from glucli.configs.frameworks.common import has_all, width_or_4d
-from glucli.configs.frameworks.megatron import CORE_KEYS, core_reading, reshaped
 from glucli.configs.inheritance import OpenRelative
 from glucli.configs.keys import shown
 from glucli.configs.layering import StatedFfn
@@ -43,12 +43,12 @@ def _read(keys: Options, model: Options, provider: str) -> Reading:
     spec = str(spec.get("_target_") if isinstance(spec, Mapping) else spec or "megatron.")
     if not spec.startswith(("megatron.", "nemo.")):
         keys.suspect_fork(f"its layers are built by {shown(spec)}")
-    keys.understand("_target_", *CORE_KEYS)
+    keys.understand("_target_", *core.KEYS)
     d_model, gate = keys.sized("hidden_size"), keys.flagged("gated_linear_unit")
     width = width_or_4d(keys, "ffn_hidden_size", d_model.value)
-    kind = reshaped(keys, _kind(keys, gate.value))
+    kind = core.reshaped(keys, _kind(keys, gate.value))
     ffn = StatedFfn(d_model, width, kind, keys.flagged("add_bias_linear"), gate.evidence)
-    return core_reading(keys, ffn, parallel=keys, patterned=model)
+    return core.read_rest(keys, ffn, parallel=keys, patterned=model)
 
 
 def _kind(keys: Options, gated: bool | None) -> Found[Kind]:

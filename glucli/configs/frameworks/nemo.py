@@ -3,8 +3,8 @@
 from msgspec import structs
 
 from glucli.configs.asides import StatedRouting, count_setting, dtype_setting, heads_of
+from glucli.configs.frameworks import megatron_core as core
 from glucli.configs.frameworks.common import has_all, width_or_4d
-from glucli.configs.frameworks.megatron import CORE_KEYS, core_experts, hybrid_stack
 from glucli.configs.frameworks.writing import Design, Framework, Pasted, as_yaml, with_gelu_forms
 from glucli.configs.inheritance import OpenRelative
 from glucli.configs.layering import StatedExperts, StatedFfn, blocks_of, every_nth, reading_of
@@ -74,19 +74,19 @@ def _read(recipe: Options, model: Options, towers: dict[str, Options]) -> Readin
 
 
 def _stack(name: str, keys: Options, model: Options) -> Stack:
-    keys.understand(*CORE_KEYS, "moe_frequency", "openai_gelu")
+    keys.understand(*core.KEYS, "moe_frequency", "openai_gelu")
     d_model, depth = keys.sized("hidden_size"), keys.sized("num_layers", most=MAX_LAYERS)
     width = width_or_4d(keys, "ffn_hidden_size", d_model.value)
     ffn = StatedFfn(d_model, width, _kind(keys), keys.flagged("bias"))
     if keys.peek("arch") in ("perceiver", "retro"):
         keys.doubt(f"a {keys.peek('arch')} arranges its layers in code", "audit the checkpoint")
         depth = Found(None, depth.evidence)
-    experts = core_experts(keys, ffn)
+    experts = core.experts_of(keys, ffn)
     if experts and not any(model.peek(key) for key in ("mcore_gpt", "mcore_t5", "mcore_bert")):
         experts = _switch_experts(keys, experts)
     heads = heads_of(keys, "num_attention_heads", "num_query_groups")
     if keys.given("hybrid_override_pattern"):
-        return hybrid_stack(keys, "hybrid_override_pattern", ffn, experts, heads)
+        return core.hybrid_stack(keys, "hybrid_override_pattern", ffn, experts, heads)
     blocks = blocks_of(ffn, depth, experts)
     return Stack(name, "vision" if name == "vision" else "text", blocks, *heads)
 

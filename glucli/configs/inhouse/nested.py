@@ -4,16 +4,15 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from glucli.configs.inhouse.towers import TowerKeys
+from glucli.configs.inhouse.facts import TowerFacts
 from glucli.configs.keys import Keys
 from glucli.ffn.model import Stack
-from glucli.formats.text.document import Document
 from glucli.reading.reading import Reading
 
 
-def read_nested(document: Document, tower: TowerKeys, aliases: Mapping[str, str]) -> Reading | None:
+def read_nested(tower: TowerFacts, aliases: Mapping[str, str]) -> Reading | None:
     """Read it as its family does, unless it is sized by keys that the family lacks."""
-    path = tower.facts["d_model"].path[:-1]
+    document, path = tower.keys.document, tower.entries["d_model"].path[:-1]
     if not path or path != tower.path or "model_type" not in Keys(document, path):
         return None
     from glucli.configs.transformers.read import read_transformers
@@ -24,7 +23,7 @@ def read_nested(document: Document, tower: TowerKeys, aliases: Mapping[str, str]
     evidence = [block.evidence for _, block in reading.model.blocks()]
     if any(each["d_model"].defaulted for each in evidence):
         return None
-    is_sized = any(fact in tower.facts for fact in ("d_ff", "ratio"))
+    is_sized = any(fact in tower.entries for fact in ("d_ff", "ratio"))
     return None if is_sized and all(each["d_ff"].defaulted for each in evidence) else reading
 
 
