@@ -12,15 +12,19 @@ def main() -> None:
     gc.set_threshold(500_000)
     from glucli.cli import app
 
+    status = 2
+    atexit.register(lambda: _leave(status))  # It runs after all that are registered later.
     status = app.main()
-    if "torch" in sys.modules:  # The user's code may have run, and left threads or open files.
-        gc.freeze()
-        sys.exit(status)
-    # Taking the interpreter apart, a module at a time, would add 5 ms to a short run.
-    atexit._run_exitfuncs()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)
+    sys.exit(status)
+
+
+def _leave(status: int) -> None:
+    """Skip taking the interpreter apart, a module at a time, which adds 5 ms to a short run."""
+    gc.freeze()
+    if "torch" not in sys.modules:  # With it, the user's code may have run and left files open.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
 
 
 if __name__ == "__main__":
