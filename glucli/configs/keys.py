@@ -87,7 +87,10 @@ class Keys:
     def raw(self, *names: str) -> Any:
         if name := self.written(*names):
             return self.values[name]
-        return next((self.defaults[name] for name in names if name in self.defaults), None)
+        for name in names:
+            if name in self.defaults:
+                return self.defaults[name]
+        return None
 
     def size(
         self, *names: str, least: int = 1, most: int = MAX_WIDTH, nullable: bool = False

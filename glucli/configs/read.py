@@ -39,7 +39,7 @@ def _with_storage(reading: Reading, top: Keys, quantizer_file: Document | None) 
     stacks = sorted(reading.model.stacks if reading.model else (), key=lambda s: s.kind != "text")
     main = (block for stack in stacks[:1] for block in stack.blocks[:1])
     paths = (key[:-1] for block in main if (key := block.key_of("d_model")))
-    configs = [top.section(*path) for path in ((), *paths, ("text_config",))]
+    configs = [top, *(top.section(*path) for path in (*paths, ("text_config",)) if path)]
     for keys, name in product(configs, ("dtype", "torch_dtype")):
         written = keys.raw(name)
         if not reading.dtype and isinstance(written, str) and (dtype := dtype_spelt(written)):

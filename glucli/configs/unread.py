@@ -91,10 +91,12 @@ def names_a_tower(key: str, value: object) -> bool:
         or (isinstance(value, str) and value.lower() == "none")
     ):
         return False
-    marked = any(mark in word for marks in TOWER_SECTIONS.values() for mark in marks)
-    is_part = _TOWER_NOUNS.search(word) and not re.search("process|token|data|transform$", word)
+    if key in TOWER_KEYS:
+        return True
     sized = isinstance(value, Mapping | str) or word.endswith("layers")
-    return key in TOWER_KEYS or bool(marked and is_part and sized)
+    marked = sized and any(mark in word for marks in TOWER_SECTIONS.values() for mark in marks)
+    is_part = marked and _TOWER_NOUNS.search(word)
+    return bool(is_part) and not re.search("process|token|data|transform$", word)
 
 
 def tower_left_out(key: str) -> Doubt:

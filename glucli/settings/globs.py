@@ -7,10 +7,10 @@ from warnings import catch_warnings
 from msgspec import Struct
 
 # Text between two stars of a name can stay at its first match. Left free, *a*a*a*b backtracks.
-_BETWEEN_STARS = re.compile(r"\[\^/\]\*((?:\\.|\[[^\]]+\]|[^/*\\\[(])+?)(?=\[\^/\]\*)")
+_BETWEEN_STARS = r"\[\^/\]\*((?:\\.|\[[^\]]+\]|[^/*\\\[(])+?)(?=\[\^/\]\*)"
 _CROSSINGS = {".*": ".*?", "(?:.+/)?": "(?:.+?/)??"}
 _LAZY = _CROSSINGS | {"[^/]*": "[^/]*?"}
-_TOKEN = re.compile(r"\(\?:\.\+/\)\?|\.\*|\\.|\[\^/\]\*\??|\[\^?\]?[^\]]*\]|.", re.DOTALL)
+_TOKEN = r"(?s)\(\?:\.\+/\)\?|\.\*|\\.|\[\^/\]\*\??|\[\^?\]?[^\]]*\]|."
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -49,13 +49,13 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     regex, _ = GitIgnoreBasicPattern.pattern_to_regex(f"{inside}/**")
     crossing = re.sub(r"(?:\[\^/\]\*){2,}", ".*", regex or "(?!)")  # As in runs/**.yaml.
     with catch_warnings(action="ignore", category=FutureWarning):  # Of [[, which is no nested set.
-        return re.compile(_first_matches(_BETWEEN_STARS.sub(r"(?>[^/]*?\1)", crossing)))
+        return re.compile(_first_matches(re.sub(_BETWEEN_STARS, r"(?>[^/]*?\1)", crossing)))
 
 
 def _first_matches(regex: str) -> str:
     """Keep the text between two crossings at its first match too."""
     pieces = [""]
-    for token in _TOKEN.findall(regex.replace("(?:/.+)?/", "/(?:.+/)?")):
+    for token in re.findall(_TOKEN, regex.replace("(?:/.+)?/", "/(?:.+/)?")):
         pieces += [""] * (token in _CROSSINGS)
         pieces[-1] += _LAZY.get(token, token)
     return "".join(f"(?>{piece})" for piece in pieces[:-1]) + pieces[-1]

@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,7 +42,8 @@ class LocalFile:
     @contextmanager
     def opened(self) -> Iterator[BufferedReader]:
         """Open it, and refuse what was read if it is no longer the file that was first seen."""
-        with reading(self.name), open(self.name, "rb") as file:
+        # open() would also ask whether the file is a terminal.
+        with reading(self.name), BufferedReader(FileIO(self.name)) as file:
             yield file
             if _version(os.fstat(file.fileno())) != self._version:
                 cause = "changed while it was being read; try again once it is written"
@@ -60,11 +61,8 @@ def _version(status: os.stat_result) -> tuple[int, int]:
 
 class LocalFolder:
     def __init__(self, root: Path) -> None:
-        def refuse(error: OSError) -> None:
-            raise error
-
+        folders, files = _listing(root)
         with reading(root):
-            _, folders, files = next(os.walk(root, onerror=refuse))
             self.name = os.path.basename(os.path.abspath(root))
         self.root = root
         self.files: Collection[str] = files
@@ -91,6 +89,16 @@ class LocalFolder:
 
     def map(self, work: Callable[[str], T], files: Iterable[str]) -> Iterator[T]:
         return map(work, files)
+
+
+def _listing(folder: str | Path) -> tuple[list[str], list[str]]:
+    """Return the folders and the files in a folder."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    with reading(folder):
+        return next(os.walk(folder, onerror=refuse))[1:]
 
 
 def _real(path: str | Path) -> Path:
@@ -124,5 +132,5 @@ def has_weights_beside(path: str | Path) -> bool:
     if os.path.basename(path) not in names.CONFIGS:
         stem = os.path.splitext(path)[0]
         return any(os.access(stem + suffix, os.F_OK) for suffix in names.FORMATS)
-    files = LocalFolder(Path(path).parent).files
+    _, files = _listing(os.path.dirname(path) or ".")
     return bool(names.weights_among(files) or names.unread_among(files))

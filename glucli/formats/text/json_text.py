@@ -11,9 +11,10 @@ from glucli.formats.text.document import HUGE_NUMBER, Document, Span, broken, ch
 from glucli.limits import MAX_NESTING
 
 _DECODER = json.JSONDecoder()
+# Patterns are compiled on use: a sound file with no findings needs none of them.
 _COMMENT = r"//[^\n\u2028\u2029]*|/\*(?s:.*?)\*/"
-_BETWEEN_VALUES = re.compile(rf"(?:[\s\ufeff,:]+|{_COMMENT})*+")
-_JSON5_TOKEN = re.compile(
+_BETWEEN_VALUES = rf"(?:[\s\ufeff,:]+|{_COMMENT})*+"
+_JSON5_TOKEN = (
     rf"""{_COMMENT}|"(?:\\(?s:.)|[^"\\])*+"|'(?:\\(?s:.)|[^'\\])*+'|[][{{}}]|[^][{{}}\s,:/]+"""
 )
 _HUGE_HEXADECIMAL = r"0[xX][0-9a-fA-F]{3000}"  # Python reads one, but refuses to write it out.
@@ -59,7 +60,7 @@ def _parse_json5(file: str, text: str, strict_error: ParseError) -> Document:
 def _json5_step(text: str, start: int) -> tuple[str, int]:
     """Return a key's name, and where the key or the value at `start` ends."""
     depth = 0
-    for token in _JSON5_TOKEN.finditer(text, start):
+    for token in re.compile(_JSON5_TOKEN).finditer(text, start):
         depth += (token[0] in "{[") - (token[0] in "}]")
         if depth == 0:
             break
@@ -114,5 +115,5 @@ class _Positions:
             position, index = self._skip(end), index + 1
 
     def _skip(self, position: int) -> int:
-        gap = _BETWEEN_VALUES.match(self._text, position)
+        gap = re.compile(_BETWEEN_VALUES).match(self._text, position)
         return gap.end() if gap else position

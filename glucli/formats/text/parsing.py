@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from os.path import splitext
 from typing import Literal
@@ -46,8 +47,11 @@ def parse_document(file: str, raw: bytes, *, json5: bool = False) -> Document:
         raise InputError(file, f"larger than any config (limit {byte_size(MAX_CONFIG_BYTES)})")
     if failure := failed_download(file, raw):
         raise (ParseError if raw else EmptyFileError)(file, failure.cause)
+    syntax = syntax_of(file)
+    if syntax is None:
+        raise InputError(file, f"not a config: its name should end in {', '.join(SYNTAXES)}")
     try:
-        document = _parser(file)(file, _text(file, raw))
+        document = _parser_for(syntax)(file, _text(file, raw, syntax))
     except RecursionError:
         raise InputError(file, TOO_DEEP) from None
     if document.strict_error and not json5:
@@ -59,10 +63,10 @@ def parse_document(file: str, raw: bytes, *, json5: bool = False) -> Document:
     return structs.replace(document, encoding=json.detect_encoding(raw))
 
 
-def _text(file: str, raw: bytes) -> str:
+def _text(file: str, raw: bytes, syntax: Syntax) -> str:
     """Refuse a stray byte, as every loader of JSON, YAML and TOML does. A shell takes any."""
     try:
-        return decode(raw, "replace" if syntax_of(file) == "shell" else "strict")
+        return decode(raw, "replace" if syntax == "shell" else "strict")
     except UnicodeDecodeError as error:
         lines = decode(error.object[: error.start], "replace").split("\n")
         byte = error.object[error.start]
@@ -70,11 +74,9 @@ def _text(file: str, raw: bytes) -> str:
         raise ParseError(file, cause, len(lines), len(lines[-1]) + 1) from None
 
 
-def _parser(file: str) -> Callable[[str, str], Document]:
+@cache
+def _parser_for(syntax: Syntax) -> Callable[[str, str], Document]:
     """Import the one parser that a file needs: a JSON run should not pay for YAML's."""
-    syntax = syntax_of(file)
-    if syntax is None:
-        raise InputError(file, f"not a config: its name should end in {', '.join(SYNTAXES)}")
     name = "shell.script" if syntax == "shell" else f"{syntax}_text"
     module = import_module(f"glucli.formats.text.{name}")
     parser: Callable[[str, str], Document] = getattr(module, f"parse_{syntax}")
