@@ -40,7 +40,7 @@ class LocalFile:
         self._version = _version(status)
 
     @contextmanager
-    def opened(self) -> Iterator[BufferedReader]:
+    def opened(self) -> Iterator["BufferedReader[FileIO]"]:
         """Open it, and refuse what was read if it is no longer the file that was first seen."""
         # open() would also ask whether the file is a terminal.
         with reading(self.name), BufferedReader(FileIO(self.name)) as file:
