@@ -51,13 +51,13 @@ def suggestion(name: str, known: Iterable[str], otherwise: str | None = None) ->
     return otherwise or f"choose from {', '.join(names)}"
 
 
-def choose(kind: str, name: str, table: Mapping[str, T]) -> T:
+def choose(kind: str, name: str, table: Mapping[str, T], otherwise: str | None = None) -> T:
     """Look up a name that the user typed, whatever its letter case and separators."""
     wanted = bare(name)
     for key, entry in table.items():
         if bare(key) == wanted:
             return entry
-    raise UsageError(f"unknown {kind} {name!r}; {suggestion(name, table)}")
+    raise UsageError(f"unknown {kind} {name!r}; {suggestion(name, table, otherwise)}")
 
 
 def require_between(low: float, high: float, **values: float | None) -> None:
@@ -70,9 +70,19 @@ def require_between(low: float, high: float, **values: float | None) -> None:
 
 def refuse_beside(reason: str, **flags: object) -> None:
     """Refuse the first of these flags that was given, as it would have no effect."""
+    _refuse(f"can't be used with {reason}", flags)
+
+
+def refuse_without(needed: str, present: object, /, **flags: object) -> None:
+    """Refuse the first of these flags that was given, unless what it acts on is present."""
+    if not present:
+        _refuse(f"needs {needed}", flags)
+
+
+def _refuse(why: str, flags: Mapping[str, object]) -> None:
     for name, value in flags.items():
         if value is not None and value is not False:
-            raise UsageError(f"--{name.replace('_', '-')} can't be used with {reason}")
+            raise UsageError(f"--{name.replace('_', '-')} {why}")
 
 
 @contextmanager
@@ -93,5 +103,5 @@ def needs_extra(extra: str) -> Iterator[None]:
         # Never `pip install glu`: that name on the package index is a stranger's.
         raise UsageError(
             f"this needs {error.name}, which is in the {extra} extra: "
-            f"run pip install '.[{extra}]' in your clone of glu"
+            f"run pip install '.[{extra}]' in your clone of glu (or pipx install --force)"
         ) from error

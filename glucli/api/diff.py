@@ -8,7 +8,7 @@ from msgspec import structs
 from glucli.api.diff_run import ReferenceRun
 from glucli.api.opening import open_named
 from glucli.api.subjects import required_reading
-from glucli.errors import InputError, UsageError, needs_extra
+from glucli.errors import InputError, needs_extra, refuse_without
 from glucli.ffn.change import Change, compare_models
 from glucli.ffn.targets import Targets
 from glucli.progress import Progress, silent
@@ -45,11 +45,12 @@ def diff(
     a short bundled one. The candidate's settings say which findings are ignored. `build` runs the
     sources' code, as in `audit`.
     """
-    if text is not None and not run:
-        raise UsageError("--text is the text for --run; give that too")
+    refuse_without("--run, which reads it", run, text=text)
+    refuse_without("--build, whose output it shows", build, verbose=verbose)
     names = fspath(reference), fspath(candidate)
     subjects = [open_named(n, build=build, verbose=verbose, progress=progress) for n in names]
     before, after = map(required_reading, subjects)
+    refuse_without("weights to compare", before.weights or after.weights, device=device != "auto")
     notes = [
         f"{subject.name}: {note}"
         for subject in subjects

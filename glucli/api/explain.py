@@ -51,7 +51,12 @@ def explain(topic: str = "lineage") -> Explanation:
     rules = all_rules()
     names = {name: name for name in (*_TOPIC_CURVES, "rules", *rules)}
     synonyms = {other: name for name, others in _SYNONYMS.items() for other in others}
-    name = choose("topic", topic, names | synonyms)
+    name = choose(
+        "topic",
+        topic,
+        names | synonyms,
+        f"name a rule, or one of {', '.join(_TOPIC_CURVES)} and rules",
+    )
     if name in rules:
         return Explanation(name, rule_page(rules[name]), see_also=["rules"])
     if name == "rules":

@@ -13,6 +13,7 @@ from glucli.errors import (
     choose,
     needs_extra,
     refuse_beside,
+    refuse_without,
     require_between,
 )
 from glucli.ffn.activations import SPELLINGS
@@ -51,7 +52,7 @@ def forward(
     backward: bool = False,
     device: str = "auto",
     dtype: str = "float32",
-    seed: int = 0,
+    seed: int | None = None,
     progress: Progress = silent,
 ) -> Forward:
     """Run an FFN built from `d` or a config, or one real unit of a checkpoint.
@@ -64,6 +65,7 @@ def forward(
     require_between(-1000, 1000, beta=beta, gate_bias=gate_bias)
     require_between(0, 1000, init_scale=init_scale)
     require_between(0, 2**63 - 1, seed=seed)
+    refuse_without("--build, whose output it shows", build, verbose=verbose)
     if input is not None:
         refuse_beside("--input, which sets the tokens", tokens=tokens)
     if source is not None:
@@ -84,6 +86,8 @@ def forward(
     fresh |= {"gate_bias": gate_bias, "init_scale": init_scale}
     if chosen.stored:
         refuse_beside("trained weights; give the config file for fresh ones", **fresh)
+        if input is not None:
+            refuse_beside("trained weights and --input, as nothing is random", seed=seed)
     if expect is not None and not (input and chosen.stored):
         raise UsageError("--expect needs a checkpoint, and the --input that gave that output")
 
@@ -109,7 +113,7 @@ def forward(
         backward=backward,
         device=on,
         dtype=pick_dtype(dtype, on),
-        seed=seed,
+        seed=seed or 0,
     )
     y, measured, steps = runtime.run(job, progress)
     expected = None

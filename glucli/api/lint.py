@@ -11,7 +11,7 @@ from glucli.api.lint_code import Building, idle_builder, not_built, unseen
 from glucli.api.lint_inputs import CodeInput, Discovered, Input, find_inputs
 from glucli.api.lint_reading import Template, open_input, syntax_finding
 from glucli.api.subjects import identified, require_groups, required_reading
-from glucli.errors import InputError, UsageError
+from glucli.errors import InputError, UsageError, refuse_beside
 from glucli.ffn.targets import make_targets
 from glucli.formats.text.document import Document
 from glucli.reading.reading import Reading
@@ -65,9 +65,13 @@ def lint(
     selected = None if select is None else tuple(select)
     if selected == () and not extend_select:
         raise UsageError("--select names no rule, so nothing would be checked")
+    if selected and not extend_select and set(selected) <= set(ignore):
+        raise UsageError("--ignore names every rule in --select, so nothing would be checked")
     target = make_targets(tp, ep, quant, group_size, engine)
     flags = Flags(selected, tuple(extend_select), tuple(ignore), target, fail_on)
-    named = [os.fspath(path) for path in paths] or ["."]
+    named = [os.fspath(path) for path in paths] or ["-" if stdin_filename else "."]
+    if "-" not in named:
+        refuse_beside("paths that leave out -", stdin_filename=stdin_filename)
     discovery = Discovery(flags, config=config, isolated=isolated)
     walker = Walker(gitignore=respect_gitignore)
     inputs = find_inputs(named, discovery, walker, force_exclude, stdin_filename, build)

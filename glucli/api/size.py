@@ -10,7 +10,7 @@ from glucli.api.size_costs import Costing, at_4d, of_equal_compute
 from glucli.api.size_shapes import GivenSizes, main_ffn
 from glucli.api.size_starts import Sizing, start_from_width
 from glucli.configs.frameworks.registry import HOMES
-from glucli.errors import UsageError, choose, refuse_beside, require_between
+from glucli.errors import UsageError, choose, refuse_beside, refuse_without, require_between
 from glucli.ffn.designing import Budget
 from glucli.ffn.devices import HARDWARE
 from glucli.ffn.dtypes import SPELLINGS
@@ -86,8 +86,9 @@ def size(
     arms = dict.fromkeys(variant_named(name) for names in lists for name in names.split(","))
     if multiple_of and not arms and (d_ff or (source is not None and not budget)):
         raise UsageError("--multiple-of has no width to round: that is given; drop one of them")
-    if zero and not gpus:
-        raise UsageError("--zero needs --gpus, the devices to shard over")
+    refuse_without("two or more --gpus to shard over", (gpus or 1) > 1, zero=zero or None)
+    refuse_beside("--recompute, which keeps only the input", kernel=kernel if recompute else None)
+    refuse_without("--build, whose output it shows", build, verbose=verbose)
     trainer = choose("framework", framework, {n: n for n in sorted(HOMES)}) if framework else None
     flags = Flags(targets=make_targets(tp, ep, quant, group_size, engine))
     settings = Discovery(flags, isolated=isolated).for_path(settings_path(fspath(source or ".")))
@@ -96,7 +97,7 @@ def size(
             wanted = "--total, --active and --rest need" if budget or rest else "give --d 4096, or"
             raise UsageError(f"{wanted} a config to start from, as in glu size config.json")
         refuse_beside("--d, which names no code", build=build)
-        refuse_beside("a dense FFN; give --experts", ep=None if experts else ep)
+        refuse_without("--experts to deal out", experts, ep=ep)
         start = start_from_width(
             d, variant_named(variant or "swiglu"), bias, given, trainer, settings
         )
@@ -110,6 +111,7 @@ def size(
             raise UsageError(f"{name} is no file; for a model of that width, write --d {name}")
         subject = open_model(name, settings, build=build, verbose=verbose, progress=progress)
         start = start_from_config(subject, budget, given, trainer, settings, _amount("rest", rest))
+        refuse_without("a config with experts", main_ffn(start.model).routed, ep=ep)
 
     if group_size is not None:
         require_grouped(start.constraints.targets)

@@ -17,7 +17,9 @@ def command(
     ],
     build: options.Build = False,
     verbose: options.Verbose = False,
-    layers: Annotated[bool, Option("--layers", help="Add a table with a row a layer.")] = False,
+    layers: Annotated[
+        bool, Option("--layers", help="Add a table with a row for each layer.")
+    ] = False,
     deep: Annotated[
         bool, Option("--deep", help="Read every FFN value, for NaNs, zeros and dead channels.")
     ] = False,
@@ -30,7 +32,8 @@ def command(
     group_size: options.GroupSize = None,
     engine: options.EngineName = None,
     output_format: Annotated[
-        Literal["text", "json", "markdown"], Option("--format", help="Output format.")
+        Literal["text", "json", "markdown"],
+        Option("--format", metavar="NAME", help="text, json or markdown."),
     ] = "text",
     fail_on: options.FailOnSetting = None,
     config: options.SettingsPath = None,

@@ -17,7 +17,7 @@ def command(
         Path | None, Option(help="The text file for --run. By default a short bundled one.")
     ] = None,
     build: options.Build = False,
-    verbose: options.Verbose = False,
+    verbose: options.VerboseBuild = False,
     device: options.DeviceName = "auto",
     output_format: options.OutputFormat = "text",
     fail_on: options.FailOnSetting = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from glucli.cli.jobs import run_job
-from glucli.cli.options import Build, DeviceName, OutputFormat, Verbose
+from glucli.cli.options import Build, DeviceName, OutputFormat, VerboseBuild
 
 _shape = partial(Option, rich_help_panel="The FFN")
 _place = partial(Option, rich_help_panel="Which FFN of SOURCE")
@@ -18,7 +18,7 @@ def command(
         str | None, Argument(help="A config for fresh weights, or a checkpoint for real ones.")
     ] = None,
     build: Build = False,
-    verbose: Verbose = False,
+    verbose: VerboseBuild = False,
     d: Annotated[int | None, _shape("--d", help="The model width, in place of a SOURCE.")] = None,
     d_ff: Annotated[int | None, _shape(help="By default 8d/3 rounded up, or 4d if plain.")] = None,
     variant: Annotated[str | None, _shape(help="swiglu, geglu, gelu, relu and others.")] = None,
@@ -30,7 +30,9 @@ def command(
     role: Annotated[str | None, _place(help="dense, routed or shared.")] = None,
     beta: Annotated[float | None, _fresh(help="Swish's β.")] = None,
     learn_beta: Annotated[bool, _fresh("--learn-beta", help="Make β a parameter.")] = False,
-    layers: Annotated[int | None, _fresh(help="Scale down by 1/√(2L) for L layers.")] = None,
+    layers: Annotated[
+        int | None, _fresh(help="Scale the down matrix by 1/√(2N), for N layers.")
+    ] = None,
     gate_bias: Annotated[float | None, _fresh(help="Start the gate with this bias.")] = None,
     init_scale: Annotated[
         float | None, _fresh(help="Start gate and up this many times as large.")
@@ -41,12 +43,14 @@ def command(
         Path | None, _data(help="A safetensors or .npy file with x, as tokens × d_model.")
     ] = None,
     expect: Annotated[
-        Path | None, _data(help="Such a file with the y that your own port gave for x.")
+        Path | None, _data(help="A file with the y that your own port gave for x.")
     ] = None,
     output: Annotated[Path | None, _data(help="A safetensors file to write y to.")] = None,
     device: DeviceName = "auto",
     dtype: Annotated[str, Option(help="float32, bfloat16, float16 or float64.")] = "float32",
-    seed: Annotated[int, Option(help="For fresh weights and a random x.")] = 0,
+    seed: Annotated[
+        int | None, Option(help="For fresh weights and a random x; 0 by default.")
+    ] = None,
     output_format: OutputFormat = "text",
 ) -> None:
     """Run one FFN in PyTorch, and check its predicted cost.

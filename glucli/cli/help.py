@@ -1,11 +1,13 @@
 """A command's --help, with its options in sections by purpose."""
 
+import re
 from typing import Any
 
 from typer.core import TyperCommand
 
 # Typer would show Python's own names for these.
 _PLACEHOLDERS = {"<int>": "N", "<float>": "X", "<path>": "FILE", "<str>": "NAME"}
+_NO_BREAK = "\xa0"  # Keeps [default: 4096] on one line.
 
 
 class GroupedCommand(TyperCommand):
@@ -25,6 +27,7 @@ class GroupedCommand(TyperCommand):
         for title in sorted(sections, key=lambda title: title == "Options"):
             with formatter.section(title):
                 formatter.write_dl(sections[title], col_max=28)
+        formatter.buffer[:] = (text.replace(_NO_BREAK, " ") for text in formatter.buffer)
 
 
 def _is_argument(parameter: Any) -> bool:
@@ -42,5 +45,6 @@ def _usage(argument: Any) -> str:
 
 def _option(option: Any, ctx: Any) -> tuple[str, str]:
     flags, text = option.get_help_record(ctx)
+    text = re.sub(r"  (\[.*\])$", lambda aside: " " + aside[1].replace(" ", _NO_BREAK), text)
     name, bracket, kind = flags.partition("<")
     return name + _PLACEHOLDERS.get(bracket + kind, kind.removesuffix(">")), text

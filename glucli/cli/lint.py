@@ -1,3 +1,4 @@
+import os
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -50,20 +51,20 @@ def command(
         bool, _status("--allow-empty", help="Exit with 0 when there is no model to check.")
     ] = False,
     config: Annotated[
-        str | None, _settings(help="Use this settings file for all.", metavar="FILE")
+        str | None, _settings(help="Use this settings file for every path.", metavar="FILE")
     ] = None,
-    isolated: Annotated[bool, _settings("--isolated", help="Look for no settings file.")] = False,
+    isolated: Annotated[bool, _settings("--isolated", help="Use no settings file.")] = False,
     show_settings: Annotated[
         bool, _settings("--show-settings", help="Print the first path's settings.")
     ] = False,
     no_gitignore: Annotated[
-        bool, _files("--no-respect-gitignore", help="Also walk what git ignores.")
+        bool, _files("--no-respect-gitignore", help="Also check the files that git ignores.")
     ] = False,
     force_exclude: Annotated[
-        bool, _files("--force-exclude", help="Skip named paths that a walk would.")
+        bool, _files("--force-exclude", help="Apply exclusions to named paths too.")
     ] = False,
     stdin_filename: Annotated[
-        str | None, _files(help="The name of what stdin holds.", metavar="FILE")
+        str | None, _files(help="Treat stdin as the file of this name.", metavar="FILE")
     ] = None,
     show_files: Annotated[
         bool, _files("--show-files", help="List the files that are checked.")
@@ -83,7 +84,7 @@ def command(
     statistics: Annotated[
         bool, _output("--statistics", help="Count the findings of each rule.")
     ] = False,
-    quiet: Annotated[bool, _output("--quiet", "-q", help="No notes and no summary.")] = False,
+    quiet: Annotated[bool, _output("--quiet", "-q", help="Print no notes and no summary.")] = False,
     color: Annotated[
         Literal["auto", "always", "never"], _output(metavar="WHEN", help="auto, always or never.")
     ] = "auto",
@@ -93,19 +94,8 @@ def command(
     Example: glu lint configs/ --tp 8 --quant gptq --base origin/main
     """
     given = job_arguments(locals(), but=_OWN)
-    if select and ignore and not extend_select and set(given["select"]) <= set(given["ignore"]):
-        raise UsageError("--ignore names every rule in --select, so nothing would be checked")
     named = paths or ["-" if stdin_filename else "."]
-    if "-" not in named:
-        refuse_beside("paths that leave out -", stdin_filename=stdin_filename)
-    if show_settings:
-        refuse_beside(
-            "--show-settings", show_files=show_files, statistics=statistics, output=output
-        )
-    elif show_files:
-        refuse_beside("--show-files", statistics=statistics, output=output)
-    elif statistics and output_format not in ("text", "concise", "json"):
-        raise UsageError(f"--statistics has no {output_format} form; use text, concise or json")
+    _refuse_idle(locals())
     from glucli.api.lint import lint
     from glucli.cli import lint_output
 
@@ -119,6 +109,29 @@ def command(
         view = lint_output.View(output_format, statistics, quiet, verbose, color)
         lint_output.print_result(result, view, output, named)
     raise Exit(2 if result.errors else int(result.failed and not exit_zero and not show_files))
+
+
+def _refuse_idle(flags: dict[str, Any]) -> None:
+    def among(names: str) -> dict[str, Any]:
+        return {name: flags[name] for name in names.split()}
+
+    form, colored = flags["output_format"], flags["color"] == "always"
+    # GLU_FORMAT stands for many runs, as a setting does, so it conflicts with nothing.
+    typed = None if form in ("text", os.environ.get("GLU_FORMAT")) else form
+    report = among("base exit_zero output statistics quiet") | {"color": colored}
+    if flags["show_settings"]:
+        files = among("show_files build verbose allow_empty force_exclude")
+        report |= {"no_respect_gitignore": flags["no_gitignore"]}
+        refuse_beside("--show-settings", **files, **report, format=typed not in (None, "json"))
+    elif flags["show_files"]:
+        checks = among("tp ep quant group_size engine select extend_select ignore fail_on")
+        refuse_beside("--show-files", **checks, **report, format=typed)
+    elif flags["statistics"] and form not in ("text", "concise", "json"):
+        raise UsageError(f"--statistics has no {form} form; use text, concise or json")
+    elif typed and colored:
+        raise UsageError(f"--color always can't be used with --format {form}, which has no colour")
+    if flags["quiet"] and not flags["build"]:
+        refuse_beside("--quiet, which hides every note", verbose=flags["verbose"])
 
 
 def _settings_of(path: str, given: dict[str, Any]) -> "Settings":

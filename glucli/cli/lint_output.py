@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 
 from msgspec import Struct, structs
 
-from glucli.cli.output import print_error, print_json, print_screen
+from glucli.cli.output import print_aside, print_error, print_json, print_screen
 from glucli.formats.text.document import spell
 from glucli.report import lint_lines
 from glucli.results.common import Result
@@ -19,6 +19,7 @@ from glucli.sources.output import is_stdout, write_whole
 from glucli.wording import printable
 
 _MOST_NOTICES = 5
+_MOST_IN_A_LINE = 4
 _LINE_FORMATS = {
     "concise": lint_lines.concise,
     "github": lint_lines.github,
@@ -86,7 +87,7 @@ def _print_asides(result: Lint, view: View) -> None:
         asides += filter(None, (lint_lines.comparison(result), lint_lines.summary(result)))
         asides += filter(None, [lint_lines.coverage(result)])
     for aside in () if view.quiet else asides:
-        print(printable(aside), file=sys.stderr)
+        print_aside(aside)
     for error in result.errors:
         print_error(f"{error.file}: {error.message}")
 
@@ -105,7 +106,10 @@ def print_settings(settings: Settings, output_format: str) -> None:
     print(printable(f"# From {', '.join(settings.files) or 'the defaults'}."))
     tables = {name: value for name, value in values.items() if isinstance(value, dict)}
     for name, value in values.items():
-        if name not in tables:
+        if isinstance(value, list | tuple) and len(value) > _MOST_IN_A_LINE:
+            print(f"{name} = {json.dumps(value, indent=2)}")
+        elif name not in tables:
             print(f"# {name} is not set" if value is None else spell("toml", name, value))
     for name, table in tables.items():
-        print(f"\n[{name}]", *(spell("toml", json.dumps(k), v) for k, v in table.items()), sep="\n")
+        if entries := [spell("toml", json.dumps(key), value) for key, value in table.items()]:
+            print(f"\n[{name}]", *entries, sep="\n")

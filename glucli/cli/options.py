@@ -41,10 +41,8 @@ GroupSize = Annotated[
     int | None,
     Option(rich_help_panel=_TARGETS, help="Weights per scale, if not the scheme's default."),
 ]
-Build = Annotated[
-    bool, Option("--build", help="Build the model and watch it compute. This runs its code.")
-]
+Build = Annotated[bool, Option("--build", help="Run the model's code, and watch it compute.")]
 Verbose = Annotated[
-    bool,
-    Option("--verbose", help="Show what is left out, such as the output of code under --build."),
+    bool, Option("--verbose", help="Show every note and detail, and what --build prints.")
 ]
+VerboseBuild = Annotated[bool, Option("--verbose", help="Show what the code prints under --build.")]

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 _PLAIN = dict(zip("→×≥²…µ⊙·•○█░▁▂▃▄▅▆▇σβΦ√±", ">x>2.u***o#.__..==#sbFV~", strict=True))
 _PLAIN |= dict.fromkeys("┌┐└┘├┤┬┴┼", "+") | {"─": "-", "│": "|"}
+_REDRAW_SECONDS = 0.1
 _TRAILING_SPACES = re.compile(r"(?m)(?<! ) ++(?=(?:\x1b\[[\d;]*m| )*+$)")
+_BLANK_LINES = re.compile(r"\n(?:(?:\x1b\[[\d;]*m)*+\n){2,}")
 
 
 def _plain_signs(error: UnicodeError) -> tuple[str, int]:
@@ -73,6 +76,7 @@ def print_screen(screen: Iterable["RenderableType"], *, color: bool | None = Non
     from rich.theme import Theme
 
     from glucli.report.styles import MARKDOWN
+    from glucli.report.terminal import hanging
 
     console = Console(
         theme=Theme(MARKDOWN),
@@ -83,13 +87,26 @@ def print_screen(screen: Iterable["RenderableType"], *, color: bool | None = Non
         no_color=None if color is None else not color,
     )
     with console.capture() as capture:
-        console.print(Group(*screen), crop=False)
-    # Rich pads a table's cells, and leaves a space where it wraps a line.
-    sys.stdout.write(_TRAILING_SPACES.sub("", capture.get()))
+        console.print(Group(*map(hanging, screen)), crop=False)
+    # Rich pads cells and code blocks, and leaves a space where it wraps a line.
+    trimmed = _TRAILING_SPACES.sub("", capture.get())
+    sys.stdout.write(_BLANK_LINES.sub("\n\n", trimmed))
 
 
 def print_error(message: str) -> None:
-    print(f"error: {printable(message)}", file=sys.stderr)
+    print_aside(f"error: {message}")
+
+
+def print_aside(message: str) -> None:
+    """Write one line to stderr. Only on a terminal is it wrapped, since logs are searched."""
+    text = printable(message)
+    if sys.stderr.isatty():
+        from shutil import get_terminal_size
+        from textwrap import fill
+
+        whole: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+        text = fill(text, get_terminal_size().columns, subsequent_indent="  ", **whole)
+    print(text, file=sys.stderr)
 
 
 @contextmanager
@@ -100,12 +117,18 @@ def progress_bar() -> Iterator[Progress]:
         return
     with ExitStack() as stack:
         bars: list[Any] = []
+        drawn, drawn_at = "", 0.0
 
         def report(task: str, done: int, total: int) -> None:
+            nonlocal drawn, drawn_at
             if not bars:
                 bars.append(stack.enter_context(_new_bar()))
                 bars[0].add_task("")
-            bars[0].update(0, description=printable(task), completed=done, total=total)
+            # A new task is drawn at once, since it may not report again for long.
+            due = monotonic() - drawn_at >= _REDRAW_SECONDS or task != drawn
+            bars[0].update(0, description=printable(task), completed=done, total=total, refresh=due)
+            if due:
+                drawn, drawn_at = task, monotonic()
 
         yield report
 
@@ -116,9 +139,10 @@ def _new_bar() -> Any:
 
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
+        progress.BarColumn(style="dim", complete_style="cyan", finished_style="cyan"),
         progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(),
         console=Console(stderr=True),
         transient=True,
+        auto_refresh=False,  # Its thread would keep the workers from being forked.
     )

@@ -7,7 +7,7 @@ from glucli.cli import options
 from glucli.cli.jobs import run_job
 
 _design = partial(Option, rich_help_panel="Design")
-_shape = partial(Option, rich_help_panel="The FFN, from nothing or in place of CONFIG's sizes")
+_shape = partial(Option, rich_help_panel="The FFN")
 _memory = partial(Option, rich_help_panel="Training memory")
 
 
@@ -17,10 +17,10 @@ def command(
         Argument(metavar="CONFIG", help="Start from this config, checkpoint, folder or Hub id."),
     ] = None,
     total: Annotated[
-        str | None, _design(metavar="N", help="Fit CONFIG to so many parameters, such as 1.5B.")
+        str | None, _design(metavar="N", help="Fit CONFIG to this many parameters, such as 1.5B.")
     ] = None,
     active: Annotated[
-        str | None, _design(metavar="N", help="And to so many active ones, in a mixture.")
+        str | None, _design(metavar="N", help="Fit a mixture to this many active parameters.")
     ] = None,
     rest: Annotated[
         str | None, _design(metavar="N", help="Parameters outside the FFNs, if CONFIG can't tell.")
@@ -29,10 +29,12 @@ def command(
         list[str] | None,
         _design(metavar="NAME,…", help="Variants to compare, at equal parameters: relu2,gelu."),
     ] = None,
-    multiple_of: Annotated[int | None, _design(help="Round widths to this.")] = None,
+    multiple_of: Annotated[int | None, _design(help="Round widths to a multiple of this.")] = None,
     framework: Annotated[
         str | None,
-        _design(help="Take its rounding, keys and memory defaults: llama, megatron, olmo, …"),
+        _design(
+            help="Use this trainer's rounding, keys and memory defaults: llama, megatron, olmo, …"
+        ),
     ] = None,
     d: Annotated[
         int | None, _shape("--d", "--d-model", help="The model's width, in place of CONFIG.")
@@ -48,7 +50,7 @@ def command(
     shared_experts: Annotated[int | None, _shape(help="Experts that every token runs.")] = None,
     dense_layers: Annotated[int | None, _shape(help="Leading layers with no experts.")] = None,
     dtype: Annotated[
-        str | None, _shape(help="Of the weights: fp32, fp8, …; CONFIG's or bf16 by default.")
+        str | None, _shape(help="The weights' type. By default CONFIG's, or bf16.")
     ] = None,
     tp: options.Tp = None,
     ep: options.Ep = None,
@@ -64,14 +66,17 @@ def command(
         str, _memory(help="adamw, adamw-8bit, muon, adafactor, momentum or sgd.")
     ] = "adamw",
     kernel: Annotated[str | None, _memory(help="eager (default) or fused.")] = None,
-    recompute: Annotated[bool, _memory("--recompute", help="Keep only each FFN's input.")] = False,
-    tokens: Annotated[int, _memory(help="In one microbatch of one data-parallel rank.")] = 4096,
+    recompute: Annotated[
+        bool, _memory("--recompute", help="Save only each FFN's input for the backward pass.")
+    ] = False,
+    tokens: Annotated[int, _memory(help="Tokens in each microbatch.")] = 4096,
     device: Annotated[
-        str | None, _memory(help="Show the room and the decoding floor on h100, rtx-4090, …")
+        str | None,
+        _memory(help="Show free memory and the best decoding time on: h100, rtx-4090, …"),
     ] = None,
-    bandwidth: Annotated[float | None, _memory(help="The floor at this many GB/s.")] = None,
+    bandwidth: Annotated[float | None, _memory(help="Show that time at this many GB/s.")] = None,
     build: options.Build = False,
-    verbose: options.Verbose = False,
+    verbose: options.VerboseBuild = False,
     isolated: options.Isolated = False,
     output_format: options.OutputFormat = "text",
 ) -> None:

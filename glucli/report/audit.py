@@ -13,13 +13,11 @@ from glucli.report.diagnostics import diagnostic
 from glucli.report.findings import left_out, sifted, tally
 from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, TextTable
 from glucli.report.terminal import (
-    Hanging,
     add_row,
     facts,
     heading,
     indented,
     line,
-    sentences,
     share_bar,
     table,
     unbroken,
@@ -37,7 +35,7 @@ def audit_screen(audit: Audit, *, verbose: bool = False) -> Iterator[RenderableT
     alone = len(audit.models) == 1
     yield from _verdict(readable[0]) if alone else _comparison(audit.models)
     if hidden:
-        yield Hanging(line((left_out(hidden), QUIET)))
+        yield line((left_out(hidden), QUIET))
     for finding in sorted(shown, key=lambda each: get_args(Severity).index(each.severity)):
         yield line()
         yield diagnostic(finding)
@@ -52,7 +50,7 @@ def audit_screen(audit: Audit, *, verbose: bool = False) -> Iterator[RenderableT
 def _verdict(model: ModelReport) -> Iterator[RenderableType]:
     certainty = ("certain", GOOD) if model.certain else ("not certain", CAUTION)
     style = BAD if fails(model.findings, "error") else CAUTION if fails(model.findings) else GOOD
-    yield Hanging(line((tables.verdict(model), ACCENT)))
+    yield line((tables.verdict(model), ACCENT))
     yield unbroken(line((model.source, QUIET)))
     yield line(f"{tables.provenance(model)}: ", certainty, ", ", (tally(model.findings), style))
 
@@ -73,7 +71,7 @@ def _account(model: ModelReport, *, titled: bool, verbose: bool) -> Iterator[Ren
     if model.unknowns:
         yield heading("Assumed or unknown")
         for doubt in model.unknowns:
-            yield indented(Hanging(line(f"{doubt.what}: ", (doubt.how_to_know, QUIET))))
+            yield indented(line(f"{doubt.what}: ", (doubt.how_to_know, QUIET)))
     if verbose or not model.certain:
         yield from _evidence(model)
     yield from _details(model)
@@ -93,7 +91,7 @@ def _details(model: ModelReport) -> Iterator[RenderableType]:
     """What is shown for each source, also beside a comparison."""
     if model.notes:
         yield heading("Notes")
-        yield from map(indented, sentences(model.notes))
+        yield from (indented(line(note)) for note in model.notes)
     if model.scan:
         from glucli.report.scan import scan_screen
 

@@ -1,5 +1,7 @@
 """The grid of where a model can be deployed, for the terminal and for Markdown alike."""
 
+from itertools import groupby
+
 from glucli.ffn.engines import ENGINES
 from glucli.report.styles import BAD, CAUTION, GOOD, QUIET, Styled, TextTable, unstyled
 from glucli.results.audit import Deployment
@@ -12,8 +14,8 @@ _STATUSES = {
     "padded": ("ok+", GOOD, "padded in memory"),
     "fallback": ("poor", CAUTION, "larger or slower than asked"),
     "doubtful": ("risk", CAUTION, "some versions refuse it"),
-    "refused": ("no", BAD, "refused"),
-    "unknown": ("?", CAUTION, "the input can't tell"),
+    "refused": ("no", BAD, ""),
+    "unknown": ("?", QUIET, "the input can't tell"),
 }
 
 
@@ -23,23 +25,31 @@ def deployment_rules(cells: list[Deployment]) -> str:
 
 
 def deployment_grid(cells: list[Deployment]) -> TextTable:
-    """One row for each quantization, with equal rows merged, and one column for each tp."""
-    ranks = sorted({cell.tp for cell in cells})
-    rows: dict[str, tuple[Styled, ...]] = {}
-    for quant, own in grouped(cells, lambda cell: cell.quant).items():
-        by_tp = {cell.tp: _deployment_cell(cell) for cell in own}
-        stored = any("quantization" in cell.causes for cell in own)
-        name = quant or ("as stored" if stored else "unquantized")
-        rows[name] = tuple(by_tp.get(tp, ("-", QUIET)) for tp in ranks)
-    headers = [f"tp {tp}" if ranks != [1] else "fits" for tp in ranks]
-    columns = zip(headers, *rows.values(), strict=True)
-    room = _GRID_COLUMNS - sum(2 + max(len(unstyled(cell)) for cell in each) for each in columns)
+    """A row for each quantization and a column for each tp. Equal ones are merged."""
+    drawn = {(_row_name(cell, cells), cell.tp): _deployment_cell(cell) for cell in cells}
+    names, ranks = dict.fromkeys(name for name, _ in drawn), sorted({tp for _, tp in drawn})
+
+    def column(tp: int) -> list[Styled]:
+        return [drawn.get((name, tp), ("-", QUIET)) for name in names]
+
+    columns = {
+        f"tp {', '.join(map(str, alike))}" if ranks != [1] else "fits": shown
+        for shown, alike in groupby(ranks, column)
+    }
+    rows = dict(zip(names, zip(*columns.values(), strict=True), strict=True))
+    widths = (max(len(unstyled(cell)) for cell in (tp, *each)) for tp, each in columns.items())
+    room = _GRID_COLUMNS - sum(2 + width for width in widths)
     merged: list[list[Styled]] = [
         [label, *row]
-        for row, names in grouped(rows, rows.__getitem__).items()
-        for label in _packed(names, ", ", room)
+        for row, alike in grouped(rows, rows.__getitem__).items()
+        for label in _packed(alike, ", ", room)
     ]
-    return TextTable(["", *headers], merged, 1)
+    return TextTable(["", *columns], merged, 1 + len(columns))
+
+
+def _row_name(cell: Deployment, cells: list[Deployment]) -> str:
+    stored = any("quantization" in other.causes for other in cells)
+    return cell.quant or ("as stored" if stored else "unquantized")
 
 
 def _packed(parts: list[str], joint: str, room: int) -> list[str]:
@@ -58,7 +68,9 @@ def _deployment_cell(cell: Deployment) -> Styled:
     padding = "/".join(map(str, padded[:2])) + "…" * (len(padded) > 2)
     word, style, _ = _STATUSES[cell.status]
     cause = _cause(cell)
-    return word + (f" →{padding}" if padding else f":{cause}" if cause else ""), style
+    if cell.status == "unknown":
+        return f"{cause}{word}", style
+    return word + (f" →{padding}" if padding else f": {cause}" if cause else ""), style
 
 
 def _cause(cell: Deployment) -> str:
@@ -68,10 +80,10 @@ def _cause(cell: Deployment) -> str:
 
 
 def deployment_key(cells: list[Deployment]) -> list[str]:
-    seen = {cell.status for cell in cells} - {"ok"}
-    parts = [f"{word} = {key}" for status, (word, _, key) in _STATUSES.items() if status in seen]
+    seen = {cell.status for cell in cells}
+    parts = [f"{word} = {key}" for s, (word, _, key) in _STATUSES.items() if key and s in seen]
     if any(cell.pad_to for cell in cells):
         parts.append("→N = works with d_ff padded to N")
-    if any(cell.causes and not cell.pad_to for cell in cells):
-        parts.append("after a colon is the cause")
+    if len(cells) < len({cell.quant for cell in cells}) * len({cell.tp for cell in cells}):
+        parts.append("- = not judged")
     return _packed(parts, "; ", _GRID_COLUMNS)

@@ -107,6 +107,7 @@ def block_grid(blocks: list[BlockReport], *, several: bool) -> TextTable:
     runs = 2 if len(stored) > 1 else 3  # The formats take the room.
     parity = "vs 8d/3" if all(block.gated for block in blocks) else "vs parity"
     parity = "vs 4d" if not any(block.gated for block in blocks) else parity
+    one_a_layer = all(b.count == len(b.layers or ()) and b.uses == 1 for b in blocks)
     rows = [
         {
             "": " ".join([b.stack] * (len(stacks) > 1) + [b.role] * (roles != {"dense"})),
@@ -117,12 +118,16 @@ def block_grid(blocks: list[BlockReport], *, several: bool) -> TextTable:
             "d_ff": _known(b.d_ff),
             "ratio": ratio(b.d_ff, b.d_model) if b.d_ff and b.d_model else "?",
             parity: "" if b.parity is None or b.role != "dense" else change(b.parity),
-            "units": _known(b.count, "{:,}".format) + (f" ×{b.uses}" if b.uses > 1 else ""),
+            "units": "" if one_a_layer else _units(b),
             "params": _known(b.params, rounded),
         }
         for b in blocks
     ]
     return _filled_columns(rows, left=4)
+
+
+def _units(block: BlockReport) -> str:
+    return _known(block.count, "{:,}".format) + (f" ×{block.uses}" if block.uses > 1 else "")
 
 
 def adapter_grid(adapter: Adapter) -> TextTable:

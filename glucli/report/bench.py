@@ -9,14 +9,14 @@ from glucli.ffn.noise import FEWEST_ROUNDS
 from glucli.ffn.variants import VARIANTS
 from glucli.report.plot import line_plot
 from glucli.report.styles import ACCENT, CAUTION, GOOD, QUIET, Styled
-from glucli.report.terminal import Hanging, add_row, heading, line, table
+from glucli.report.terminal import add_row, heading, line, table
 from glucli.results.bench import Bench, Timed, Verdict
 from glucli.wording import change, duration, flops, listed, plural, rounded
 
 
 def bench_screen(result: Bench) -> Iterator[RenderableType]:
-    yield Hanging(_recommendation(result))
-    yield from (Hanging(line((note, CAUTION))) for note in result.notes)
+    yield _recommendation(result)
+    yield from (line((note, CAUTION)) for note in result.notes)
     yield line((f"d_model {result.d_model}, {result.dtype}, {result.hardware}", QUIET))
     for verdict in result.workloads:
         run = f"{plural(verdict.tokens, 'token')}, {plural(verdict.rounds, 'round')}"

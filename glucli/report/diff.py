@@ -12,7 +12,7 @@ from glucli.report.diagnostics import diagnostic
 from glucli.report.diff_run import output_errors
 from glucli.report.plot import layer_bars
 from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, Styled
-from glucli.report.terminal import Hanging, add_row, facts, heading, indented, line, table
+from glucli.report.terminal import add_row, facts, heading, indented, line, table
 from glucli.results.diff import Comparison, Diff, LayerComparison
 from glucli.results.places import grouped
 from glucli.wording import listed, numbered, percent, plural, rounded
@@ -31,7 +31,7 @@ _STYLES = {
 
 def diff_screen(diff: Diff) -> Iterator[RenderableType]:
     style = _STYLES.get(diff.verdict)
-    yield Hanging(line((_verdict(diff), f"bold {style}" if style else ACCENT)))
+    yield line((_verdict(diff), f"bold {style}" if style else ACCENT))
     yield line()
     yield indented(facts(*_sides(diff)))
     weights, structure = diff.weights, diff.structure
@@ -52,10 +52,7 @@ def diff_screen(diff: Diff) -> Iterator[RenderableType]:
 
 def _verdict(diff: Diff) -> str:
     if (weights := diff.weights) is None:
-        summary = diff.structure.summary if diff.structure else ""
-        if diff.verdict == "unknown":
-            return "Unknown: the two could not be compared in full"
-        return summary[:1].upper() + summary[1:] if diff.verdict == "same-structure" else summary
+        return _structure_verdict(diff)
     error = percent(weights.error or 0)
     storage = "quantization" if weights.quantized else "rounding"
     if diff.verdict == "broken":
@@ -77,6 +74,16 @@ def _verdict(diff: Diff) -> str:
             return "Equal: the same FFN weights, stored or arranged otherwise"
         return f"Equal within {storage}: the error is {error}"
     return _change(weights, f"{error}, more than {storage} explains")
+
+
+def _structure_verdict(diff: Diff) -> str:
+    if diff.verdict == "unknown" or diff.structure is None:
+        return "Unknown: the two could not be compared in full"
+    if diff.verdict == "same-structure":
+        return "Same structure: no change to the FFN"
+    if any(each.fact == "part" for each in diff.structure.differences):
+        return "Different structure: one has FFNs of a kind that the other lacks"
+    return diff.structure.summary
 
 
 def _change(weights: Comparison, amount: str) -> str:
@@ -112,8 +119,9 @@ def _sides(diff: Diff) -> Iterator[tuple[str, Styled | Text]]:
 def _layers(weights: Comparison) -> Iterator[RenderableType]:
     rearranged = any(fault.mend and fault.kind not in _NO_REARRANGEMENT for fault in weights.faults)
     mended = ", once rearranged" if rearranged else ""
-    for stack, layers in grouped(weights.layers, lambda layer: layer.stack).items():
-        yield heading("Layers", stack)
+    stacks = grouped(weights.layers, lambda layer: layer.stack)
+    for stack, layers in stacks.items():
+        yield heading("Layers", stack * (len(stacks) > 1))
         yield indented(facts(*_likenesses(layers), *_errors(layers, mended)))
 
 
@@ -130,8 +138,11 @@ def _errors(layers: list[LayerComparison], mended: str) -> Iterator[tuple[str, S
             yield "error", f"none{mended}"
         return
     bars, marks = layer_bars(errors, [layer.likeness == "broken" for layer in layers])
-    largest = percent(max(filter(None, errors)))
-    yield "error", line((bars, "cyan"), (f"  largest {largest}{mended}", QUIET))
+    worst = f"{percent(max(filter(None, errors)))} in the worst layer{mended}"
+    if len({*zip(bars, marks, strict=True)}) == 1:  # Equal bars would show nothing.
+        yield "error", worst
+        return
+    yield "error", line((bars, "cyan"), f"  {worst}")
     if marks.strip():
         yield "", (marks.rstrip(), BAD)
 
@@ -144,9 +155,9 @@ def _structure(change: Change) -> RenderableType:
         fact = "" if each.fact == "part" else each.fact
         add_row(grid, f"{part} {fact}".strip(), each.before or "none", each.after or "none")
     costs, each_layer = (change.before, change.after), " a layer" if change.per_layer else ""
-    add_row(grid, f"parameters{each_layer}", *(_count(cost.params) for cost in costs))
+    add_row(grid, f"FFN parameters{each_layer}", *(_count(cost.params) for cost in costs))
     if any(cost.active_params != cost.params for cost in costs):
-        add_row(grid, f"active{each_layer}", *(_count(cost.active_params) for cost in costs))
+        add_row(grid, f"FFN active{each_layer}", *(_count(cost.active_params) for cost in costs))
     return grid
 
 

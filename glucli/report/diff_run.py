@@ -22,9 +22,10 @@ _HIGHEST_PLOTTED = 10  # As far as `percent` goes.
 
 def output_errors(weights: Comparison) -> Iterator[RenderableType]:
     advise = weights.quantized and not weights.faults  # More bits mend no swap.
-    for stack, layers in grouped(weights.layers, lambda layer: layer.stack).items():
+    stacks = grouped(weights.layers, lambda layer: layer.stack)
+    for stack, layers in stacks.items():
         errors = {each.layer: each.output_error for each in layers if each.output_error is not None}
-        yield heading("Output error", stack)
+        yield heading("Output error", stack * (len(stacks) > 1))
         if len(errors) > 1 and max(errors.values()) > _VISIBLE:
             yield indented(_plot([layer for layer in layers if layer.layer in errors]))
             yield line()

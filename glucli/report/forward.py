@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from rich.console import RenderableType
 
 from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET
-from glucli.report.terminal import Hanging, add_row, facts, line, sentences, table
+from glucli.report.terminal import add_row, facts, line, table
 from glucli.results.forward import Expected, Forward
 from glucli.results.places import Place
 from glucli.wording import byte_size, flops, listed, plural, rounded
@@ -22,17 +22,17 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 def forward_screen(result: Forward) -> Iterator[RenderableType]:
     verdict, style = _verdict(result)
     title = f"{result.title}, d_model {result.d_model}, d_ff {result.d_ff}"
-    yield Hanging(line((title, ACCENT), ": ", (verdict, f"bold {style}")))
+    yield line((title, ACCENT), ": ", (verdict, f"bold {style}"))
     if result.expected:
-        yield from sentences(_port(result.expected))
+        yield from map(line, _port(result.expected))
     elif result.weights == "stored":
-        yield from sentences(_unverified(result))
+        yield from map(line, _unverified(result))
     for caveat in result.caveats:
-        yield Hanging(line(("May differ from the model: ", CAUTION), caveat))
+        yield line(("May differ from the model: ", CAUTION), caveat)
     yield from ("", facts(*_circumstances(result)), "", _steps(result), "", _figures(result))
     if notes := [*_sensitivity(result), *result.notes]:
         yield ""
-        yield from sentences(notes)
+        yield from map(line, notes)
 
 
 def _verdict(result: Forward) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from glucli.report.diagnostics import SEVERITY_STYLES, diagnostic
 from glucli.report.findings import left_out, sifted
 from glucli.report.lint_lines import comparison, cost_step, coverage, summary, title_of
 from glucli.report.styles import BAD, GOOD, QUIET
-from glucli.report.terminal import Hanging, add_row, indented, line, table
+from glucli.report.terminal import add_row, indented, line, table
 from glucli.results.lint import Lint
 
 
@@ -27,15 +27,15 @@ def lint_screen(
         yield from _changes(result)
         yield line((summary(result), f"bold {BAD if result.failed or result.errors else GOOD}"))
         if covered := coverage(result):
-            yield Hanging(line((covered, QUIET)))
+            yield line((covered, QUIET))
         if hidden:
-            yield Hanging(line((left_out(hidden), QUIET)))
+            yield line((left_out(hidden), QUIET))
 
 
 def _statistics(result: Lint) -> RenderableType:
     grid = table("Rule", "Severity", "Findings", left=2)
     counts = Counter((finding.rule, finding.severity) for finding in result.findings)
-    for (rule, severity), count in counts.most_common():
+    for (rule, severity), count in sorted(counts.items(), key=lambda row: (-row[1], row[0])):
         add_row(grid, rule, (severity, SEVERITY_STYLES[severity]), f"{count:,}")
     return grid
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from glucli.report.diagnostics import diagnostic
+from glucli.report.findings import sifted
 from glucli.report.styles import ACCENT, CAUTION, GOOD
 from glucli.report.terminal import add_row, facts, indented, line, table
 from glucli.results.pad import Pad
@@ -29,7 +30,8 @@ def pad_screen(result: Pad) -> Iterator[RenderableType]:
                 str(each.after),
             )
         yield from ("", indented(grid), "", indented(facts(*_gains(result))))
-    for finding in result.findings:
+    shown, _ = sifted(result.findings, verbose=False, failed=result.failed)
+    for finding in shown:
         yield from ("", diagnostic(finding))
 
 

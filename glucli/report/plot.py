@@ -14,7 +14,7 @@ Curve = tuple[Sequence[float], Sequence[float]]
 Scale = Callable[[float], int]
 
 _PENS = (("•", "cyan"), ("+", "magenta"), ("×", "green"), ("○", "blue"))
-_LEVELS = "▁▂▃▄▅▆▇█"
+_LEVELS = "▁▂▃▄▅▆▇"  # A full block would touch the row above.
 _MOST_BARS = 48  # With a label and a range, the line fits 80 columns.
 
 

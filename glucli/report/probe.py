@@ -9,12 +9,10 @@ from rich.text import Text
 from glucli.report.plot import sparkline
 from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, Styled
 from glucli.report.terminal import (
-    Hanging,
     add_row,
     facts,
     heading,
     line,
-    sentences,
     share_bar,
     table,
 )
@@ -23,18 +21,19 @@ from glucli.wording import plural
 
 _TIGHT = 4  # Another text can easily give values this many times as large.
 _MOST_BARS = 32
+_MOST_BEFORE = 40
 
 
 def probe_screen(result: Probe) -> Iterator[RenderableType]:
     if result.neuron:
         yield from _neuron(result.neuron)
     else:
-        yield from map(Hanging, _verdicts(result))
+        yield from _verdicts(result)
         yield from _layers(result.layers)
     source = result.text or "the bundled text"
     run = f"{plural(result.tokens, 'token')} of {source}, on {result.device} in {result.dtype}"
-    yield from (line(), Hanging(line((f"{result.model}: {run}.", QUIET))))
-    yield from sentences(result.notes)
+    yield from (line(), line((f"{result.model}: {run}.", QUIET)))
+    yield from map(line, result.notes)
 
 
 def _verdicts(result: Probe) -> Iterator[Text]:
@@ -87,7 +86,8 @@ def _layers(layers: Sequence[Layer]) -> Iterator[RenderableType]:
         if any(layer.experts for layer in own):
             yield heading("Expert load", "in tokens; 1× is an even share")
             yield _loads(own)
-    yield Text("\n") + line(("Open: values above 0 entering the activation.", QUIET))
+    yield line()
+    yield line(("Open: values above 0 entering the activation.", QUIET))
     yield line(("Sparse: values entering down that are under 1% of their token's largest.", QUIET))
     yield line(("Peaks: entering and leaving down. A dead channel may fire on other text.", QUIET))
 
@@ -113,7 +113,10 @@ def _loads(layers: Sequence[Layer]) -> RenderableType:
             add_row(
                 grid,
                 str(layer.layer),
-                sparkline([max(load[at : at + step]) for at in range(0, len(load), step)]),
+                (
+                    sparkline([max(load[at : at + step]) for at in range(0, len(load), step)]),
+                    "cyan",
+                ),
                 f"#{load.index(max(load))} {experts.imbalance:.1f}×",
                 f"{min(load):,}",
                 f"{max(load):,}",
@@ -131,9 +134,11 @@ def _neuron(neuron: Neuron) -> Iterator[RenderableType]:
         yield line((title, ACCENT), f" reaches {peak} over {tokens}.")
         yield heading("What fires it", "the key")
         grid = table("Value", "Context", left=2)
+        lead = min(_MOST_BEFORE, max(len(each.before) for each in neuron.contexts))
         for each in neuron.contexts:
             token = (f"[{each.token}]", ACCENT)
-            add_row(grid, _size(each.value), line(each.before[-40:], token, each.after[:14]))
+            before = each.before[-_MOST_BEFORE:].rjust(lead)
+            add_row(grid, _size(each.value), line(before, token, each.after[:14]))
         yield grid
     else:
         yield line((title, ACCENT), f" never fired on {tokens}.")

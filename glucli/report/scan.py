@@ -8,7 +8,7 @@ from rich.text import Text
 from glucli.ffn.model import Matrix
 from glucli.report.markdown import escape, table
 from glucli.report.plot import layer_bars
-from glucli.report.styles import CAUTION, QUIET, Styled, unstyled
+from glucli.report.styles import CAUTION, Styled, unstyled
 from glucli.report.terminal import facts, heading, indented, line
 from glucli.results.places import grouped
 from glucli.results.scan import FP16_MAX, LayerScan, Scan
@@ -65,6 +65,7 @@ def _plot(matrix: Matrix, layers: list[LayerScan]) -> Iterator[tuple[str, Text]]
     scales = [layer.rms.get(matrix) for layer in layers]
     known = [scale for scale in scales if scale is not None]
     bars, marks = layer_bars(scales, [matrix in layer.outlying for layer in layers])
-    yield matrix, line((bars, "cyan"), (f"  {min(known):.3g} to {max(known):.3g}", QUIET))
+    span = " to ".join(dict.fromkeys(f"{each:.3g}" for each in (min(known), max(known))))
+    yield matrix, line((bars, "cyan"), f"  {span}")
     if outlying := [layer.layer for layer in layers if matrix in layer.outlying]:
         yield "", line((f"{marks}  outlying: {numbered('layer', outlying)}", CAUTION))

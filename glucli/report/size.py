@@ -30,11 +30,8 @@ def size_screen(size: Size) -> Iterator[RenderableType]:
             yield indented(line((str(other.d_ff), "bold"), detail))
     if size.designs:
         yield from design_table(size)
-    if size.matches:
-        yield from match_arms(size)
-    else:
-        yield line()
-        yield indented(_costs(size))
+    yield line()
+    yield indented(_costs(size))
     yield from memory_bars(size)
     if size.ported:
         yield heading(f"The same FFNs for {size.ported.framework}")
@@ -47,6 +44,8 @@ def size_screen(size: Size) -> Iterator[RenderableType]:
         yield from pasted(size.config_lines)
         if size.config_note:
             yield indented(line((size.config_note, QUIET)))
+    if size.matches:
+        yield from match_arms(size)
 
 
 def _width_verdict(size: Size) -> Iterator[RenderableType]:

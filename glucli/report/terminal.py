@@ -4,10 +4,8 @@ Nothing here reads markup, and all text passes through `printable`, so text from
 stays text.
 """
 
-from collections.abc import Iterable, Iterator
-
 from rich import box
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -42,16 +40,16 @@ class Hanging:
             yield Padding(rest, (0, 0, 0, self._indent))
 
 
-def sentences(texts: Iterable[str]) -> Iterator[Hanging]:
-    return (Hanging(line(text)) for text in texts)
+def hanging(part: RenderableType) -> RenderableType:
+    return Hanging(part) if isinstance(part, Text) and not part.no_wrap else part
 
 
 def heading(title: str, aside: str = "") -> RenderableType:
-    return Text("\n") + line((title, "bold"), (f"  {aside}" if aside else "", QUIET))
+    return Group(line(), Hanging(line((title, "bold"), (f"  {aside}" if aside else "", QUIET))))
 
 
 def indented(content: RenderableType) -> RenderableType:
-    return Padding(content, (0, 0, 0, 2))
+    return Padding(hanging(content), (0, 0, 0, 2))
 
 
 def table(*headers: str, left: int = 1) -> Table:

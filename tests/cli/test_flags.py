@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import glucli
 from glucli.cli import lint
 from glucli.cli.app import COMMANDS
+from glucli.errors import UsageError
+from tests.support import weights
 
 CONFIG = Path(__file__).parents[2] / "sample_configs/swiglu-llama.json"
 
@@ -56,6 +59,21 @@ def test_a_command_and_its_job_have_the_same_defaults(name):
         ("lint CONFIG --show-settings -o out.toml", "--output"),
         ("lint CONFIG --stdin-filename a.json", "--stdin-filename"),
         ("lint CONFIG --select width-unaligned --ignore width-unaligned", "--ignore"),
+        ("lint CONFIG --show-settings --base HEAD", "--base"),
+        ("lint CONFIG --show-settings --format sarif", "--format"),
+        ("lint CONFIG --show-settings --no-respect-gitignore", "--no-respect-gitignore"),
+        ("lint CONFIG --show-files --format json", "--format"),
+        ("lint CONFIG --show-files --tp 2", "--tp"),
+        ("lint CONFIG --format json --color always", "--color"),
+        ("lint CONFIG --quiet --verbose", "--verbose"),
+        ("diff CONFIG CONFIG --device cpu", "--device"),
+        ("diff CONFIG CONFIG --text a.txt", "--run"),
+        ("diff CONFIG CONFIG --verbose", "--build"),
+        ("forward --d 64 --verbose", "--build"),
+        ("size CONFIG --verbose", "--build"),
+        ("size CONFIG --ep 4", "--ep"),
+        ("size --d 512 --gpus 1 --zero 2", "--gpus"),
+        ("size --d 512 --recompute --kernel fused", "--kernel"),
         ("size --d 512 --group-size 64", "--quant"),
         ("size --d 512 --ep 4", "--experts"),
         ("size --d 512 --build", "--build"),
@@ -68,3 +86,23 @@ def test_flags_that_make_no_sense_together_are_refused(glu, command, named):
     outcome = glu(*(CONFIG if word == "CONFIG" else word for word in command.split()))
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
     assert named in outcome.err
+
+
+@pytest.mark.parametrize(
+    "idle", [{"stdin_filename": "a.json"}, {"select": ["ignored-key"], "ignore": ["ignored-key"]}]
+)
+def test_python_refuses_them_too(idle):
+    with pytest.raises(UsageError):
+        glucli.lint(CONFIG, **idle)
+
+
+def test_a_format_from_the_environment_conflicts_with_no_flag(glu, monkeypatch):
+    monkeypatch.setenv("GLU_FORMAT", "github")
+    for flags in ("--show-files", "--show-settings", "--color always"):
+        assert glu("lint", CONFIG, *flags.split()).status == 0
+
+
+def test_a_seed_is_refused_where_nothing_is_random(glu, tmp_path):
+    weights.save(tmp_path / "model", weights.dense(layers=1))
+    outcome = glu("forward", tmp_path / "model", "--input", "x.npy", "--seed", 1)
+    assert (outcome.status, outcome.err.split()[1]) == (2, "--seed")

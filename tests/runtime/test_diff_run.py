@@ -244,7 +244,7 @@ def test_what_cannot_be_run_is_refused(glu, tmp_path):
     model = saved(tiny_model("llama", intermediate_size=64), tmp_path / "model")
     gguf = as_gguf(tiny_model("llama", intermediate_size=64), tmp_path / "model.gguf")
     for arguments, cause in [
-        ((model, model, "--text", "notes.txt"), "give that too"),
+        ((model, model, "--text", "notes.txt"), "needs --run"),
         ((model, model, "--run", "--text", tmp_path / "absent.txt"), "absent.txt"),
         ((gguf, model, "--run"), "can't run GGUF"),
         ((model / "config.json", model / "config.json", "--run"), "holds no weights"),

@@ -155,7 +155,7 @@ def test_bad_usage_is_one_line(glu, arguments, message):
 
 @pytest.mark.parametrize("command", ["forward", "bench"])
 def test_without_torch_the_answer_says_how_to_get_it(command):
-    script = "import sys; sys.modules['torch'] = None; from glucli.cli.app import main; main()"
+    script = "import sys; sys.modules['torch'] = None; from glucli.__main__ import main; main()"
     done = subprocess.run(
         [sys.executable, "-c", script, command, "--d", "8"], capture_output=True, text=True
     )

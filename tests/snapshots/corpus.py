@@ -47,7 +47,8 @@ class SnapshotText(SingleFileSnapshotExtension):
 
     @classmethod
     def get_snapshot_name(cls, *, test_location, index=0):
-        return re.sub(r"\W+", "-", test_location.testname.partition("[")[2]).strip("-")
+        test, _, command = test_location.testname.partition("[")
+        return re.sub(r"\W+", "-", command or test).strip("-")
 
 
 def write_corpus(root):

@@ -214,4 +214,4 @@ def test_an_outlying_layer_is_marked_under_the_plot(glu, tmp_path):
     lines = glu("audit", "--deep", weights.save(tmp_path, tensors)).out.splitlines()
     (marks,) = [text for text in lines if "outlying:" in text]
     assert marks.rstrip().endswith("outlying: layer 5")
-    assert lines[lines.index(marks) - 1][marks.index("^")] == "█"
+    assert lines[lines.index(marks) - 1][marks.index("^")] == "▇"

@@ -93,7 +93,7 @@ def _unknown_counts(subject: Subject, stack: Stack) -> Iterator[Unchecked]:
         yield gap
     elif not stack.heads:
         why, at = "the number of attention heads is unknown", stack.blocks[0].key_of("d_model")
-        how = "the ranks must divide it too: state it in the model's config"
+        how = "state the number in the model's config, since the ranks must divide it too"
         yield Unchecked("--tp", why, how, at, "note" if _may_lack_attention(subject) else None)
     dealt = "experts" in subject.constraints.deployer.splits
     if dealt and not all(block.knows("experts") for block in stack.blocks):
