@@ -73,6 +73,12 @@ def api(folder: Path) -> Iterator[Row]:
     index, gguf = inputs.sharded_experts(folder / "c"), inputs.gguf_file(folder / "model.gguf")
     peer = partial(llmviz.fetch.load_spec, str(config))
     yield from _versus("A config", partial(glucli.audit, config), llmviz=peer)
+    varied = [str(each) for each in inputs.many_configs(folder / "d", 200).rglob("config.json")]
+    yield from _versus(
+        "100 configs, all of different sizes",
+        lambda: list(map(glucli.audit, varied)),
+        llmviz=lambda: list(map(llmviz.fetch.load_spec, varied)),
+    )
     for label, path in {
         "A safetensors file": weights,
         "92,000 tensors": index,
