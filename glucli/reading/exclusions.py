@@ -97,9 +97,9 @@ def is_skipped(block: Block, skips: Iterable[str]) -> bool:
 
 def _layers_skipped(pattern: str, block: Block, layers: set[int]) -> set[int]:
     parts = re.findall(r"[a-z_]+|\d{1,6}", pattern.removeprefix("re:").lower())
-    if not parts or words.mentions(pattern, _ELSEWHERE):
+    if not (parts and _reaches_down(parts)):
         return set()
-    if not (_reaches_down(parts) and _fits_role(pattern, parts, block)):
+    if words.mentions(pattern, _ELSEWHERE) or not _fits_role(pattern, parts, block):
         return set()
     if pattern.startswith("re:"):
         return _layers_matched(pattern, layers)

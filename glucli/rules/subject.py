@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from glucli.ffn.constraints import Constraints
+from glucli.ffn.dtypes import dtype_spelt
 from glucli.ffn.model import Block, Fact, Stack
 from glucli.ffn.targets import Targets
 from glucli.formats.text.document import Document
@@ -96,6 +97,16 @@ class Subject(Struct, frozen=True, dict=True):
     def blocks(self) -> Iterator[tuple[Stack, Block]]:
         reading = self.reading
         return reading.model.blocks() if reading and reading.model else iter(())
+
+    @cached_property
+    def left_unquantized(self) -> set[int]:
+        """The ids of the blocks that its quantizer passed over. A skip list can be very long."""
+        if self.stored or not self.declared:
+            return {id(block) for _, block in self.blocks() if dtype_spelt(block.storage or "")}
+        from glucli.reading.exclusions import is_skipped
+
+        skips = self.declared.quantizer.skips
+        return {id(b) for stack, b in self.blocks() if stack.kind != "text" or is_skipped(b, skips)}
 
     def rewrite(self, block: Block, fact: Fact, value: int) -> Mapping[str, object]:
         """Return the keys that give a fact another value; none once it is trained."""

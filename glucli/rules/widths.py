@@ -9,13 +9,11 @@ from msgspec import Struct, structs
 
 from glucli.ffn.constraints import Constraints
 from glucli.ffn.deployment import WidthRules
-from glucli.ffn.dtypes import dtype_spelt
 from glucli.ffn.model import Block, KeyPath, Stack
 from glucli.ffn.released import released_with
 from glucli.ffn.schemes import SCHEMES
 from glucli.ffn.sizing import round_up
 from glucli.ffn.targets import Target, Targets
-from glucli.reading.exclusions import is_skipped
 from glucli.rules.subject import Subject
 from glucli.wording import change, listed
 
@@ -143,7 +141,7 @@ class WidthFinder:
         found: dict[tuple[object, ...], Width] = {}
         steps: dict[KeyPath | None, int] = {}
         for stack, block, d_ff, key, kind in self._sized:
-            skipped = own and _left_unquantized(self._subject, stack, block)
+            skipped = own and id(block) in self._subject.left_unquantized
             if kind not in fits:
                 d_model, routed, gated = kind
                 fits[kind] = constraints.rules(d_model, routed=routed, gated=gated)
@@ -198,9 +196,3 @@ def is_quantized_as(subject: Subject, target: Target) -> bool:
     reading, scheme = subject.reading, SCHEMES.get(target.quant or "")
     stored = reading and reading.target.quant
     return bool(stored and scheme and stored in (scheme.name, scheme.base))
-
-
-def _left_unquantized(subject: Subject, stack: Stack, block: Block) -> bool:
-    if subject.stored or not subject.declared:
-        return dtype_spelt(block.storage or "") is not None
-    return stack.kind != "text" or is_skipped(block, subject.declared.quantizer.skips)
