@@ -119,7 +119,9 @@ def _first_reading(
     from glucli.configs.frameworks.common import yields_to_in_house
     from glucli.configs.frameworks.registry import suggested_by
 
-    attempts = (trainer.read(document, open_relative) for trainer in suggested_by(document.data))
+    attempts = (
+        trainer.read(document, open_relative) for trainer in suggested_by(document.data.keys())
+    )
     by_trainer: Reading | None = next(filter(None, attempts), None)
     if by_trainer and not yields_to_in_house(by_trainer, own_keys=bool(key_names)):
         return by_trainer

@@ -1,6 +1,6 @@
 """The modules of this package, each of which is imported only when it is needed."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Set
 from importlib import import_module
 from types import ModuleType
 
@@ -40,7 +40,7 @@ def unusual_roundings() -> Iterator[Rounding]:
     return (framework_named(name).rounding for name in ("megatron", "dinov2"))
 
 
-def suggested_by(top_keys: Container[str]) -> Iterator[ModuleType]:
+def suggested_by(top_keys: Set[str]) -> Iterator[ModuleType]:
     for module, (_, keys) in _MODULES.items():
-        if any(key in top_keys for key in keys.split()):
+        if not top_keys.isdisjoint(keys.split()):
             yield import_module(f"{__package__}.{module}")

@@ -47,6 +47,8 @@ class TowerFacts:
         return keys.sized(name, least=least, most=most)
 
     def flag(self, fact: str) -> Found[bool] | None:
+        if fact not in self.entries:
+            return None
         keys, name = self.key(fact)
         is_flag = str(keys.peek(name)).lower() in ("true", "false", "yes", "no", "1", "0")
         return keys.flagged(name) if is_flag else None

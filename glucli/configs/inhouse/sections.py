@@ -16,6 +16,7 @@ Names = Mapping[str, tuple[str, ...]]
 
 SIZING = ("d_ff", "ratio", "expert_d_ff")
 GATING = ("activation", "variant", "gated", "swiglu", "geglu", "quick_gelu")
+ALL_NAMES = frozenset(name for names in NAMES.values() for name in names)
 _LISTS = ("d_ff", "layer_types")
 
 
@@ -62,7 +63,8 @@ def _fitting(fact: str, entry: Entry) -> Entry | None:
 
 def section_facts(entries: Mapping[str, Entry], own_names: Names) -> Facts:
     """Return what a mapping states, with its `ffn` and `moe` parts."""
-    facts = match(entries, NAMES) | match(entries, own_names)
+    usual = {} if ALL_NAMES.isdisjoint(entries) else match(entries, NAMES)  # Most have none.
+    facts = usual | match(entries, own_names)
     for name, part in parts_of(entries).items():
         if name in vocabulary.FFN_SECTIONS:
             facts |= _part_facts(part, vocabulary.FFN_NAMES, facts)

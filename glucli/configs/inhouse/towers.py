@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from glucli.configs.inhouse.sections import (
+    ALL_NAMES,
     GATING,
     SIZING,
     Entry,
@@ -39,7 +40,6 @@ _MODEL_SECTIONS |= {"embedding", "embeddings"}
 _STATE_SPACE_KEYS = {"dstate", "statesize", "statedim"}
 _INHERITED = ("d_model", "layers", "heads", "biases", "multiple_of", *GATING)
 _DEPLOYMENT = ("tp", "ep", "dtype")
-_ALL_NAMES = frozenset(name for names in NAMES.values() for name in names)
 
 
 class TowerKeys(Struct, frozen=True):
@@ -155,7 +155,7 @@ def _prefixed(entries: Mapping[str, Entry], facts: Facts) -> dict[str, Facts]:
     everything = " ".join(entries)
     for prefix in (prefix for prefix in TOWER_PREFIXES if prefix in everything):
         plain = {name.replace(prefix, "", 1): e for name, e in entries.items() if prefix in name}
-        found = match({name: e for name, e in plain.items() if name in _ALL_NAMES}, NAMES)
+        found = match({name: e for name, e in plain.items() if name in ALL_NAMES}, NAMES)
         if any(found[fact].value is not None for fact in found.keys() & {*SIZING, "layers"}):
             groups[prefix] = found
     if groups.keys() <= {"vision", "audio"}:
