@@ -8,7 +8,6 @@ from glucli.checkpoints.blocks import PlacedBank, described, has_placeholders
 from glucli.checkpoints.search import LayerModules
 from glucli.checkpoints.towers import Tower, census_of, is_tower, total_census
 from glucli.ffn.words import COPY, mentions
-from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.reading import Doubt, Reading
 from glucli.wording import listed, numbered
 
@@ -36,14 +35,6 @@ def doubts_about(
         doubts += [Doubt(what, how) for what in _left_out(layers, towers)]
         doubts += [Doubt(what, how) for what in list(dict.fromkeys(unexplained))[:3]]
     return doubts
-
-
-def slice_doubts(index: TensorIndex) -> Iterator[Doubt]:
-    """Only the first tensor-parallel slice is read, so the others must be like it."""
-    shapes = [{name: t.shape for name, t in shard.tensors.items()} for shard in index.shards]
-    if any(other != shapes[0] for other in shapes):
-        what = "the tensor-parallel slices differ, but each is taken to be like the first"
-        yield Doubt(what, "merge them into one file, and audit that")
 
 
 def _confirmed(towers: Sequence[Tower], declared: Reading | None) -> bool:

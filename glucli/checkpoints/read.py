@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from glucli.checkpoints.adapters import is_adapter, read_adapter
 from glucli.checkpoints.banks import Clues
 from glucli.checkpoints.blocks import PlacedBank, place, stack_of
-from glucli.checkpoints.doubts import BROKEN, FROM_CONFIG, doubts_about, slice_doubts
+from glucli.checkpoints.doubts import BROKEN, FROM_CONFIG, doubts_about
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.layers import layer_kinds
 from glucli.checkpoints.modules import ModuleReader
 from glucli.checkpoints.packing import Layout
 from glucli.checkpoints.search import LayerModules, contents_of, with_ffns
+from glucli.checkpoints.slices import MAY_LACK_SLICES, are_all_here, missing_slices, unequal_slices
 from glucli.checkpoints.totals import Declared, sliced_params, ties_in, total_params
 from glucli.checkpoints.towers import is_tower, towers_of, with_mtp_marked
 from glucli.checkpoints.true_shapes import with_true_shapes
@@ -64,7 +65,15 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         total = total if total and total > (model.params or 0) else None
     if any(remark.rule == "missing-tensor" and remark.severity != "note" for remark in problems):
         doubts.append(BROKEN)
-    doubts += slice_doubts(index) if index.sliced else ()
+    doubts += unequal_slices(index) if index.sliced else ()
+    widths_declared = config.certain and all(d_ff for _, d_ff in sizes)
+    if (
+        index.may_lack_slices
+        and banks
+        and not (widths_declared or are_all_here(layers, clues.slices))
+    ):
+        problems += tuple(missing_slices(layers, clues.slices))
+        doubts, total = [*doubts, MAY_LACK_SLICES], None
     layout = _usual_layout(banks)
     return Reading(
         model,
@@ -119,7 +128,10 @@ def _total(
         return None
     if index.sliced:
         return sliced_params(counted, len(index.shards))
-    ties = ties_in(source.config.data if source.config else {})
+    data = source.config.data if source.config else {}
+    built_in = config.certain and config.origin == "transformers" and "auto_map" not in data
     placeholders = any(placed.unit.biases != placed.bank.unit.biases for placed in banks)
-    declared = Declared(config.total_params, config.family or "", ties, placeholders)
-    return total_params(counted, declared)
+    declared = Declared(
+        config.total_params, config.family or "", ties_in(data), placeholders, built_in
+    )
+    return total_params(index, counted, declared)

@@ -1,22 +1,31 @@
 """Count a checkpoint's logical parameters: unpacked, tied ones once, no buffers or scales.
 
-A header doesn't say which tensors are buffers or copies, so that is told from their names.
+A header doesn't say which tensors are buffers or copies, so names tell, or a few values.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from glucli.checkpoints.copies import copies_in
 from glucli.checkpoints.modules import Module
 from glucli.checkpoints.namings import leaf, parent_of
 from glucli.checkpoints.search import LayerModules
 from glucli.ffn import words
 from glucli.ffn.traits import TRAITS, traits_of
 from glucli.ffn.words import mentions
+from glucli.formats.binary.tensors import TensorIndex
 
-Standing = Literal["parameter", "unknown", "placeholder", "router bias", "head", "no parameter"]
+Standing = Literal[
+    "parameter", "unknown", "doubtful", "placeholder", "router bias", "head", "no parameter"
+]
+"""An `unknown` tensor spoils any count. The config's total can settle a `doubtful` one."""
+_Counted = tuple[str, Standing, int]
+"""A tensor of a kind of layer, and its size over all of them."""
 
 _BUFFER_NAMES = """inv_freq position_ids token_type_ids masked_bias causal_mask attn_mask
     num_batches_tracked running_mean running_var relative_position_index relative_coords_table
@@ -36,8 +45,31 @@ _DOUBTFUL = (
     "experts.e_score_correction_bias",
 )
 """Buffers in some families, and parameters in others."""
-_HEADS = ("lm_head", "_out", "out_proj", "decoder", "output_projection", "vocab_projector")
-_EMBEDDINGS = ("embed_tokens", "tokens_embed", "wte", "embed_in", "shared", "embeddings")
+_PARAMETER_NAMES = """weight bias gamma beta alpha lambd token emb proj scale kernel gate
+    query latents probe sinks a_log ssm_ rel_pos newline original time_ lora_ esm_s_combine"""
+_PARAMETER_WORDS = tuple(_PARAMETER_NAMES.split())
+_POSITIONS = re.compile(r"\w*pos\w*_emb\w*")
+_HEADS = (
+    "lm_head",
+    "_out",
+    "out_proj",
+    "decoder",
+    "output_projection",
+    "vocab_projector",
+    "output",
+    "lm_loss",
+    "pred_layer.proj",
+)
+_EMBEDDINGS = (
+    "embed_tokens",
+    "tokens_embed",
+    "wte",
+    "embed_in",
+    "shared",
+    "embeddings",
+    "word_embedding",
+    "transformer.w",
+)
 _TEXT_SECTIONS = ("text_config", "language_config", "llm_config", "decoder", "generator")
 
 
@@ -50,6 +82,13 @@ class Declared(Struct, frozen=True):
     """What it says of tying the embeddings: nothing, one thing, or both."""
     placeholders: bool
     """The FFN's biases are GPTQ's placeholders, so others may be too."""
+    built_in: bool
+    """It is surely of a class in transformers."""
+
+    @property
+    def has_known_buffers(self) -> bool:
+        """All of transformers' are listed here. Its total, if known, would show any stranger."""
+        return self.built_in and self.total is None
 
 
 def ties_in(config: Mapping[str, Any]) -> frozenset[bool]:
@@ -61,31 +100,100 @@ def ties_in(config: Mapping[str, Any]) -> frozenset[bool]:
     return ties or frozenset([True] if by_default else [])
 
 
-def total_params(layers: Sequence[LayerModules], declared: Declared) -> int | None:
-    """Return None unless the count is exact."""
-    sums: Counter[Standing] = Counter()
-    for contents in layers:
-        special = _statistics(contents)
-        if not contents.kind.prefix:
-            special |= _tables(contents, _copy(declared, layers))
-        for module in contents.modules:
-            copies = len(contents.kind.heads) * (len(module.group.experts) or 1)
-            for name, standing, size in _sizes(module):
-                sums[special.get(name) or _by_name(name, declared) or standing] += size * copies
-    if sums["unknown"]:
+def total_params(
+    index: TensorIndex, layers: Sequence[LayerModules], declared: Declared
+) -> int | None:
+    """Return None unless the count is exact. Values are read only if no config confirms it."""
+    counted = list(_counted(layers, declared))
+    if _adds_up(_sums(counted, {}), declared):
+        return declared.total
+    told = {} if index.format == "gguf" else _by_values(index, layers, counted, declared)
+    sums = _sums(counted, told)
+    if _adds_up(sums, declared):
+        return declared.total
+    # A head that its values don't tell apart may be a copy that a converter left.
+    unsure = sums["unknown"] or sums["doubtful"] or (sums["head"] and declared.ties != {False})
+    if unsure or (declared.placeholders and sums["placeholder"]):
         return None
+    biases = sums["router bias"] if traits_of(declared.family).learnt_selection_bias else 0
+    return sums["parameter"] + sums["placeholder"] + sums["head"] + biases
+
+
+def _counted(layers: Sequence[LayerModules], declared: Declared) -> Iterator[_Counted]:
+    for contents in layers:
+        kind, special = contents.kind, _statistics(contents)
+        if not kind.prefix:
+            special |= _tables(contents, _copy(declared, layers))
+        placed = {module.name for bank in contents.banks for module in bank.modules.values()}
+        for module in contents.modules:
+            copies = len(kind.heads) * (len(module.group.experts) or 1)
+            for name, standing, size in _sizes(module):
+                familiar = module.name in placed or _is_familiar(name, declared)
+                named = special.get(name) or _by_name(name, declared)
+                yield (
+                    kind.head + name,
+                    named or (standing if familiar else "doubtful"),
+                    size * copies,
+                )
+
+
+def _sums(counted: Sequence[_Counted], told: Mapping[str, Standing]) -> Counter[Standing]:
+    sums: Counter[Standing] = Counter()
+    for name, standing, size in counted:
+        sums[told.get(name, standing)] += size
+    return sums
+
+
+def _adds_up(sums: Counter[Standing], declared: Declared) -> bool:
+    """Tell whether some choice of what is in doubt gives the config's own total."""
     unsure = sums["placeholder"] if declared.placeholders else 0
     sure = sums["parameter"] + sums["placeholder"] - unsure
-    head, biases = sums["head"], sums["router bias"]
-    choices = [sure + head, sure + head + biases]
-    if declared.ties != {False}:  # T5's class always ties, but loads the head that Flan-T5 stores.
-        choices += [sure, sure + biases]
-    if declared.total and any(least <= declared.total <= least + unsure for least in choices):
-        return declared.total
-    # A stored head may be a copy that a converter left, or belong to a class that never ties.
-    if unsure or (head and True in declared.ties):
-        return None
-    return sure + head + (biases if traits_of(declared.family).learnt_selection_bias else 0)
+    # T5's class always ties, but loads the head that Flan-T5 stores.
+    heads = (sums["head"],) if declared.ties == {False} else (0, sums["head"])
+    choices = product(heads, (0, sums["router bias"]), (0, sums["doubtful"]))
+    left = ((declared.total or -1) - sure - sum(choice) for choice in choices)
+    return not sums["unknown"] and any(0 <= rest <= unsure for rest in left)
+
+
+def _by_values(
+    index: TensorIndex,
+    layers: Sequence[LayerModules],
+    counted: Sequence[_Counted],
+    declared: Declared,
+) -> dict[str, Standing]:
+    """Equal values prove a tie only for a head: a new model's other parts may start as clones."""
+    standings = {name: standing for name, standing, _ in counted}
+    copies = copies_in(index, layers)
+    told: dict[str, Standing] = {
+        n: "parameter" for n in copies.distinct if standings.get(n) == "head"
+    }
+    for names in copies.equal:
+        others = [name for name in names if standings.get(name, "parameter") == "parameter"]
+        told |= dict.fromkeys(others[1:], "doubtful")
+        if declared.ties != {False}:
+            heads = [name for name in names if standings.get(name) == "head"]
+            biases = (f"{parent_of(name)}bias" for name in heads)
+            tied = (*heads, *(name for name in biases if standings.get(name) == "doubtful"))
+            told |= dict.fromkeys(tied, "no parameter")
+    for name, standing in standings.items() if not declared.has_known_buffers else ():
+        if (
+            standing == "parameter"
+            and _POSITIONS.fullmatch(leaf(name))
+            and _is_sinusoid(index, name)
+        ):
+            told[name] = "doubtful"
+    return told
+
+
+def _is_sinusoid(index: TensorIndex, name: str) -> bool:
+    """A fixed table begins with sin 0, and may be a buffer or a frozen parameter."""
+    return bool(index.find(name)) and not any(index.sample(name, 2, middle=False))
+
+
+def _is_familiar(name: str, declared: Declared) -> bool:
+    """Tell whether a name is one that parameters have. D is Mamba's."""
+    last = leaf(name.rstrip(".0123456789"))
+    return declared.has_known_buffers or last == "D" or mentions(last, _PARAMETER_WORDS)
 
 
 def sliced_params(layers: Sequence[LayerModules], slices: int) -> int | None:
@@ -131,6 +239,9 @@ def _tables(contents: LayerModules, copy: Standing) -> dict[str, Standing]:
     shared = {m.shape for m in modules if leaf(m.name) == "shared"}
     found: dict[str, Standing] = {}
     for module in modules:
+        twin = contents.kind.tensors.get(f"{parent_of(module.name)}bias")  # As in BERT's head.
+        if twin and leaf(module.name) == "decoder" and "bias" in module.names:
+            found[module.names["bias"]] = "doubtful"
         if mentions(module.name, words.MTP):
             found |= dict.fromkeys(module.names.values(), "no parameter")
         elif module.weight and module.shape in tables:

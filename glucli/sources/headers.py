@@ -34,7 +34,19 @@ def read_index(
             notes += (f"counted {listed(repeated, most=3)} once, though stored in two shards",)
     if first.format == "gguf":
         _require_whole_split(name, headers)
-    return TensorIndex(name, first.format, tuple(shards), first.metadata, weights.sliced), notes
+    index = TensorIndex(name, first.format, tuple(shards), first.metadata, weights.sliced)
+    return replace(index, may_lack_slices=_may_lack_slices(name, weights, first.slices)), notes
+
+
+def _may_lack_slices(name: str, weights: WeightSet, recorded: int | None) -> bool:
+    """A file under another name may have been merged, and have kept its trainer's record."""
+    found = len(weights.files)
+    if not weights.uncounted:
+        return not weights.sliced and (recorded or 1) > 1
+    if recorded and recorded > found:
+        cause = f"saved as {recorded:,} tensor-parallel slices, and only {found:,} found"
+        raise InputError(name, f"{cause}; copy every rank's files")
+    return recorded != found
 
 
 def _read_all(folder: Folder, weights: WeightSet, progress: Progress) -> list[Header]:

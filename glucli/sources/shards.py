@@ -39,6 +39,8 @@ class WeightSet(Struct, frozen=True):
     files: tuple[str, ...]
     sliced: bool = False
     notes: tuple[str, ...] = ()
+    uncounted: bool = False
+    """They are numbered by rank, and neither their names nor a list says which is the last."""
 
 
 class _Index(Struct):
@@ -137,12 +139,19 @@ def _sliced(folder: Folder, file: str) -> WeightSet | None:
     parts = next(filter(None, (pattern.fullmatch(file) for pattern in _SLICES)), None)
     if not parts:
         return None
-    # Nothing in a slice says how many there are, but Meta ships a list of its files.
-    known = [*folder.files, *(f"{rank}{parts[3]}" for rank in folder.folders), file]
-    if _CHECKLIST in folder.files:
-        known += folder.read(_CHECKLIST, 2**16).decode(errors="replace").split()
-    files = tuple(_renumbered(parts, rank) for rank in range(max(_siblings(parts, known)) + 1))
-    return WeightSet(files[0], files, sliced=len(files) > 1)
+    here = [*folder.files, *(f"{rank}{parts[3]}" for rank in folder.folders), file]
+    last = _last_slice(folder, parts)
+    ranks = range(max(*_siblings(parts, here), last or 0) + 1)
+    files = tuple(_renumbered(parts, rank) for rank in ranks)
+    return WeightSet(files[0], files, sliced=len(files) > 1, uncounted=last is None)
+
+
+def _last_slice(folder: Folder, parts: re.Match[str]) -> int | None:
+    """DeepSeek puts the count in each name, and Meta ships a list of its files."""
+    if count := re.match(r"-mp(\d{1,3})\.", parts[3]):
+        return int(count[1]) - 1
+    listing = folder.read(_CHECKLIST, 2**16) if _CHECKLIST in folder.files else b""
+    return max(_siblings(parts, listing.decode(errors="replace").split()), default=None)
 
 
 def _siblings(parts: re.Match[str], files: Iterable[str]) -> dict[int, str]:

@@ -4,11 +4,9 @@
 # ruff: noqa: E501
 
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glucli.api.subjects import open_subject
 from glucli.errors import InputError
 from glucli.limits import MAX_EXPERTS, MAX_LAYERS
 from tests.support.headers import D, F, config, gated, in_layers, read, routed, units, without
@@ -107,17 +105,6 @@ def test_transformer_engine_numbers_its_experts_in_the_suffix(tmp_path):
     found = list(read(tmp_path, in_layers(ffn)).weights.units(layer=0))
     assert [unit.number for unit in found] == list(range(12))
     assert found[10].down.weight == "model.layers.0.mlp.experts.linear_fc2.weight10"
-
-
-def test_tensor_parallel_slices_add_up(tmp_path):
-    ffn = gated(F // 2, names=("w1", "w3", "w2"), under="feed_forward")
-    shapes = {f"layers.0.{name}": shape for name, shape in ffn.items()} | {"norm.weight": (D,)}
-    for rank in range(2):
-        tensors = {name: torch.zeros(shape) for name, shape in shapes.items()}
-        torch.save(tensors, tmp_path / f"consolidated.0{rank}.pth")
-    reading = open_subject(tmp_path).stored
-    assert units(reading) == [(True, D, F, 1)]
-    assert (reading.total_params, reading.model.stored_bytes) == (3 * D * F + D, 12 * D * F)
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,16 @@
 import json
 
 import pytest
+import torch
+import transformers
+from safetensors.torch import save_file
 
 import glucli
 from tests.configs.families.gaps import NEEDS
 from tests.support.checkpoints import write_checkpoint
 from tests.support.headers import D, F, config, gated, in_layers, read
 from tests.support.referee import build
+from tests.support.runnable import tiny_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TABLE = (100, D)
@@ -54,9 +58,6 @@ def test_a_model_has_transformers_total_and_no_fault(tmp_path, model_type, model
 
 
 def test_an_untied_t5_counts_the_head_that_it_stores(tmp_path):
-    import torch
-    import transformers
-
     settings = transformers.T5Config(d_model=32, d_ff=64, num_layers=1, vocab_size=100)
     model = transformers.T5ForConditionalGeneration(settings)
     model.lm_head.weight = torch.nn.Parameter(torch.ones(100, 32))
@@ -82,8 +83,8 @@ def test_a_stored_head_counts_unless_it_is_tied(tmp_path, tied, tables):
         ({"tie_word_embeddings": False}, True),
         ({"tie_word_embeddings": True}, False),
         ({"transformers_version": "4.40.0"}, False),
-        ({"transformers_version": "5.1.0"}, True),
-        ({"transformers_version": "4.50.0", "text_config": {}}, True),
+        ({"transformers_version": "5.1.0"}, False),
+        ({"transformers_version": "4.50.0", "text_config": {}}, False),
         ({"text_config": {"tie_word_embeddings": True}}, False),
     ],
 )
@@ -106,3 +107,47 @@ def test_only_a_detectors_batch_norms_are_frozen(tmp_path, owner, learnt):
 def test_weights_without_the_declared_ffn_have_no_total(tmp_path):
     reading = read(tmp_path, {"model.embed_tokens.weight": TABLE}, config())
     assert (reading.certain, reading.total_params) == (False, None)
+
+
+def total_of_copies(folder, model):
+    """Save every name in the state dict, as a converter does, and no config."""
+    tensors = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    save_file(tensors, folder / "model.safetensors")
+    return glucli.audit(folder).models[0].total.params
+
+
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_values_tell_a_copy_of_the_embedding_from_a_head(tmp_path, family, tied):
+    settings = tiny_model(family).config
+    settings.tie_word_embeddings = tied
+    model = transformers.AutoModelForCausalLM.from_config(settings)
+    assert total_of_copies(tmp_path, model) == model.num_parameters()
+
+
+def test_berts_head_is_copied_with_its_bias(tmp_path):
+    model = transformers.BertForMaskedLM(tiny_model("bert").config)
+    assert total_of_copies(tmp_path, model) == model.num_parameters()
+
+
+def test_other_equal_matrices_may_be_tied_or_clones(tmp_path):
+    model = tiny_model("llama")
+    model.box_heads = torch.nn.ModuleList([torch.nn.Linear(8, 4)] * 3)
+    assert total_of_copies(tmp_path, model) is None
+    model.box_heads = torch.nn.ModuleList([torch.nn.Linear(8, 4) for _ in range(3)])
+    assert total_of_copies(tmp_path, model) == model.num_parameters()
+
+
+@pytest.mark.parametrize("name", ["pe", "tril", "cos", "mel_filters", "positional_embedding"])
+def test_a_buffer_of_other_code_is_never_counted(tmp_path, name):
+    model = tiny_model("llama")
+    model.register_buffer(name, torch.arange(64.0).sin().view(8, 8))
+    assert total_of_copies(tmp_path, model) is None
+    model.save_pretrained(tmp_path)
+    assert glucli.audit(tmp_path).models[0].total.params in (None, model.num_parameters())
+
+
+def test_a_learnt_table_of_positions_counts(tmp_path):
+    model = tiny_model("llama")
+    model.pos_embed = torch.nn.Parameter(torch.full((8, 8), 0.01))
+    assert total_of_copies(tmp_path, model) == model.num_parameters()

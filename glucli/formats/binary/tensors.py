@@ -66,6 +66,8 @@ class Header(Struct, frozen=True):
     shard: Shard
     metadata: Mapping[str, object] = {}
     notes: tuple[str, ...] = ()
+    slices: int | None = None
+    """The number of tensor-parallel slices, where the trainer recorded it."""
 
 
 class TensorIndex(Struct, frozen=True):
@@ -78,6 +80,8 @@ class TensorIndex(Struct, frozen=True):
     """GGUF keys without the vocabulary, or safetensors' `__metadata__`."""
     sliced: bool = False
     """The shards are tensor-parallel slices, in rank order: each has every name."""
+    may_lack_slices: bool = False
+    """It was saved rank by rank, and nothing records how many ranks there were."""
 
     def find(self, name: str) -> list[tuple[Shard, Tensor]]:
         """Return where a tensor is stored: in one shard, or in all when they are slices."""
@@ -91,6 +95,15 @@ class TensorIndex(Struct, frozen=True):
         if name in shard.chunks:
             return b""
         return shard.source.read(shard.data_start + tensor.data_offsets[0], tensor.stored_bytes)
+
+    def sample(self, name: str, length: int, *, middle: bool = True) -> bytes:
+        """Return some bytes of a tensor, or none if its values don't lie in order."""
+        shard, tensor = self.find(name)[0]
+        if name in shard.chunks or name in shard.strides:
+            return b""
+        length = min(length, tensor.stored_bytes)
+        skipped = (tensor.stored_bytes - length) // 16 * 8 if middle else 0
+        return shard.source.read(shard.data_start + tensor.data_offsets[0] + skipped, length)
 
 
 def require_bytes(source: ByteSource, needed: int) -> None:

@@ -38,7 +38,17 @@ def read_torch(source: ByteSource) -> Header:
         raise InputError(source.name, f"its pickle can't be read: {error}") from None
     if not views:
         raise InputError(source.name, "a PyTorch file with no model weights in it")
-    return Header("pytorch", _shard(source, views), notes=notes)
+    return Header("pytorch", _shard(source, views), notes=notes, slices=_slices(archive.saved))
+
+
+def _slices(saved: object) -> int | None:
+    """Megatron saves its arguments with each slice, and DeepSpeed the size of its group."""
+    match saved:
+        case {"args": Call(state={"tensor_model_parallel_size": int(count)})}:
+            return count
+        case {"mp_world_size": int(count)}:
+            return count
+    return None
 
 
 def _shard(source: ByteSource, views: dict[str, _View]) -> Shard:

@@ -54,8 +54,10 @@ def missing_tensor() -> None:
     `_orig_mod.` or `.base_layer` left in, or as `w1` under a Llama config. Packed weights mean
     nothing without their scales, and a router without its selection bias picks other experts.
     A common cause is a save from one rank of an expert-parallel run, which holds only that
-    rank's experts. All shards are searched, in every layout that glu reads. A whole tower that
-    is absent is a note, and an encoder saved without its decoder is not reported.
+    rank's experts. Without a config, tensor-parallel slices that fall short of the model's width
+    show that the last is missing. All shards are searched, in every layout that glu reads. A
+    whole tower that is absent is a note, and an encoder saved without its decoder is not
+    reported.
 
     ## How to fix it
     Save or convert the model again, unwrapped and with all ranks gathered. If only biases are
