@@ -20,7 +20,7 @@ DeviceArray = Any
 """An array on the engine's device. Only what NumPy and torch spell alike is asked of it."""
 
 _LONGEST_UNTHREADED_DOT = 10_000  # Past it, OpenBLAS may start threads of its own.
-_KEPT_BYTES = 2**24
+_KEPT_BYTES = 31 * 2**20  # glibc takes no notice of an array of 32 MiB.
 _LARGEST_SQUARED = 1e15  # Beyond it, a row's sum of squares can overflow float32.
 
 

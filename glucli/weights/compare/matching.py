@@ -33,7 +33,9 @@ def sketch(grid: Grid) -> Floats:
 def likeness(before: Floats, after: Floats) -> Raw:
     """Return the cosine of each pair of unit rows. Two empty rows are alike."""
     cosines: Raw = np.einsum("ij,ij->i", before, after)
-    return np.where(before.any(axis=1) | after.any(axis=1), cosines, 1)
+    unlike = np.flatnonzero(cosines == 0)
+    cosines[unlike] = ~(before[unlike].any(axis=1) | after[unlike].any(axis=1))
+    return cosines
 
 
 def spread_over(items: Raw, most: int) -> Raw:

@@ -4,6 +4,7 @@ Each is found from a sample, and then applied as a view, so that the whole is me
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 from msgspec import Struct
@@ -20,7 +21,9 @@ from glucli.weights.grids import Grid, stacked
 from glucli.wording import listed, plural
 
 _FUSED: tuple[Matrix, Matrix] = ("gate", "up")
+_WIDE = 2**14  # The sketches of a wider unit can take 300 MB, so workers take turns.
 _PROBED_ROWS = 512
+_PROBED_LINES = 64
 _CLEAR_GAIN = 0.15
 
 
@@ -35,10 +38,11 @@ class Repair(Struct, frozen=True):
 
 def rearrange(pair: Pair) -> Iterator[Repair]:
     """Apply each repair of the weights that helps, and yield it."""
+    wide = pair.reference.width > _WIDE
     for find in (_transposed, _mixed_up, _reordered):
         if not pair.astray():
             return
-        with pair.engine.workers.in_turn:  # The sketches of a very wide unit take 300 MB.
+        with pair.engine.workers.in_turn if wide else nullcontext():
             repair = find(pair)
         if repair and pair.adopt_if_better(repair.matrices):
             pair.candidate.biases |= repair.biases
@@ -67,7 +71,9 @@ def _turned_back(reference: Grid, candidate: Grid) -> Grid | None:
     if shape[0] != shape[1]:
         views = [candidate.reshaped(shape[::-1]).transposed(), views[0].reshaped(shape)]
     for view in views:
-        window = next(view.windows())
+        rows, columns = next(view.windows())
+        few = slice(_PROBED_LINES)
+        window = (rows, columns[few]) if view.by_columns else (rows[few], columns)
         before, after = (unit_rows(squarable(grid.read(*window))) for grid in (reference, view))
         if before.any() and likeness(before, after)[before.any(axis=1)].mean() > ALIKE:
             return view
