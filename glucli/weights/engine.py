@@ -1,13 +1,15 @@
 """Where the arithmetic on blocks of weights runs.
 
-Each worker takes a block that fits in cache. A library's own threads wait for each other at
-every operation, which takes a hundred times as long once other programs want the cores.
+BLAS gets one thread in each worker. Its own wait for each other at every operation, which takes
+a hundred times as long once the cores are busy.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from glucli.progress import Progress
 from glucli.weights.arrays import Floats, Raw
@@ -19,7 +21,6 @@ R = TypeVar("R")
 DeviceArray = Any
 """An array on the engine's device. Only what NumPy and torch spell alike is asked of it."""
 
-_LONGEST_UNTHREADED_DOT = 10_000  # Past it, OpenBLAS may start threads of its own.
 _KEPT_BYTES = 31 * 2**20  # glibc takes no notice of an array of 32 MiB.
 _LARGEST_SQUARED = 1e15  # Beyond it, a row's sum of squares can overflow float32.
 
@@ -47,7 +48,7 @@ class Engine:
 
     def row_squares(self, block: DeviceArray) -> Raw:
         """Sum each row's squares in one pass. BLAS is three times as fast on contiguous rows."""
-        if block.flags.c_contiguous and block.shape[1] <= _LONGEST_UNTHREADED_DOT:
+        if block.flags.c_contiguous:
             return self.get(np.vecdot(block, block))
         return self.get(np.einsum("ij,ij->i", block, block))
 
@@ -60,7 +61,14 @@ class Engine:
         self, job: Callable[[T], R], items: Sequence[T], weights: int, task: str, progress: Progress
     ) -> list[R]:
         quiet_job = np.errstate(all="ignore")(job)  # NaN and infinity are data here.
-        return self.workers.map(quiet_job, items, weights, task, progress)
+        with threadpool_limits(1, "blas"):
+            return self.workers.map(quiet_job, items, weights, task, progress)
+
+    @contextmanager
+    def in_turn(self) -> Iterator[None]:
+        """Give all cores to a step that takes too much memory for all workers to take at once."""
+        with self.workers.lock, threadpool_limits(self.workers.count, "blas"):
+            yield
 
 
 def peak_of(values: Floats) -> float:

@@ -31,10 +31,10 @@ _inherited: Callable[[int], Any]
 
 class Workers:
     def __init__(self, most: int = _MOST_WORKERS, *, may_fork: bool = True) -> None:
-        self._count, self._may_fork = min(os.cpu_count() or 1, most), may_fork
+        self.count, self._may_fork = min(os.cpu_count() or 1, most), may_fork
         self._stopped = mmap.mmap(-1, 1)  # A flag that processes share too.
-        self.in_turn: AbstractContextManager[object] = threading.Lock()
-        """For a step that takes too much memory for all to take at once."""
+        self.lock: AbstractContextManager[object] = threading.Lock()
+        """Shared by the workers, of either kind."""
 
     def check_running(self) -> None:
         if self._stopped[0]:
@@ -47,7 +47,7 @@ class Workers:
         results: list[R] = []
         progress(task, 0, len(items))
         pool, do = self._pool(lambda number: job(items[number]), len(items), weights)
-        batch = 1 + len(items) // (self._count * _BATCHES_EACH)
+        batch = 1 + len(items) // (self.count * _BATCHES_EACH)
         try:
             for result in pool.map(do, range(len(items)), chunksize=batch):
                 results.append(result)
@@ -64,13 +64,13 @@ class Workers:
     def _pool(
         self, job: Callable[[int], R], items: int, weights: int
     ) -> tuple[futures.Executor, Callable[[int], R]]:
-        count = min(self._count, items)
+        count = min(self.count, items)
         if not (self._may_fork and count > 1 and weights >= _WORTH_FORKING and _can_fork()):
-            return futures.ThreadPoolExecutor(self._count), job
+            return futures.ThreadPoolExecutor(self.count), job
         import multiprocessing
 
         forking = multiprocessing.get_context("fork")
-        self.in_turn = forking.Lock()
+        self.lock = forking.Lock()
         return futures.ProcessPoolExecutor(count, forking, _start_worker, (job,)), _do_inherited
 
 

@@ -83,6 +83,18 @@ def test_nothing_is_forked_beside_a_thread_or_within_a_pool():
     assert printed(code) == ["True", "False", "False"]
 
 
+def test_blas_has_one_thread_in_a_worker_and_its_own_again_afterwards():
+    code = """
+    import threadpoolctl
+    from glucli.weights.engine import Engine
+    def threads(_=None):
+        return [each["num_threads"] for each in threadpoolctl.threadpool_info()]
+    threadpoolctl.threadpool_limits(3)
+    print(Engine().map(threads, "ab", 1, "", silent), threads())
+    """
+    assert printed(code) == ["[[1], [1]] [3]"]
+
+
 def test_a_workers_error_or_death_is_one_line():
     code = """
     from glucli.errors import InputError

@@ -42,7 +42,7 @@ def rearrange(pair: Pair) -> Iterator[Repair]:
     for find in (_transposed, _mixed_up, _reordered):
         if not pair.astray():
             return
-        with pair.engine.workers.in_turn if wide else nullcontext():
+        with pair.engine.in_turn() if wide else nullcontext():
             repair = find(pair)
         if repair and pair.adopt_if_better(repair.matrices):
             pair.candidate.biases |= repair.biases
