@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from rich.console import RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 
 from glucli.reading.problems import Severity
@@ -11,7 +11,7 @@ from glucli.report import audit_tables as tables
 from glucli.report.audit_deployment import deployment_grid, deployment_key, deployment_rules
 from glucli.report.diagnostics import diagnostic
 from glucli.report.findings import left_out, sifted, tally
-from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, TextTable
+from glucli.report.styles import ACCENT, BAD, CAUTION, GOOD, QUIET, TextTable, unstyled
 from glucli.report.terminal import (
     add_row,
     facts,
@@ -56,7 +56,7 @@ def _verdict(model: ModelReport) -> Iterator[RenderableType]:
 
 
 def _comparison(models: list[ModelReport]) -> Iterator[RenderableType]:
-    yield _table(tables.comparison_grid(models))
+    yield _FittedTable(tables.comparison_grid(models))
     if not all(model.certain or model.error for model in models):
         yield line(("~ inferred: audit that source alone to see what was assumed", QUIET))
 
@@ -67,7 +67,7 @@ def _account(model: ModelReport, *, titled: bool, verbose: bool) -> Iterator[Ren
         yield indented(_figures(model))
     for title, remark, grid in tables.sections(model):
         yield heading(title, remark) if title else line()
-        yield indented(_table(grid))
+        yield indented(_FittedTable(grid))
     if model.unknowns:
         yield heading("Assumed or unknown")
         for doubt in model.unknowns:
@@ -77,7 +77,7 @@ def _account(model: ModelReport, *, titled: bool, verbose: bool) -> Iterator[Ren
     yield from _details(model)
     if model.deployment:
         yield heading("Deployment", deployment_rules(model.deployment))
-        yield indented(_table(deployment_grid(model.deployment)))
+        yield indented(_FittedTable(deployment_grid(model.deployment)))
         yield from (indented(line((key, QUIET))) for key in deployment_key(model.deployment))
 
 
@@ -98,7 +98,7 @@ def _details(model: ModelReport) -> Iterator[RenderableType]:
         yield from scan_screen(model.scan)
     if model.layers:
         yield heading("Layers")
-        yield indented(_table(tables.layer_grid(model)))
+        yield indented(_FittedTable(tables.layer_grid(model)))
 
 
 def _figures(model: ModelReport) -> Table:
@@ -115,8 +115,18 @@ def _figures(model: ModelReport) -> Table:
     return grid
 
 
-def _table(grid: TextTable) -> Table:
-    drawn = table(*grid.headers, left=grid.left)
-    for row in grid.rows:
-        add_row(drawn, *row)
-    return drawn
+class _FittedTable:
+    def __init__(self, grid: TextTable) -> None:
+        self._grid = grid
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        grid = self._grid
+        columns = {header: cells for header, *cells in zip(grid.headers, *grid.rows, strict=True)}
+        for header in grid.spare:
+            widths = (max(map(len, map(unstyled, (h, *cells)))) for h, cells in columns.items())
+            if sum(2 + width for width in widths) - 2 > options.max_width:
+                columns.pop(header, None)
+        drawn = table(*columns, left=grid.left)
+        for row in zip(*columns.values(), strict=True):
+            add_row(drawn, *row)
+        yield drawn

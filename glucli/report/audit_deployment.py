@@ -65,7 +65,7 @@ def _packed(parts: list[str], joint: str, room: int) -> list[str]:
 
 def _deployment_cell(cell: Deployment) -> Styled:
     padded = list(dict.fromkeys(cell.pad_to.values()))
-    padding = "/".join(map(str, padded[:2])) + "…" * (len(padded) > 2)
+    padding = "".join(map(str, padded[:1])) + "…" * (len(padded) > 1)
     word, style, _ = _STATUSES[cell.status]
     cause = _cause(cell)
     if cell.status == "unknown":
@@ -84,6 +84,8 @@ def deployment_key(cells: list[Deployment]) -> list[str]:
     parts = [f"{word} = {key}" for s, (word, _, key) in _STATUSES.items() if key and s in seen]
     if any(cell.pad_to for cell in cells):
         parts.append("→N = works with d_ff padded to N")
+    if any(len({*cell.pad_to.values()}) > 1 for cell in cells):
+        parts.append("… = and other widths too")
     if len(cells) < len({cell.quant for cell in cells}) * len({cell.tp for cell in cells}):
         parts.append("- = not judged")
     return _packed(parts, "; ", _GRID_COLUMNS)

@@ -17,12 +17,14 @@ class Figure(NamedTuple):
     share: float | None = None
 
 
-def _filled_columns(rows: list[dict[str, str]], left: int) -> TextTable:
+def _filled_columns(
+    rows: list[dict[str, str]], left: int, spare: tuple[str, ...] = ()
+) -> TextTable:
     """Make a table of cells by header, without the columns that are blank throughout."""
     headers = list(rows[0])
     kept = [header for header in headers if any(row[header] for row in rows)]
     cells: list[list[Styled]] = [[row[header] for header in kept] for row in rows]
-    return TextTable(kept, cells, sum(header in kept for header in headers[:left]))
+    return TextTable(kept, cells, sum(header in kept for header in headers[:left]), spare)
 
 
 def _known(value: int | None, write: Callable[[int], str] = str) -> str:
@@ -123,7 +125,7 @@ def block_grid(blocks: list[BlockReport], *, several: bool) -> TextTable:
         }
         for b in blocks
     ]
-    return _filled_columns(rows, left=4)
+    return _filled_columns(rows, left=4, spare=(parity, "ratio"))
 
 
 def _units(block: BlockReport) -> str:

@@ -13,6 +13,7 @@ from glucli.wording import printable
 
 SEVERITY_STYLES = {"error": f"bold {BAD}", "warning": f"bold {CAUTION}", "note": "bold cyan"}
 _HANG = len("help: ")
+_SOURCE_COLUMNS = 74  # Of 80, less the line number.
 
 
 @group()
@@ -36,4 +37,7 @@ def diagnostic(finding: Finding) -> Iterator[RenderableType]:
 def _underlined(excerpt: Excerpt) -> tuple[str, str]:
     text, start, end = excerpt.text.replace("\t", " "), excerpt.start, excerpt.end
     indent, width = cell_len(printable(text[:start])), cell_len(printable(text[start:end]))
-    return text, f"{' ' * indent}{'^' * max(1, width)} {excerpt.label}".rstrip()
+    marks, label = "^" * max(1, width), excerpt.label
+    if len(label) < indent and indent + width + len(label) >= _SOURCE_COLUMNS:
+        return text, f"{label} ".rjust(indent) + marks
+    return text, f"{' ' * indent}{marks} {label}".rstrip()

@@ -18,6 +18,8 @@ class TextTable(Struct):
     rows: list[list[Styled]]
     left: int
     """How many columns are words, not figures."""
+    spare: tuple[str, ...] = ()
+    """The columns that follow from the others, to leave out in this order if there is no room."""
 
 
 def unstyled(text: Styled) -> str:

@@ -14,7 +14,7 @@ from glucli.results.common import Excerpt, Finding
 from glucli.rules.subject import Need, Subject
 from glucli.rules.unchecked import Unchecked, unknown_facts
 
-_EXCERPT_MARGIN = 40  # A minified config is one line, and none of the rest belongs in a log.
+_EXCERPT_COLUMNS = 72  # A minified config is one line, and none of the rest belongs in a log.
 
 
 Check = Callable[[Any], Iterable[Problem | Unchecked]]
@@ -114,8 +114,9 @@ def reader_rule(
 
 def _excerpt(span: Span, label: str) -> Excerpt:
     start = span.column - 1
-    end = min(span.end_column - 1, start + _EXCERPT_MARGIN)
-    first, last = max(0, start - _EXCERPT_MARGIN), end + _EXCERPT_MARGIN
+    first = max(0, min(start - _EXCERPT_COLUMNS // 2, len(span.text) - _EXCERPT_COLUMNS))
+    last = first + _EXCERPT_COLUMNS
+    end = min(span.end_column - 1, start + _EXCERPT_COLUMNS // 2)  # This leaves room for a label.
     before = "…" if first else ""
     text = before + span.text[first:last] + ("…" if last < len(span.text) else "")
     shift = len(before) - first

@@ -58,6 +58,11 @@ def write_corpus(root):
         text = content if isinstance(content, str) else json.dumps(content, indent=2)
         (root / name).write_text(text)
 
+    # A mixture beside a tower, with two widths to pad, is the widest audit there is.
+    text = {"intermediate_size": 8224, "intermediate_size_mlp": 16416, "num_hidden_layers": 48}
+    llama4 = {"model_type": "llama4", "text_config": text | {"interleave_moe_layer_step": 2}}
+    (root / "llama4.json").write_text(json.dumps(llama4))
+
     mixtral = config("mixtral", num_local_experts=4, num_experts_per_tok=2)
     write_checkpoint(root / "sharded", in_layers(gated()), config(), shards=2)
     write_checkpoint(root / "mixtral", in_layers(routed(range(4))), mixtral)

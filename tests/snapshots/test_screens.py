@@ -37,6 +37,7 @@ SCREENS = [
     "audit samples/naive-4d.yaml",
     "audit hf/gemma3.json",
     "audit hf/unknown-gptq.json --tp 4",
+    "audit llama4.json",
     "audit bare",
     "audit halved --verbose",
     "audit mixtral --layers",
