@@ -18,7 +18,7 @@ from glucli.ffn.change import Change, compare_models
 from glucli.ffn.model import Model
 from glucli.formats.text.document import Document
 from glucli.formats.text.unresolved import MORE_FLAGS
-from glucli.reading.reading import Doubt, Reading
+from glucli.reading.reading import Reading
 from glucli.results.lint import FileChange
 from glucli.rules.subject import Subject
 from glucli.rules.unchecked import Unchecked
@@ -83,18 +83,8 @@ class Baseline:
             return subject, []
         if change.gaps:
             self.uncompared[name] = None
-        gaps = [*self._unseen(item, (*after.doubts, *before.doubts), change)]
+        gaps = [*_unseen(before, after)]
         return subject, self._gaps(name, gaps or [*_edits(subject, before, after, change)])
-
-    def _unseen(
-        self, item: CodeInput, doubts: Sequence[Doubt], change: Change
-    ) -> Iterator[Unchecked]:
-        assert self._code
-        if doubts:
-            yield Unchecked("--base", doubts[0].what, doubts[0].how_to_know)
-        elif change.gaps and (file := self._code.routing_edit(item.entry)):
-            why = f"routing code has changed in {file}, and glu doesn't see how a router scores"
-            yield Unchecked("--base", why, _REVIEW_IT)
 
     def _built_then(self, item: CodeInput) -> Reading | None:
         assert self._code
@@ -197,6 +187,15 @@ def _change(before: Reading | None, after: Reading) -> Change:
     old, new = (before and before.model) or _NOTHING, after.model or _NOTHING
     edits = quantization_edits(before.quantizer, after.quantizer) if before else {}
     return compare_models(old, new, revised=True, edits=edits)
+
+
+def _unseen(before: Reading, after: Reading) -> Iterator[Unchecked]:
+    then, now = before.routing_steps, after.routing_steps
+    if doubts := (*after.doubts, *before.doubts):
+        yield Unchecked("--base", doubts[0].what, doubts[0].how_to_know)
+    elif then and now and then != now:
+        why = "the router computes its choice or its weights in other steps than it did"
+        yield Unchecked("--base", why, _REVIEW_IT)
 
 
 def _no_longer_a_model() -> Unchecked:

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from glucli.api.built import code_subject
 from glucli.api.lint_code import Building
 from glucli.api.opening import builder_input, builder_subject, entry_subject
-from glucli.api.routing_code import routing_code
 from glucli.errors import InputError, needs_extra
 from glucli.reading.reading import Reading
 from glucli.settings.code import CodeEntry
@@ -82,23 +81,6 @@ class EarlierCode:
         then = self._then(folder)
         models = self._settings(then).models.items() if then else ()
         return {name: each for name, each in models if Path(each.root).is_relative_to(self._folder)}
-
-    def routing_edit(self, entry: CodeEntry | None) -> str | None:
-        """Name a file whose edits may have changed how a router scores, if there is one."""
-        if entry and (former := self.models_in(entry.root).get(entry.name)):
-            then, now = (routing_code(e.code.partition(":")[2].strip()) for e in (former, entry))
-            if then != now:
-                return entry.document.file
-        return self._routing_edit
-
-    @cached_property
-    def _routing_edit(self) -> str | None:
-        for then in filter(Path.is_file, sorted(self._folder.rglob("*.py"))):
-            now = self._revision.root / then.relative_to(self._folder)
-            old, new = then.read_bytes(), now.read_bytes() if now.is_file() else b""
-            if old != new and routing_code(old) != routing_code(new):
-                return os.path.relpath(now)
-        return None
 
     def _settings(self, path: Path) -> Settings:
         config = self._then(self._config) if self._config else None

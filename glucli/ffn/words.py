@@ -20,8 +20,8 @@ INNER_NORM = ("q_", "k_", "kv_", "sub_norm", "ffn_layernorm", "mlp.", "mixer.")
 """Norms that need not be as wide as the model."""
 
 _BRIDGES = ("connector", "projector", "merger", "resampler", "qformer", "adapter", "prompts_")
-_HEADS = ("pooler", "head.", "_head", "classifier", "bbox_embed")
-NOT_TOWER = (*_BRIDGES, "spatial_perceiver", *_HEADS, "fuser", "hypernetworks")
+BRIDGES = (*_BRIDGES, "spatial_perceiver", "fuser", "hypernetworks")
+NOT_TOWER = (*BRIDGES, "pooler", "head.", "_head", "classifier", "bbox_embed")
 _VISION, _AUDIO = ("vision", "visual", "image"), ("audio",)
 VISION = (*_VISION, "img", "video", "vit.", "sam_model", ".v.blk", "swin")
 AUDIO = (*_AUDIO, "speech_enc", "wav2vec", "hubert", "wavlm", "conformer", ".a.blk", "asr_")
@@ -35,7 +35,8 @@ TOWER_KEYS = ("vision_config", "visual", "audio_config", "audio", "mm_vision_tow
 COPY = (".ema.", "_ema.", ".ema_", ".teacher")
 MTP = ("mtp", "nextn", "eh_proj")
 TOKEN_EMBEDDING = ("embed_tokens", "word_embed", "tok_embed", "token_emb", "wte", "lm_head")
-PATCH_EMBEDDING = ("patch_embed", "cls_token", "class_token")
+_STEMS = ("x_embedder", "pos_embed.proj", "conv_in.", "stem.0.", "stem.conv", "stem.proj")
+PATCH_EMBEDDING = ("patch_embed", "cls_token", "class_token", *_STEMS)
 LONE_FFN = (
     "intermediate_ffn",
     "encoder.cross_attention.mlp",

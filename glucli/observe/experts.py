@@ -8,10 +8,12 @@ from torch import nn
 
 from glucli.observe.calling import Attempt
 from glucli.observe.facts import Observations, Routed
-from glucli.observe.hidden import projection_of
+from glucli.observe.hidden import is_view, projection_of
 from glucli.observe.sightings import is_down, main_slot
 from glucli.observe.tape import Operation, reach, tensors_in
 from glucli.observe.tree import Node, Slot, Tree
+
+_SCALES = ("mul", "div", "pow")
 
 
 def note_experts(
@@ -36,10 +38,32 @@ def note_experts(
         is_whole = "joins" in map(facts.fates.get, members) and not is_cut
         if found := _top_k(attempt, downs, count, is_whole):
             facts.choices |= _chosen_in(tree, node, members, count, *found)
+            facts.routing[members[0]] = _scoring(attempt, count)
         elif sum(map(_rows, downs)) == count * _tokens(attempt):
             always.append((members, count))
     for members, count in always if facts.choices else ():
         facts.choices |= _chosen_in(tree, node, members, count, count, "")
+
+
+def _scoring(attempt: Attempt, experts: int) -> frozenset[str]:
+    """Describe the arithmetic between a router's matrix and the mixture's result."""
+    choosers = [s for s in attempt.tape.steps if s.kind == "selection"]
+    routers = [s for s in attempt.tape.steps if s.projection and s.projection.d_out == experts]
+    before = reach([*choosers, *routers], "parents", lambda step: not step.projection)
+    scores = [step for step in before if step.projection]
+    after = reach(scores, "children", lambda step: step in scores or not step.projection)
+    return frozenset(_described(s, experts) for s in after if not (s.projection or is_view(s)))
+
+
+def _described(step: Operation, experts: int) -> str:
+    """Leave out the sizes that are compared anyway, and all that varies with the tokens."""
+    inputs = reach(step.parents, "parents", is_view)
+    names = sorted({each.name for each in inputs if not is_view(each)})
+    given = (*step.args, *step.kwargs.values())
+    numbers = [n for n in given if type(n) is float or (type(n) is int and step.name in _SCALES)]
+    if step.name == "topk" and _options(step) != experts:  # Among groups, or within one.
+        numbers = [step.args[1], _options(step)]
+    return f"{step.name}{names}{numbers}"
 
 
 def _chosen_in(

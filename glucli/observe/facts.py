@@ -41,6 +41,7 @@ class Puzzle(Struct, frozen=True):
 
     reason: str
     mixes_tokens: bool = False
+    widens: bool = False
 
 
 class Observations(Struct):
@@ -55,10 +56,14 @@ class Observations(Struct):
     projected: dict[int, bool] = {}
     ran: dict[int, bool] = {}
     """In a projection, or used in some other way, such as a lookup."""
+    searched: dict[int, bool] = {}
+    """Its rows are looked up by a top-k of scores, as in a memory layer."""
     explained: dict[int, bool] = {}
     """Part of a unit, or of something that mixes tokens."""
     heads: dict[int, tuple[int, int]] = {}
     """The query and the key-value heads of the attention that a matrix feeds."""
+    routing: dict[int, frozenset[str]] = {}
+    """What was done with the scores by which a unit is chosen and weighed."""
     failures: dict[int, str] = {}
 
     def add(self, other: "Observations", shift: int = 0) -> None:

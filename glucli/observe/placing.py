@@ -13,7 +13,10 @@ from glucli.ffn import words
 from glucli.ffn.model import Role
 from glucli.observe.facts import Fate, Observations, Recognised, Routed
 from glucli.observe.tour import Tour
-from glucli.observe.tree import Node, Tree
+from glucli.observe.tree import Node, Tree, layer_of
+from glucli.observe.unprojected import unprojected
+
+_NAMED_OTHERWISE = "it acts as a layer's FFN does, but is named as a head or an adapter"
 
 
 class SeenUnit(Struct, eq=False):
@@ -71,9 +74,11 @@ def placed(tour: Tour) -> Sorting:
             sorting.unexplained.append((candidate.owner, reason))
     if not sorting.ffns and any(c.layer for c in sorting.left_out):
         sorting.ffns, sorting.left_out = sorting.left_out, []
+    misnamed = (c.owner for c in sorting.left_out if c.choice or c.fate == "joins")
+    sorting.unexplained += [(n, _NAMED_OTHERWISE) for n in misnamed if not _is_set_aside(n)]
     sorting.unexplained += _unexplained(tour, sorting.ffns)
     sorting.unexplained += [] if sorting.unexplained else _unrun(tour, sorting.ffns)
-    sorting.unexplained += [] if sorting.unexplained or sorting.ffns else _unprojected(tour)
+    sorting.unexplained += [] if sorting.unexplained else _unprojected(tour, sorting.ffns)
     sorting.half_shared = list(_half_shared(tour, sorting.ffns))
     return sorting
 
@@ -135,10 +140,6 @@ def _unseen_choice(
     return Routed(peers, None, lineage.index(owner.parent), "") if peers > 1 else None
 
 
-def layer_of(node: Node) -> tuple[Node, ...]:
-    return tuple(n for n in node.lineage() if n.is_numbered)[::-1]
-
-
 def _is_ffn(tree: Tree, unit: SeenUnit, beside: list[SeenUnit], any_sure: bool) -> bool | None:
     """Return None where what was seen doesn't tell."""
     if unit.fate == "joins":
@@ -149,7 +150,7 @@ def _is_ffn(tree: Tree, unit: SeenUnit, beside: list[SeenUnit], any_sure: bool) 
     if any(other.sighting.unit == unit.sighting.unit for other in beside):
         return True
     if unit.fate == "aside":
-        is_likely = unit.sighting.unit.gated or (not beside and unit.widening > 1)
+        is_likely = unit.sighting.unit.gated or unit.widening > 1
         return None if (unit.home or (unit.layer and not any_sure)) and is_likely else False
     if beside and unit.widening <= 0.5 and not unit.sighting.unit.gated:
         return False
@@ -164,6 +165,14 @@ def _is_named_otherwise(node: Node) -> bool:
     return words.mentions(f"{node.path}.", words.NOT_TOWER)
 
 
+def _is_set_aside(node: Node) -> bool:
+    """Its name is reason enough: it is in no whole layer, or in a bridge between towers."""
+    if not _is_named_otherwise(node):
+        return False
+    layer = next((n for n in layer_of(node) if n.matrices > min(3, node.matrices)), None)
+    return not layer or words.mentions(layer.path, words.BRIDGES)
+
+
 def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]:
     tree, facts = tour.tree, tour.facts
     served = {node for ffn in ffns for node in ffn.owner.lineage()}
@@ -173,7 +182,7 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
 
     def matters(node: Node, *, even_beside_an_ffn: bool) -> bool:
         layers = [n for n in layer_of(node) if n is not node or n.matrices > 3]
-        if _is_named_otherwise(node) or (ffns and not layer_of(node)):
+        if _is_set_aside(node) or (ffns and not layer_of(node)):
             return False
         return even_beside_an_ffn or not (layers and layers[-1] in served)
 
@@ -182,7 +191,8 @@ def _unexplained(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]
         excused = slot in facts.units or (puzzle.mixes_tokens and bool(ffns))
         is_stack = len(tree.slots[slot].shape) == 3 and tree.slots[slot].shape[-1] > 1
         is_expert = is_stack or (node.is_numbered and node.matrices <= 3)
-        if not excused and matters(node, even_beside_an_ffn=is_expert):
+        is_likely = puzzle.widens and not _is_set_aside(node)
+        if not excused and (is_likely or matters(node, even_beside_an_ffn=is_expert)):
             yield node, puzzle.reason
     for up, down in tour.suspects(tree.root):
         unseen = [s for s in (up, down) if id(tree.slots[s].tensor) not in ran and s not in idle]
@@ -206,19 +216,14 @@ def _unrun(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]:
             continue
         is_bare = slot.name != "weight" and not slot.name.endswith("_weight")
         is_large = is_bare and slot.size >= 2 * d_model**2 and bool(layer_of(slot.node))
-        if not ffns or (is_large and not _is_named_otherwise(slot.node)):
+        if not ffns or (is_large and not _is_set_aside(slot.node)):
             yield slot.node if is_bare else slot.node.parent or slot.node, failure
 
 
-def _unprojected(tour: Tour) -> Iterator[tuple[Node, str]]:
-    """An FFN can be made of lookups, grouped convolutions or buffers, which are no projections."""
-    ran = [tour.tree.slots[slot] for slot in tour.facts.projected]
-    used, largest = {id(slot.tensor) for slot in ran}, max((s.size for s in ran), default=0)
-    in_layers = [node for node in tour.tree.nodes if any(n.children for n in layer_of(node))]
-    for node in in_layers or tour.tree.nodes:
-        held = (*node.module.parameters(recurse=False), *node.module.buffers(recurse=False))
-        others = (t for t in held if t.ndim > 1 and t.is_floating_point() and id(t) not in used)
-        if any(4 * tensor.numel() > largest for tensor in others):
+def _unprojected(tour: Tour, ffns: list[SeenUnit]) -> Iterator[tuple[Node, str]]:
+    widths = {ffn.sighting.unit.d_model or 0 for ffn in ffns}
+    for node in unprojected(tour, widths):
+        if not (ffns and _is_set_aside(node)):
             yield node, "it holds a large tensor that was in no projection"
 
 

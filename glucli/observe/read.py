@@ -47,6 +47,7 @@ def read_module(module: nn.Module, locate: Locate, *, hooks: bool) -> tuple[Read
         total_params=None if storage_doubts else sum(slot.size for slot in parameters),
         dtype=dtype_spelt(str(types[0][0]).removeprefix("torch.")) if types else None,
         doubts=(*storage_doubts, *_doubts(sorting), *_unit_doubts(sorting)),
+        routing_steps=frozenset[str]().union(*tour.facts.routing.values()),
         problems=tuple(miswirings(tour, sorting.ffns, locate)),
     )
     return reading, list(_notes(sorting))

@@ -26,6 +26,7 @@ def facts_from(tree: Tree, attempt: Attempt, known: Observations) -> Observation
     facts.projected = {slot: True for step in steps for slot in projection_of(step).slots}
     facts.ran = facts.projected | dict.fromkeys(attempt.tape.used, True)
     facts.explained = dict.fromkeys(attempt.tape.used, True)
+    facts.searched = dict.fromkeys(attempt.tape.searched, True)
     # One parameter may be used both ways.
     firsts = {(main_slot(tree, s), projection_of(s).d_in): s for s in reversed(steps)}
     for (slot, _), step in firsts.items():
@@ -49,7 +50,8 @@ def _out_of_sight(attempt: Attempt, steps: list[Operation]) -> Iterator[tuple[in
     ups = {(up.d_in, up.d_out) for up in map(projection_of, ends) if up.d_in != up.d_out}
     for down in attempt.tape.untraced:
         if {(down.d_out, down.d_in), (down.d_out, 2 * down.d_in)} & ups:
-            yield min(down.slots), Puzzle("its hidden values are computed outside PyTorch")
+            reason = "its hidden values are computed outside PyTorch"
+            yield min(down.slots), Puzzle(reason, widens=down.d_in > down.d_out)
 
 
 def _convolved(attempt: Attempt) -> Iterator[tuple[int, Puzzle]]:
@@ -60,7 +62,7 @@ def _convolved(attempt: Attempt) -> Iterator[tuple[int, Puzzle]]:
         before = reach(down.parents, "parents", lambda step: step.kind == "plain")
         ups = (s for s in before if s in steps and not (s.projection and down.projection))
         if d_model < d_ff and any(up.args[1].shape[1] == d_model for up in ups):
-            puzzle = Puzzle("its kernels span several tokens", mixes_tokens=True)
+            puzzle = Puzzle("its kernels span several tokens", widens=True)
             yield from ((slot, puzzle) for slot in attempt.tape.learnt(down.args[1]))
 
 
@@ -90,7 +92,7 @@ def _look_into(tree: Tree, attempt: Attempt, down: Operation, facts: Observation
         if first.d_in == last.d_out and (
             last.d_in != last.d_out or tree.slots[slot].size > last.d_in**2
         ):
-            facts.puzzles[slot] = Puzzle(seen.reason, seen.mixes_tokens)
+            facts.puzzles[slot] = Puzzle(seen.reason, seen.mixes_tokens, last.d_in > last.d_out)
         return
     is_linear = not seen.unit.gated and seen.unit.activation == "identity"
     # A low-rank pair, or one that attention's heads enter group by group.
@@ -102,7 +104,8 @@ def _look_into(tree: Tree, attempt: Attempt, down: Operation, facts: Observation
     elif last.d_in > last.d_out and not is_linear:
         returns = last.d_out == attempt.tape.steps[0].outputs[0].shape[-1]
         if returns or first.d_in < last.d_out:
-            facts.puzzles[slot] = Puzzle(f"it takes {first.d_in} features and gives {last.d_out}")
+            reason = f"it takes {first.d_in} features and gives {last.d_out}"
+            facts.puzzles[slot] = Puzzle(reason, widens=returns)
 
 
 def _unrecognised(down: Operation) -> Oddity | None:

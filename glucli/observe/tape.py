@@ -110,6 +110,7 @@ class Tape(TorchDispatchMode):
         self.steps: list[Operation] = []
         self.used: set[int] = set()
         """Matrices that served as something else than a projection: a table, a kernel, a bias."""
+        self.searched: set[int] = set()
         self.untraced: list[Matmul] = []
         """Products with values that don't come from the input, as far as the operators show."""
         self._vectors = vectors
@@ -212,6 +213,9 @@ class Tape(TorchDispatchMode):
             self.used |= slots
             step.kind, step.outputs = "mixing", [self._noise(_convolved_shape(step))]
             return step.outputs[0]
+        if step.name in _LOOKUPS or "embedding" in step.name:
+            before = reach(step.parents, "parents", lambda s: s.kind == "plain")
+            self.searched |= slots if any(s.name == "topk" for s in before) else set()
         picks = step.name in _LOOKUPS and weights[0].ndim > 2
         if step.name == "embedding":
             self.used |= slots

@@ -109,6 +109,11 @@ class Tree:
         return node
 
 
+def layer_of(node: Node) -> tuple[Node, ...]:
+    """Return the numbered modules that it is in, outermost first."""
+    return tuple(n for n in node.lineage() if n.is_numbered)[::-1]
+
+
 def _first_value(tensor: Tensor) -> object:
     """A single number, such as a learnt slope, can decide what a module computes."""
     readable = not (tensor.is_meta or nn.parameter.is_lazy(tensor))

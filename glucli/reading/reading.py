@@ -51,6 +51,8 @@ class Reading(Struct, frozen=True):
     """The deployment that the input itself declares."""
     class_defaults: bool = False
     """The main FFN is gated, and has the very sizes that its class has when given none."""
+    routing_steps: frozenset[str] = frozenset()
+    """What a built model's routers were seen to compute, in terms fit only for comparing."""
     doubts: tuple[Doubt, ...] = ()
     problems: tuple[Problem, ...] = ()
     weights: StoredWeights | None = None

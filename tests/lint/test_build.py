@@ -190,6 +190,9 @@ def test_a_builders_config_is_followed_through_a_rename_and_a_deletion():
 MIXTURE = (
     PLAIN_FFN.replace("FFN", "Expert")
     + """
+def scored(logits):
+    return logits.softmax(-1)
+
 class FFN(nn.Module):
     def __init__(self, d, d_ff, route_scale=1.0):
         super().__init__()
@@ -197,7 +200,7 @@ class FFN(nn.Module):
         self.experts = nn.ModuleList(Expert(d, d_ff) for _ in range(4))
 
     def forward(self, x):
-        weights, chosen = self.router(x).softmax(-1).topk(2)
+        weights, chosen = scored(self.router(x)).topk(2)
         shares = [(weights * (chosen == i)).sum(-1, keepdim=True) for i in range(4)]
         return self.scale * sum(s * expert(x) for s, expert in zip(shares, self.experts))
 """
@@ -209,6 +212,10 @@ class FFN(nn.Module):
     [
         ("softmax(-1)", "sigmoid()", ["not-checked"]),
         ("route_scale=1.0", "route_scale=2.5", ["not-checked"]),
+        ("logits.softmax", "(logits / 2).softmax", ["not-checked"]),
+        ("(weights *", "(weights / weights.sum(-1, keepdim=True) *", ["not-checked"]),
+        ("Expert(d, d_ff)", "Expert(d, 2 * d_ff)", []),
+        ("topk(2)", "topk(3)", []),
         ("topk(2)", "topk(2)  # Two of four.", []),
     ],
 )

@@ -121,15 +121,86 @@ def of_buffers():
     return ffn
 
 
+def a_memory(hold=lambda: nn.EmbeddingBag(1024, D)):
+    def compute(m, x):
+        chosen = m.keys(x).topk(4).indices
+        if torch.is_tensor(m.values):
+            return m.values[chosen].sum(-2)
+        return m.values(chosen.flatten(0, -2)).view_as(x)
+
+    return Ffn(compute, keys=(D, 32), values=hold())
+
+
+def a_bare_memory():
+    return a_memory(lambda: matrix(1024, D))
+
+
+def of_fixed_integers():
+    up, down = torch.zeros(UP, dtype=torch.int8), torch.zeros(DOWN, dtype=torch.int8)
+    return Ffn(lambda m, x: (x @ m.a.float()).relu() @ m.b.float(), a=up, b=down)
+
+
+def with_a_softmax():
+    return plain(lambda h: h.softmax(-1))
+
+
+def of_three_matrices():
+    middle = nn.ReLU(), nn.Linear(WIDE, WIDE), nn.ReLU()
+    return nn.Sequential(nn.Linear(*UP), *middle, nn.Linear(*DOWN))
+
+
+def in_turn(first, second):
+    return Ffn(lambda m, x: (y := m.first(x)) + m.second(y), first=first, second=second)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        model_of,
+        lambda make: nn.Sequential(Layer(gated()), Layer(make())),
+        lambda make: nn.Sequential(*(in_turn(Layer(gated()), make()) for _ in range(2))),
+        lambda make: in_turn(model_of(gated), make()),
+    ],
+    ids=["alone", "in some layers", "beside an FFN", "after the layers"],
+)
 @pytest.mark.parametrize(
     "make",
     [
-        *(outside_torch, wide_kernels, half_of_its_width, above_a_threshold),
-        *(of_lookups, of_grouped_convolutions, of_buffers),
+        *(outside_torch, wide_kernels, half_of_its_width, above_a_threshold, with_a_softmax),
+        *(of_lookups, a_memory, a_bare_memory, of_grouped_convolutions, of_three_matrices),
+        *(of_buffers, of_fixed_integers),
     ],
 )
-def test_what_cannot_be_counted_is_not_certain(make):
-    assert not audited(model_of(make)).certain
+def test_what_cannot_be_counted_is_not_certain(make, place):
+    assert not audited(place(make)).certain
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "certain"),
+    [
+        ("head", lambda: model_of(gated), False),
+        ("classifier", lambda: model_of(of_buffers), False),
+        ("lm_head", lambda: plain(F.gelu), True),
+        ("resampler", lambda: model_of(gated), True),
+    ],
+)
+def test_whole_layers_are_not_dismissed_by_a_heads_name(name, make, certain):
+    parts = {"layers": model_of(gated), name: make()}
+    report = audited(Ffn(lambda m, x: getattr(m, name)(m.layers(x)), **parts))
+    assert (units(report), report.certain) == ([(True, "silu", D, WIDE, 2)], certain)
+
+
+def test_masks_and_tables_of_positions_cast_no_doubt():
+    def make():
+        ffn = pruned()
+        ffn.register_buffer("causal", torch.ones(1, 1, D, D))
+        ffn.register_buffer("rotary", torch.ones(4096, 16))
+        ffn.distances = nn.Embedding(32, 4)
+        return ffn
+
+    model = nn.Sequential(nn.Embedding(1000, D), model_of(make))
+    model.register_buffer("positions", torch.ones(WIDE, D))
+    assert audited(model).certain
 
 
 def test_layers_of_attention_alone_certainly_have_none():
