@@ -11,7 +11,7 @@ from rich.terminal_theme import DIMMED_MONOKAI
 
 import glucli
 from docs.tables import TABLES
-from glucli.api.explain import rule_list, rule_page
+from glucli.api.explain import rule_page
 from glucli.cli.app import COMMANDS, app
 from glucli.report.diagnostics import diagnostic
 from glucli.report.size import size_screen
@@ -20,17 +20,27 @@ from glucli.rules.catalogue import all_rules
 
 DOCS = Path(__file__).parent
 _TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
+_SEVERITIES = {
+    "error": "An **error** will not load, or gives wrong results",
+    "warning": "A **warning** is very likely a mistake",
+    "note": "A **note** is advice",
+}
 
 
 def rules_page() -> str:
-    preface = (
+    rules = all_rules().values()
+    parts = [
+        "# Rules",
         "<!-- Generated from the rules' docstrings by docs/generate.py. -->\n"
-        "An **error** will not load or gives wrong results, a **warning** is very likely a "
-        "mistake, and a **note**\nis advice. `glu explain RULE` shows a page on the terminal.\n"
-    )
-    title, _, table = rule_list().partition("\n\n")
-    pages = (f"\n{rule_page(rule)}".replace("\n#", "\n##") for rule in all_rules().values())
-    return f"{title}\n\n{preface}\n{table}{''.join(pages)}"
+        "`glu explain RULE` shows a rule on the terminal, and `glu explain rules` lists them.",
+    ]
+    for severity, meaning in _SEVERITIES.items():
+        links = (f"[{r.name}](#{r.name}-{severity})" for r in rules if r.severity == severity)
+        parts.append(f"{meaning}: {', '.join(links)}.")
+    for rule in rules:
+        page = rule_page(rule).replace("## Why it matters\n", "")
+        parts.append("#" + page.replace("## How to fix it\n", "**Fix:** ").rstrip())
+    return "\n\n".join(parts) + "\n"
 
 
 def commands_page() -> str:
