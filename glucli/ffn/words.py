@@ -35,7 +35,7 @@ TOWER_KEYS = ("vision_config", "visual", "audio_config", "audio", "mm_vision_tow
 COPY = (".ema.", "_ema.", ".ema_", ".teacher")
 MTP = ("mtp", "nextn", "eh_proj")
 TOKEN_EMBEDDING = ("embed_tokens", "word_embed", "tok_embed", "token_emb", "wte", "lm_head")
-_STEMS = ("x_embedder", "pos_embed.proj", "conv_in.", "stem.0.", "stem.conv", "stem.proj")
+_STEMS = ("x_embedder", "pos_embed.proj", "conv_in.", "stem.conv", "stem.proj")
 PATCH_EMBEDDING = ("patch_embed", "cls_token", "class_token", *_STEMS)
 LONE_FFN = (
     "intermediate_ffn",

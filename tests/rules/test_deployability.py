@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import glucli
 from glucli.ffn.ggml import PRESETS
+from tests.support.checkpoints import write_checkpoint
+from tests.support.headers import gated, in_layers
 
 FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
 MEGATRON = """torchrun pretrain_gpt.py --num-layers 8 --hidden-size 2048 --swiglu \\
@@ -191,6 +193,15 @@ def test_the_grid_is_firm_only_about_known_sizes(tmp_path, text, cell):
 def test_quantized_weights_are_tried_only_in_their_own_scheme(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(llama(quantization_config=FP8)))
     assert {quant for quant, _ in grid(tmp_path)} == {"fp8-block"}
+
+
+@pytest.mark.parametrize(
+    ("embedding", "for_text"),
+    [("x_embedder", False), ("pos_embed.proj", False), ("conv_in", False), ("embed_tokens", True)],
+)
+def test_only_a_language_model_is_tried_in_the_usual_schemes(tmp_path, embedding, for_text):
+    tensors = in_layers(gated(), prefix="blocks") | {f"{embedding}.weight": (64, 64)}
+    assert (("awq", 1) in grid(write_checkpoint(tmp_path, tensors))) is for_text
 
 
 def test_a_gguf_gets_no_ranks(tmp_path):
