@@ -14,21 +14,21 @@ from glucli.errors import UsageError, choose, refuse_beside, refuse_without, req
 from glucli.ffn.designing import Budget
 from glucli.ffn.devices import HARDWARE
 from glucli.ffn.dtypes import SPELLINGS
-from glucli.ffn.memory import HABITS, OPTIMIZERS, Habits, Parallelism, TrainingStep
+from glucli.ffn.memory import HABITS, OPTIMIZERS, Habits, Parallelism, Setup, TrainingStep
 from glucli.ffn.released import released_with
 from glucli.ffn.sizing import drift
 from glucli.ffn.targets import make_targets, require_grouped
 from glucli.ffn.variants import variant_named
 from glucli.limits import MAX_LAYERS, MAX_WIDTH
 from glucli.progress import Progress, silent
-from glucli.results.size import Alternative, Memory, Ported, Size
+from glucli.reading.reading import Reading
+from glucli.results.size import Alternative, Ported, Size
 from glucli.settings.discovery import Discovery
 from glucli.settings.resolved import Flags
 from glucli.sources.names import settings_path
 from glucli.wording import amount_written, listed
 
-_TRAINERS = {"megatron", "nemo", "gpt-neox", "nanotron", "olmo", "llm-foundry", "maxtext", "lingua"}
-_SETUP = {"--pp": "pipeline", "--zero": "sharding", "--recompute": "recomputation"}
+_TOKENS = 4096
 
 
 def size(
@@ -52,8 +52,8 @@ def size(
     shared_experts: int | None = None,
     dense_layers: int | None = None,
     dtype: str | None = None,
-    tokens: int = 4096,
-    optimizer: str = "adamw",
+    tokens: int | None = None,
+    optimizer: str | None = None,
     gpus: int | None = None,
     pp: int | None = None,
     zero: int | None = None,
@@ -74,6 +74,7 @@ def size(
     With `source`, `total` and `active` are budgets such as "1.5B", and `d_ff`, `layers`, `experts`
     and `top_k` change the config. Deployment targets in settings apply, as they would to `lint`.
     `rest` counts the parameters outside the FFNs and routers, where `source` gives no total.
+    `pp`, `zero`, `recompute`, `tokens` and `optimizer` default to what a trainer's file sets.
     `build` runs the source's code, as in `audit`.
     """
     require_between(1, MAX_WIDTH, d=d, tokens=tokens, gpus=gpus)
@@ -117,30 +118,31 @@ def size(
         require_grouped(start.constraints.targets)
     defaults = next(filter(HABITS.__contains__, (trainer, start.constraints.engine)), None)
     habits = HABITS.get(defaults or "", Habits())
+    hardware = choose("device", device, HARDWARE) if device is not None else None
+    asks_memory = gpus or pp or zero is not None or kernel or recompute or hardware
+    setup, unsettled = Setup(pp, zero, recompute or None, tokens, optimizer), dict[str, str]()
+    if asks_memory and start.draft:
+        setup, unsettled = _with_own_setup(setup, start.draft.reading, gpus)
     step = TrainingStep(
         choose("dtype", (dtype or start.dtype or "bfloat16").removeprefix("torch."), SPELLINGS),
-        tokens,
-        choose("optimizer", optimizer, {name: name for name in OPTIMIZERS}),
+        setup.tokens or _TOKENS,
+        choose("optimizer", setup.optimizer or "adamw", {name: name for name in OPTIMIZERS}),
         choose("kernel", kernel, {"eager": False, "fused": True}) if kernel else habits.fused,
-        recompute,
+        bool(setup.recompute),
         habits,
     )
-    hardware = choose("device", device, HARDWARE) if device is not None else None
-    targets = start.constraints.targets
-    stage = habits.zero if zero is None else zero
+    stage = habits.zero if setup.zero is None else setup.zero
     costing = Costing(
         step,
-        _parallelisms(start, habits, gpus, pp or 1, stage),
-        targets,
+        _parallelisms(start, habits, gpus, setup.pp or 1, stage),
+        start.constraints.targets,
         bandwidth or (hardware.bandwidth if hardware else None),
     )
     result = _report(start, costing)
-    if gpus or pp or zero is not None or kernel or recompute or hardware:
-        result.memory = costing.memory(start.model, start.total, hardware, defaults)
+    if asks_memory:
+        result.memory = costing.memory(start.model, start.total, hardware, defaults, unsettled)
         result.memory.assumed = start.draft is not None and not start.draft.reading.certain
-        if start.draft and start.draft.reading.origin in _TRAINERS:
-            stated = {"--pp": pp is not None, "--zero": zero is not None, "--recompute": recompute}
-            _doubt_setup(result, result.memory, [flag for flag in _SETUP if not stated[flag]])
+        result.cautions += [_caution(unsettled)] if unsettled else []
     if arms:
         from glucli.api.size_matches import match_for
 
@@ -148,15 +150,25 @@ def size(
     return result
 
 
-def _doubt_setup(result: Size, memory: Memory, missing: list[str]) -> None:
-    """A trainer's file may set what these flags do, and each of them would save memory."""
-    if not missing:
-        return
-    unread = listed((_SETUP[flag] for flag in missing), "or")
-    result.cautions.append(f"glu doesn't read the file's own {unread}: give {listed(missing)}")
-    if (memory.room or 0) < 0:
-        also = f", and {memory.condition}" if memory.condition else ""
-        memory.condition = f"if the file sets no {unread}{also}"
+def _with_own_setup(
+    flags: Setup, reading: Reading, gpus: int | None
+) -> tuple[Setup, dict[str, str]]:
+    """Fill the flags in from a trainer's file, and return what both leave open."""
+    from glucli.configs.frameworks.training import setup_in
+
+    if not (stated := reading.document and setup_in(reading.document, reading.origin)):
+        return flags, {}
+    setup = flags.over(stated[0])
+    unsettled = {name: key for name, key in stated[1].items() if getattr(flags, name, None) is None}
+    return setup, unsettled | ({"gpus": "the launcher"} if setup.zero and not gpus else {})
+
+
+def _caution(unsettled: dict[str, str]) -> str:
+    named = (
+        f"what {key} saves" if field == "other" else f"--{field} ({key})"
+        for field, key in unsettled.items()
+    )
+    return f"memory may be overstated, as the file doesn't settle {listed(named)}"
 
 
 def _budget(total: float | str | None, active: float | str | None) -> Budget | None:

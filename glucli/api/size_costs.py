@@ -1,5 +1,7 @@
 """What a model's FFNs cost to store, to run and to train, under the user's flags."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct, structs
 
 from glucli.api.size_shapes import dense_model, main_blocks, main_ffn
@@ -11,6 +13,7 @@ from glucli.ffn.model import Block, Model, Stack
 from glucli.ffn.targets import Target
 from glucli.ffn.variants import VARIANTS
 from glucli.results.size import Memory, Option, Quantized, Training
+from glucli.wording import listed
 
 
 class Costing(Struct, frozen=True):
@@ -69,8 +72,14 @@ class Costing(Struct, frozen=True):
         return stored, costs.decode_seconds(read, self.bandwidth) if self.bandwidth else None
 
     def memory(
-        self, model: Model, total: int | None, device: Hardware | None, defaults: str | None
+        self,
+        model: Model,
+        total: int | None,
+        device: Hardware | None,
+        defaults: str | None,
+        unsettled: Mapping[str, str],
     ) -> Memory:
+        """`unsettled` has the settings that a trainer's file leaves open, each with its key."""
         parallelism, held = self.fullest(model)
         rest = None
         if total is not None:
@@ -85,11 +94,16 @@ class Costing(Struct, frozen=True):
             device=device.name if device else None,
             capacity=device.capacity if device else None,
             room=room,
-            condition=self._condition(-room, held, rest) if room and room < 0 else None,
+            condition=self._condition(-room, held, rest, unsettled) if room and room < 0 else None,
         )
 
-    def _condition(self, excess: int, held: Training, rest: Training | None) -> str | None:
+    def _condition(
+        self, excess: int, held: Training, rest: Training | None, unsettled: Mapping[str, str]
+    ) -> str | None:
         saved, gradients = held.activations or 0, held.gradients + (rest.gradients if rest else 0)
+        decisive = (f for f in unsettled if excess <= saved or f not in ("recompute", "tokens"))
+        if settings := [unsettled[f] if f == "other" else f"--{f}" for f in decisive]:
+            return f"unless {listed(settings, 'or')} makes room"
         if self.step.habits.recomputes_some and not self.step.recompute and excess <= saved:
             return "if selective checkpointing is off"
         # Without accumulation, gradients appear only as saved activations are freed.

@@ -73,9 +73,9 @@ def start_from_width(
     else:
         rounding = framework_named(framework).rounding if framework else LLAMA_ROUNDING
         choice = choose_width(rules, gated, rounding, given.multiple_of)
-    if shared := (given.shared_experts or 0) * choice.d_ff:
-        objections = constraints.objections(d_model, shared)
-        choice.cautions.extend(f"the shared width {each}" for each in islice(objections, 1))
+    shared = (given.shared_experts or 0) * choice.d_ff
+    objections = islice(constraints.objections(d_model, shared), 1)
+    choice.cautions.extend(of_shared := [f"the shared width {each}" for each in objections])
     unit = Unit(gated, variant.activation, d_model, choice.d_ff, ALL_BIASES if bias else NO_BIASES)
     advised = described_model(replace(unit, d_ff=choice.recommended), given, constraints)
     name, layers_given = framework or "transformers", given.layers is not None
@@ -83,7 +83,10 @@ def start_from_width(
     if pasted.refusal and framework:  # The figures stand even where no config can express them.
         choice.cautions.append(pasted.refusal)
     model = described_model(unit, given, constraints)
-    return Sizing(model, constraints, choice, bool(given.d_ff), pasted, name, layers_given)
+    start = Sizing(model, constraints, choice, bool(given.d_ff), pasted, name, layers_given)
+    experts = given.experts if given.routed else None
+    refusals = constraints.objections(d_model, choice.d_ff, experts=experts)
+    return replace(start, obstacles=[*islice(refusals, 1), *of_shared])
 
 
 def snippet(framework: str, model: Model, with_layers: bool) -> Snippet:

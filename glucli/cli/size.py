@@ -63,13 +63,15 @@ def command(
         int | None, _memory(help="Shard the optimizer (1), gradients (2) and weights (3).")
     ] = None,
     optimizer: Annotated[
-        str, _memory(help="adamw, adamw-8bit, muon, adafactor, momentum or sgd.")
-    ] = "adamw",
+        str | None, _memory(help="adamw (default), adamw-8bit, muon, adafactor, momentum or sgd.")
+    ] = None,
     kernel: Annotated[str | None, _memory(help="eager (default) or fused.")] = None,
     recompute: Annotated[
         bool, _memory("--recompute", help="Save only each FFN's input for the backward pass.")
     ] = False,
-    tokens: Annotated[int, _memory(help="Tokens in each microbatch.")] = 4096,
+    tokens: Annotated[
+        int | None, _memory(help="Tokens in each microbatch; CONFIG's or 4096 by default.")
+    ] = None,
     device: Annotated[
         str | None,
         _memory(help="Show free memory and the best decoding time on: h100, rtx-4090, …"),

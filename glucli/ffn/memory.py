@@ -59,6 +59,20 @@ HABITS = {
 }
 
 
+class Setup(Struct, frozen=True):
+    """What flags or a trainer's file say about a step. None means that they don't."""
+
+    pp: int | None = None
+    zero: int | None = None
+    recompute: bool | None = None
+    tokens: int | None = None
+    optimizer: str | None = None
+
+    def over(self, weaker: "Setup") -> "Setup":
+        pairs = zip(structs.astuple(self), structs.astuple(weaker), strict=True)
+        return Setup(*(other if own is None else own for own, other in pairs))
+
+
 class TrainingStep(Struct, frozen=True):
     """How a training step is computed."""
 

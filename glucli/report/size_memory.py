@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from glucli.ffn.memory import Parallelism
-from glucli.report.styles import BAD, QUIET
+from glucli.report.styles import BAD, CAUTION, QUIET
 from glucli.report.terminal import add_row, heading, indented, line, share_bar
 from glucli.results.size import Memory, Size, Training
 from glucli.wording import byte_size, plural
@@ -28,9 +28,11 @@ def memory_verdict(size: Size) -> Iterator[RenderableType]:
         yield indented(line(left))
         return
     unless = f", {memory.condition}" if memory.condition else ""
-    guess = "as glu reads it, " if memory.assumed else ""
-    verdict = f"{guess}training does not fit on {where}"
-    yield indented(line((verdict, f"bold {BAD}"), f": {byte_size(-memory.room)} over{unless}"))
+    guess = ", as glu reads the model" if memory.assumed else ""
+    verdict = (f"training does not fit on {where}", f"bold {BAD}")
+    if unless or guess:
+        verdict = (f"not checked: training may not fit on {where}", f"bold {CAUTION}")
+    yield indented(line(verdict, f": {byte_size(-memory.room)} over{guess}{unless}"))
 
 
 def _counted(size: Size, memory: Memory) -> str:

@@ -203,19 +203,113 @@ def test_training_that_was_asked_about_and_does_not_fit_fails(glu, flags, status
     assert outcome.status == status
 
 
-def test_a_trainers_own_parallelism_is_said_to_be_unread(tmp_path):
-    flags = "--num-layers 4 --hidden-size 1024 --num-attention-heads 8 --swiglu"
-    flags += " --pipeline-model-parallel-size 2"
-    (tmp_path / "run.sh").write_text(f"torchrun pretrain_gpt.py {flags}")
-    asked, told = (glucli.size(source=tmp_path / "run.sh", gpus=2, pp=pp) for pp in (None, 2))
-    assert ["--pp" in " ".join(size.cautions) for size in (asked, told)] == [True, False]
-    assert "--zero and --recompute" in " ".join(told.cautions)
+SCRIPT = "torchrun pretrain_gpt.py --num-layers 80 --hidden-size 8192 --num-attention-heads 64"
+SCRIPT += " --swiglu --tensor-model-parallel-size 8 --micro-batch-size 1 --seq-length 2048 "
+STAGES = "--pipeline-model-parallel-size"
+SIZES = {"num_layers": 8, "hidden_size": 1024, "num_attention_heads": 8}
+OWN_SETUPS = {
+    "megatron": (
+        f"{SCRIPT}{STAGES} 4 --use-distributed-optimizer --recompute-granularity full",
+        (4, 1, True, 2048, "adamw"),
+    ),
+    "megatron, attention recomputed": (
+        f"{SCRIPT}--recompute-granularity selective --use-megatron-fsdp --optimizer muon",
+        (1, 3, False, 2048, "muon"),
+    ),
+    "nemo": (
+        {
+            "model": SIZES
+            | {"ffn_hidden_size": 4096, "encoder_seq_length": 512, "micro_batch_size": 2}
+            | {"pipeline_model_parallel_size": 2, "activations_checkpoint_granularity": "full"}
+            | {"optim": {"name": "distributed_fused_adam"}, "peft": {"peft_scheme": None}}
+        },
+        (2, 1, True, 1024, "adamw"),
+    ),
+    "gpt-neox": (
+        SIZES
+        | {"pipe-parallel-size": 0, "zero_optimization": {"stage": 2}, "seq-length": 512}
+        | {"checkpoint-activations": True, "train_micro_batch_size_per_gpu": 4},
+        (1, 2, True, 2048, "adamw"),
+    ),
+    "nanotron": (
+        {
+            "model": {"model_config": {"is_llama_config": True, "hidden_size": 1024}},
+            "parallelism": {"pp": 2, "recompute_layer": True},
+            "optimizer": {"zero_stage": 1},
+            "tokens": {"micro_batch_size": 3, "sequence_length": 256},
+        },
+        (2, 1, True, 768, "adamw"),
+    ),
+    "olmo": (
+        {
+            "model": {"d_model": 1024, "n_layers": 8, "n_heads": 8, "block_type": "sequential"}
+            | {"max_sequence_length": 512, "include_bias": False},
+            "device_train_microbatch_size": 2,
+        },
+        (1, 3, False, 1024, "momentum"),
+    ),
+    "llm-foundry": (
+        {
+            "model": {"name": "mpt_causal_lm", "d_model": 1024, "n_layers": 8, "max_seq_len": 512},
+            "fsdp_config": {"sharding_strategy": "SHARD_GRAD_OP", "activation_checkpointing": True},
+            "device_train_microbatch_size": 2,
+        },
+        (1, 2, True, 1024, "adamw"),
+    ),
+    "lingua": (
+        {
+            "model": {"dim": 1024, "n_layers": 8, "n_heads": 8},
+            "distributed": {"fsdp_type": "full_shard"},
+            "data": {"batch_size": 2, "seq_len": 512},
+        },
+        (1, 3, False, 1024, "adamw"),
+    ),
+    "maxtext": (
+        {"base_config": "base.yml", "base_emb_dim": 1024, "per_device_batch_size": 0.5},
+        (1, 3, True, 1024, "adamw"),
+    ),
+}
 
 
-def test_a_trainers_file_is_not_said_to_overflow_by_settings_that_it_may_change(tmp_path):
-    flags = "--num-layers 80 --hidden-size 8192 --num-attention-heads 64 --swiglu"
-    flags += " --pipeline-model-parallel-size 8 --use-distributed-optimizer"
-    (tmp_path / "run.sh").write_text(f"torchrun pretrain_gpt.py {flags}")
-    memory = glucli.size(source=tmp_path / "run.sh", gpus=64, pp=1, device="h100").memory
-    assert memory.room < 0
-    assert memory.condition == "if the file sets no sharding or recomputation"
+def saved(folder, config):
+    is_script = isinstance(config, str)
+    path = folder / ("run.sh" if is_script else "run.yaml")
+    path.write_text(config if is_script else json.dumps(config))
+    return path
+
+
+@pytest.mark.parametrize(("config", "expected"), OWN_SETUPS.values(), ids=OWN_SETUPS)
+def test_a_trainers_file_sets_its_own_step(tmp_path, config, expected):
+    size = glucli.size(source=saved(tmp_path, config), gpus=64)
+    spread = size.parallelism
+    assert (spread.pp, spread.zero, size.memory.recompute, size.tokens, size.optimizer) == expected
+    assert not [each for each in size.cautions if "settle" in each]
+
+
+def test_flags_override_the_file(tmp_path):
+    script = saved(tmp_path, f"{SCRIPT}{STAGES} $PP --use-distributed-optimizer")
+    size = glucli.size(source=script, gpus=64, pp=2, zero=0, tokens=8)
+    assert (size.parallelism.pp, size.parallelism.zero, size.tokens) == (2, 0, 8)
+    assert size.cautions == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict", "status"),
+    [
+        (f"{STAGES} 8 --use-distributed-optimizer", "leaves at most", 0),
+        ("", "does not fit", 1),
+        ("--recompute-granularity full --recompute-method block", "does not fit", 1),
+        (f"{STAGES} $PP", "unless --pp makes room", 1),
+        ("--deepspeed --deepspeed_config ds.json", "unless --zero makes room", 1),
+        ("--optimizer-cpu-offload", "unless optimizer_cpu_offload makes room", 1),
+        ('"$@"', "may not fit", 1),
+    ],
+)
+def test_a_verdict_is_firm_only_where_the_file_settles_it(glu, tmp_path, flags, verdict, status):
+    outcome = glu("size", saved(tmp_path, SCRIPT + flags), "--gpus", 64, "--device", "h100")
+    assert (verdict in " ".join(outcome.out.split()), outcome.status) == (True, status)
+
+
+@pytest.mark.parametrize(("d_ff", "status"), [(10922, 1), (11008, 0)])
+def test_a_given_width_that_will_not_split_fails(glu, d_ff, status):
+    assert glu("size", "--d", 4096, "--d-ff", d_ff, "--tp", 8).status == status
