@@ -1,9 +1,6 @@
-"""Where the `glu` process starts and ends."""
+"""Where the `glu` process starts."""
 
-import atexit
 import gc
-import os
-import sys
 
 
 def main() -> None:
@@ -12,19 +9,10 @@ def main() -> None:
     gc.set_threshold(500_000)
     from glucli.cli import app
 
-    status = 2
-    atexit.register(lambda: _leave(status))  # It runs after all that are registered later.
-    status = app.main()
-    sys.exit(status)
-
-
-def _leave(status: int) -> None:
-    """Skip taking the interpreter apart, a module at a time, which adds 5 ms to a short run."""
-    gc.freeze()
-    if "torch" not in sys.modules:  # With it, the user's code may have run and left files open.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
+    try:
+        app.main()
+    finally:
+        gc.freeze()
 
 
 if __name__ == "__main__":

@@ -89,6 +89,6 @@ def run(arguments: list[str]) -> int:
     return 2
 
 
-def main() -> int:
+def main() -> None:
     prepare_streams()
-    return run(sys.argv[1:])
+    sys.exit(run(sys.argv[1:]))
