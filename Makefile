@@ -36,6 +36,7 @@ bench: .venv/.bench
 
 generated: .venv/.dev
 	$(BIN)/python -m tests.checkpoints.class_modules
+	$(BIN)/python -m tests.checkpoints.class_paths
 	$(BIN)/python -m tests.configs.families.declare
 	$(BIN)/python -m docs.generate
 	$(BIN)/python schemas/generate.py

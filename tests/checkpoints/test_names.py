@@ -1,6 +1,7 @@
 """Names that the declared class won't load, against what from_pretrained reports missing."""
 
 import json
+import random
 import re
 
 import pytest
@@ -13,8 +14,9 @@ from transformers.initialization import no_init_weights
 from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
 import glucli
+from glucli.checkpoints.verify import order
 from glucli.checkpoints.verify.names import TABLE
-from tests.checkpoints import class_modules
+from tests.checkpoints import class_modules, class_paths
 from tests.support.checkpoints import write_checkpoint, write_safetensors
 from tests.support.headers import config, gated, in_layers
 from tests.support.runnable import tiny_model
@@ -49,6 +51,11 @@ def unfound(folder):
         (r"moe\.gate\.", "moe.router."),
         (r"(experts\.\w+_proj)$", r"\1.weight"),
         (r"\.(layers|h|layer|block)\.", ".blocks."),
+        (r"^(\w+)\.(layers|h|encoder|block)\.", r"\2.\1."),
+        (r"\.(layers|h|layer|block)\.", r".\1.\1."),
+        (r"\.(mlp|block_sparse_moe|intermediate|DenseReluDense)\.", r".\1.\1."),
+        (r"\.(mlp|block_sparse_moe|DenseReluDense)\.", "."),
+        (r"\.(mlp|block_sparse_moe)\.experts\.", r".experts.\1."),
     ],
 )
 @pytest.mark.slow
@@ -64,6 +71,31 @@ def test_it_reports_just_what_transformers_fills_at_random(tmp_path, family, old
     except RuntimeError:  # Experts that it finds only in part can't be stacked.
         lost = True
     assert len(unfound(tmp_path)) == lost
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "language_model.model.",
+        "model.language_model.",
+        "model.language_model.model.",
+        "model.",
+        "model.language_model.language_model.",
+        "vision_tower.language_model.",
+    ],
+)
+def test_a_language_model_loads_only_from_its_own_place(tmp_path, prefix):
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2}
+    text = sizes | {"model_type": "qwen2", "vocab_size": 32}
+    settings = transformers.LlavaConfig(text_config=text, vision_config=sizes | {"hidden_size": 8})
+    model = transformers.LlavaForConditionalGeneration(settings)
+    model.save_pretrained(tmp_path, save_original_format=False)
+    path = tmp_path / "model.safetensors"
+    moved = {n.replace("model.language_model.", prefix): t for n, t in load_file(path).items()}
+    save_file(moved, path, {"format": "pt"})
+    _, loading = type(model).from_pretrained(tmp_path, output_loading_info=True)
+    assert len(unfound(tmp_path)) == any(map(FFN.search, loading["missing_keys"]))
 
 
 def test_a_doubled_prefix_is_a_warning(tmp_path):
@@ -134,6 +166,14 @@ def test_the_table_is_that_of_the_installed_transformers():
 
 
 @pytest.mark.slow
+def test_a_sample_of_the_paths_is_that_of_the_installed_transformers():
+    rows = (line.partition(" | ") for line in order.TABLE.read_text().splitlines())
+    listed = {name: row for names, _, row in rows for name in names.split()}
+    for name, model_type in random.Random(0).sample(sorted(class_paths.classes().items()), 40):
+        assert listed.get(name, "") == (class_paths.row_of(name, model_type) or "").rstrip(), name
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("model_type", MODEL_MAPPING_NAMES)
 def test_no_class_is_said_to_miss_its_own_names(tmp_path, model_type):
     try:
@@ -144,6 +184,7 @@ def test_no_class_is_said_to_miss_its_own_names(tmp_path, model_type):
         pytest.skip(f"its defaults build nothing: {error}")
     first_layers = {n: t for n, t in model.state_dict().items() if not re.search(r"\.\d\d", n)}
     for tensors in (first_layers, revert_weight_conversion(model, first_layers)):
+        declared.architectures = [type(model).__name__]
         shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
         folder = write_checkpoint(tmp_path, shapes, json.loads(declared.to_json_string(False)))
         assert unfound(folder) == []

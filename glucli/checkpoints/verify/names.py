@@ -18,6 +18,7 @@ from glucli.checkpoints.packing import SUFFIXES
 from glucli.checkpoints.search import LayerModules
 from glucli.checkpoints.towers import Tower
 from glucli.checkpoints.verify.faults import Sighting, fault
+from glucli.checkpoints.verify.order import Paths, paths_of, sections
 from glucli.ffn.traits import LOADS_INPUT_FIRST
 from glucli.ffn.words import FFN_PLACE, mentions
 from glucli.reading.problems import Problem
@@ -49,6 +50,7 @@ WRAPPERS = {
 _ORDINARY = ("module", "base_model", "parametrizations")
 _FLOATS = ("F32", "F16", "BF16")
 _RANDOM = "loading fills these matrices with random values"
+_RENAME = f"{_RANDOM}: rename them as its class does, or use the config that they came with"
 _DOUBLED = re.compile(r"(model|transformer|\w*bert\w*)\.(?:\1\.)+(?:layers|h|encoder\.layer)\.")
 _OWN_FILE = re.compile(r"(pytorch_)?model[-.].*|.*\.index\.json")
 
@@ -57,6 +59,7 @@ class _Loader(Struct, frozen=True):
     model_type: str
     words: set[str] | None
     """Those that its class's names can have; None if the class is not known."""
+    paths: Paths | None
 
     def misses(self, names: Mapping[str, str]) -> Problem | None:
         """`names` leads from each tensor's name to the part of it that the class must know."""
@@ -66,6 +69,10 @@ class _Loader(Struct, frozen=True):
                     who, advice = WRAPPERS[word]
                     what = f"transformers won't find {name}: {who} left `{word}` in the name"
                     return fault("missing-tensor", word, what, f"{_RANDOM}: {advice}")
+        for name, path in names.items():
+            if where := self.paths and self.paths.misplaces(path):
+                what = f"transformers won't find {name}: {self.model_type} {where}"
+                return fault("missing-tensor", "order", what, _RENAME, ("architectures",))
         doubled = next(filter(None, map(_DOUBLED.match, names)), None)
         if doubled and self.words is not None and OPEN not in self.words:
             what = f"a wrapper left a second `{doubled[1]}` in {doubled.string}"
@@ -76,8 +83,7 @@ class _Loader(Struct, frozen=True):
             return None
         words = listed(dict.fromkeys(chain.from_iterable(foreign.values())), "or")
         what = f"transformers won't find {name}: {self.model_type} has no module called {words}"
-        advice = f"{_RANDOM}: rename them as its class does, or use the config that they came with"
-        return fault("missing-tensor", "names", what, advice, ("model_type",))
+        return fault("missing-tensor", "names", what, _RENAME, ("model_type",))
 
     def _has(self, word: str, name: str) -> bool:
         if self.words is not None:
@@ -109,7 +115,7 @@ def unloadable(
     data, stacks = source.config.data, config.model.stacks if config.model else ()
     built_in = config.certain and "auto_map" not in data and not other_variant
     known = _words_of(data, len({s.kind for s in stacks} - {"mtp"})) if built_in else None
-    loader = _Loader(str(data.get("model_type")), known)
+    loader = _Loader(str(data.get("model_type")), known, paths_of(data) if built_in else None)
     found = [(tower, list(_in_tower(tower, loader, config.family or ""))) for tower in towers]
     # Of two copies of the weights, such as an EMA, one that loads is enough.
     loaded = [tower.census for tower, seen in found if not seen and not tower.declared]
@@ -140,7 +146,7 @@ def _words_of(config: Mapping[str, Any], kinds: int) -> set[str] | None:
     """Return the words of its class and of its towers' classes; None if one is not known."""
     rows = [_table().get(str(config.get("model_type")))]
     if rows[0] and OPEN in rows[0]:
-        rows += (_table().get(str(section.get("model_type"))) for section in _sections(config))
+        rows += (_table().get(str(section.get("model_type"))) for _, section in sections(config))
         if len(rows) <= kinds:  # A tower is left to its default type.
             return None
     if None in rows:
@@ -150,16 +156,6 @@ def _words_of(config: Mapping[str, Any], kinds: int) -> set[str] | None:
     return {
         w for w, _, only in entries if not only or (isinstance(classes, list) and only in classes)
     }
-
-
-def _sections(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """Yield the nested configs, at any depth."""
-    for key, value in config.items():
-        if not isinstance(value, Mapping) or "quant" in str(key):
-            continue
-        if "model_type" in value or (str(key).endswith("_config") and value):
-            yield value
-            yield from _sections(value)
 
 
 def _in_tower(tower: Tower, loader: _Loader, family: str) -> Iterator[Sighting]:
