@@ -1,22 +1,57 @@
 """Look in a project's own code for what its config says and the framework lacks.
 
 A fork's files often look just like the framework's. Its code gives it away by spelling out the
-very key or name that would be reported. That only casts doubt: no fact is taken from the code.
+very key or name that would be reported, or by holding the FFN's class. That only casts doubt: no
+fact is taken from the code.
 """
 
+import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from glucli.configs.unread import ASK_THE_CODE
 from glucli.formats.text.document import Document
-from glucli.reading.reading import MayShrink, OtherCode, Reading
+from glucli.reading.reading import Doubt, MayShrink, OtherCode, Reading
 
 _Trace = tuple[str, tuple[str, ...]]
 """What a source file does if it holds all of some patterns, and the patterns."""
 
 _TWO_THIRDS = r"\b2(?:\.0?)? *(?:\*[^\n/]{1,60})?//? *3\b(?!\.[1-9])"
+
+# For each trainer: the files of its package that build the FFN, and their classes that do.
+_FFN_CODE = {
+    "megatron": ("transformer/mlp.py moe/experts.py model/transformer.py", r"\w*MLP"),
+    "gpt-neox": ("model/transformer.py", r"\w*MLP|Gated_Activation"),
+    "nemo": ("nlp/modules/common/megatron/mlp.py", r"\w*MLP"),
+    "olmo": ("model.py", r"OLMo\w*Block|OLMo\w*FFN"),
+    "litgpt": ("model.py", r"(?:GptNeox|LLaMA|Gemma)(?:MLP|MoE)"),
+    "lingua": ("transformer.py", "FeedForward"),
+    "nanotron": ("models/llama.py models/qwen.py models/starcoder2.py", r"\w*MLP|GLUActivation"),
+    "llm-foundry": ("models/layers/ffn.py", "MPTMLP|MPTGLU"),
+    "maxtext": ("layers/linears.py", "MlpBlock"),
+}
+
+
+def own_copy(reading: Reading) -> tuple[list[Path], str]:
+    """Return the project's files that hold the trainer's FFN, and a pattern for its classes."""
+    if not (reading.document and reading.model and reading.origin in _FFN_CODE):
+        return [], ""
+    from glucli.sources.own_code import classes_beside
+
+    tails, classes = _FFN_CODE[reading.origin]
+    return classes_beside(reading.document.file, tuple(tails.split()), classes), classes
+
+
+def doubting_own_copy(reading: Reading) -> Reading:
+    """Most copies are untouched, so the figures and the findings stand, but not as certain."""
+    if not (files := own_copy(reading)[0]):
+        return reading
+    what = f"this is what the published {reading.origin} builds, and the project's own"
+    doubt = Doubt(f"{what} {os.path.relpath(files[0])} may differ", ASK_THE_CODE, about=())
+    return replace(reading, doubts=(doubt, *reading.doubts))
 
 
 def allowing_for_own_code(reading: Reading) -> Reading:

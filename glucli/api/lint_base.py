@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec import structs
 
+from glucli.api.forks import own_copy
 from glucli.api.lint_code import Building
 from glucli.api.lint_earlier import EarlierCode
 from glucli.api.lint_inputs import CONFIG_SUFFIXES, CodeInput
@@ -27,6 +29,7 @@ from glucli.settings.globs import absolute
 from glucli.settings.resolved import Settings
 from glucli.sources.git import Revision
 from glucli.sources.names import quantizer_configs_for, settings_path
+from glucli.sources.own_code import definitions, source_of
 from glucli.sources.source import Source
 from glucli.sources.walk import NEVER_WALKED
 
@@ -44,6 +47,7 @@ class Baseline:
             raise UsageError(f"--base compares within one repository, and {stranger} is outside it")
         self.changes: list[FileChange] = []
         self.uncompared: dict[str, None] = {}
+        self._blamed: dict[Path, str] = {}
         self._building = building
         self._code = EarlierCode(self.revision, building) if building else None
 
@@ -111,10 +115,22 @@ class Baseline:
             self.changes.append(FileChange(file, was, renamed, change))
         gaps = [*_unsettled_additions(after.model or _NOTHING, change)]
         if before:
-            gaps += _edits(subject, before, after, change)
+            gaps += (*_edits(subject, before, after, change), *self._edited_copies(file, after))
         if before and after.document and (change.gaps or MORE_FLAGS in after.document.data):
             gaps += self._edited_sources(after.document)
         return self._gaps(file, gaps)
+
+    def _edited_copies(self, config: str, reading: Reading) -> Iterator[Unchecked]:
+        """An edit to the trainer's FFN concerns all its configs, and is reported at the first."""
+        files, classes = own_copy(reading)
+        for file in filter(self.revision.is_edited, files):
+            was = self.revision.earlier_name(file)
+            then = self.revision.bytes_of(was) if was else b""
+            if definitions(then, classes) != definitions(source_of(file), classes):
+                self.uncompared[config] = None
+                if self._blamed.setdefault(file, config) == config:
+                    why = f"the FFN's code has changed in {os.path.relpath(file)}"
+                    yield Unchecked("--base", why, _REVIEW_IT)
 
     def _edited_sources(self, script: Document) -> Iterator[Unchecked]:
         """What a script leaves unknown may be set in a file that it sources."""

@@ -5,7 +5,7 @@ from os import PathLike, fspath
 
 from msgspec.structs import replace
 
-from glucli.api.forks import allowing_for_own_code
+from glucli.api.forks import allowing_for_own_code, doubting_own_copy
 from glucli.configs.read import read_config
 from glucli.errors import InputError
 from glucli.ffn.targets import require_grouped
@@ -33,6 +33,8 @@ def identified(source: Source, settings: Settings, declared: Reading | None = No
         )
         _require_strict_json(source, declared)
         declared = declared and allowing_for_own_code(declared)
+        if declared and not source.tensors:  # Those show what was built, and must match it.
+            declared = doubting_own_copy(declared)
     if source.tensors:
         from glucli.checkpoints.read import read_tensors
 

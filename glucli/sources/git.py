@@ -106,12 +106,16 @@ class Revision(ExitStack):
         return self._document(Path(name).as_posix())
 
     def _document(self, name: str) -> Document | None:
-        if name not in self._blobs:
-            return None
+        return (
+            parse_document(name, self.bytes_of(name), json5=True) if name in self._blobs else None
+        )
+
+    def bytes_of(self, name: str) -> bytes:
+        """Return a file of the commit, up to just past the limit for a config."""
         raw = b""
         for chunk in self._chunks(self._blobs[name], name):
             raw += chunk[: MAX_CONFIG_BYTES + 1 - len(raw)]
-        return parse_document(name, raw, json5=True)
+        return raw
 
     def _chunks(self, object_id: str, name: str) -> Iterator[bytes]:
         requests, replies = self._reader

@@ -21,6 +21,33 @@ def source_with(file: str, *patterns: str) -> str | None:
     return _search(root.as_posix(), patterns) if root else None
 
 
+def classes_beside(file: str, tails: tuple[str, ...], names: str) -> list[Path]:
+    """Return the project's files that end in one of these paths and define such a class."""
+    root = _project_of(file) if os.path.isfile(file) else None
+    return _defining(root, tails, names) if root else []
+
+
+def definitions(source: bytes, names: str) -> list[bytes]:
+    """Return the lines of the classes whose names match, without blank ones and comments."""
+    bodies = re.findall(rf"(?m)^class (?:{names})\b.*(?:\n(?![A-Za-z_@]).*)*".encode(), source)
+    lines = (line.rstrip() for body in bodies for line in body.splitlines())
+    return [line for line in lines if line and not line.lstrip().startswith(b"#")]
+
+
+@lru_cache
+def _defining(root: Path, tails: tuple[str, ...], names: str) -> list[Path]:
+    """A package may be renamed, or lie in src or a submodule. An environment's lie deeper."""
+    paths = (p for depth in (1, 2, 3) for tail in tails for p in root.glob("*/" * depth + tail))
+    return sorted(path for path in paths if definitions(source_of(path), names))
+
+
+def source_of(path: str | Path) -> bytes:
+    try:
+        return LocalFile(str(path)).read(0, MAX_CONFIG_BYTES)
+    except InputError:
+        return b""
+
+
 def _project_of(file: str) -> Path | None:
     """An export has no .git."""
     folders = Path(file).resolve().parents
@@ -33,10 +60,7 @@ def _search(root: str, patterns: tuple[str, ...]) -> str | None:
     wanted = [re.compile(pattern.encode(errors="replace")) for pattern in patterns]
     entries = Walker().walk(root, lambda path: bool(_TESTS.fullmatch(os.path.basename(path))))
     for path in sorted(each for each in entries if isinstance(each, str) and each.endswith(".py")):
-        try:
-            text = LocalFile(path).read(0, MAX_CONFIG_BYTES)
-        except InputError:
-            continue
+        text = source_of(path)
         if all(pattern.search(text) for pattern in wanted):
             return os.path.relpath(path, root)
     return None

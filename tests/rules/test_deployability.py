@@ -45,6 +45,7 @@ def graded(found):
     ("config", "target", "expected"),
     [
         (SMOLLM2, {"tp": 2}, ["tp-indivisible error"]),
+        (SMOLLM2, {"tp": 3}, ["not-checked warning"]),
         (SMOLLM2 | {"vocab_size": 49152}, {"tp": 3}, []),
         (SMOLLM2 | {"vocab_size": 32000}, {"tp": 3}, ["tp-indivisible error"]),
         (SMOLLM2 | {"vocab_size": 32000}, {"tp": 3, "engine": "megatron"}, []),

@@ -11,6 +11,7 @@ from glucli.reading.problems import Problem
 from glucli.rules.deployability import (
     Adviser,
     Count,
+    counts,
     keys_beside,
     misses,
     split_stacks,
@@ -60,6 +61,7 @@ def tp_indivisible(subject: Subject) -> Iterator[Problem | Unchecked]:
     if any(tp > 1 for tp in subject.asked.tp):
         for stack in split_stacks(subject):
             yield from _unknown_counts(subject, stack)
+            yield from _unknown_vocabulary(subject, stack)
         if subject.reading and subject.reading.quantized and not subject.has("--quant"):
             why = "what this quantization asks of each rank is unknown"
             how, grouped = (
@@ -98,6 +100,20 @@ def _unknown_counts(subject: Subject, stack: Stack) -> Iterator[Unchecked]:
     dealt = "experts" in subject.constraints.deployer.splits
     if dealt and not all(block.knows("experts") for block in stack.blocks):
         yield Unchecked("--tp", "the number of experts is unknown", "write it in the file")
+
+
+def _unknown_vocabulary(subject: Subject, stack: Stack) -> Iterator[Unchecked]:
+    """Any vocabulary splits over ranks that divide its padding. Refused ranks need no more."""
+    constraints, declared = subject.constraints, subject.declared
+    if all(constraints.deployer.can_split("vocabulary", 1, tp) for tp in subject.asked.tp):
+        return
+    is_refused = any(uneven_counts(subject, constraints)) or any(
+        m.is_split for m in misses(subject)
+    )
+    is_stated = any(count.what == "vocabulary" for count in counts(subject, stack))
+    is_unpadded = declared and declared.origin == "transformers" and stack.kind == "text"
+    if is_unpadded and not (is_stated or is_refused):
+        yield Unchecked("--tp", "the vocabulary's size is unknown", "write vocab_size in the file")
 
 
 def _unread_heads(subject: Subject, stack: Stack) -> Iterator[Unchecked]:
