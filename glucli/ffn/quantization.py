@@ -1,6 +1,7 @@
 """Each format that quantized weights are stored in."""
 
 from collections.abc import Callable
+from math import ceil
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,6 +34,10 @@ class Format(Struct, frozen=True):
     """Its zero points are stored less one."""
     planar: bool = False
     """At 3 bits, the low two bits of 32 fields are stored before their third."""
+    calibrated: bool = True
+    """Quantizers that write it may move weights to spare the output, as GPTQ does."""
+    codebook: bool = False
+    """Several weights are rounded together, to an entry of a table."""
     plain_title: str = ""
     """For people, where no one matrix is meant and `title` says too little without one."""
 
@@ -51,6 +56,12 @@ class Packing(Struct, frozen=True):
         return title.format(bits=self.bits, dtype=dtype) + (" block" if self.block else "")
 
     @property
+    def level_bits(self) -> int:
+        """GGML's bits include the scales, which take up to one."""
+        bits = self.bits or 4
+        return ceil(bits) - 1 if self.format.decoder == "ggml" else int(bits)
+
+    @property
     def scheme(self) -> Scheme | None:
         """The scheme whose demands on a width really apply."""
         return SCHEMES.get(self.format.scheme or "") if self.format.scheme_applies(self) else None
@@ -59,7 +70,15 @@ class Packing(Struct, frozen=True):
 def ggml_format(dtype: str) -> Format:
     """Also for a type that is newer than glu. Its bits include the scales, unlike the others'."""
     scheme = dtype.lower() if dtype.lower() in SCHEMES else None
-    return Format(dtype, "{dtype}", scheme, decoder="ggml", error=lambda bits: 4 / 2**bits)
+    return Format(
+        dtype,
+        "{dtype}",
+        scheme,
+        decoder="ggml",
+        error=lambda bits: 4 / 2**bits,
+        calibrated=False,
+        codebook=dtype.startswith(("IQ1", "IQ2", "IQ3")),
+    )
 
 
 def storage_title(name: str) -> str:
@@ -117,10 +136,15 @@ FORMATS = {
             "bitsandbytes {dtype}",
             "nf4",
             decoder="bnb-4bit",
+            calibrated=False,
             plain_title="bitsandbytes 4-bit",
         ),
         Format(
-            "bnb-8bit", "bitsandbytes" + _BITS, decoder="bnb-8bit", plain_title="bitsandbytes 8-bit"
+            "bnb-8bit",
+            "bitsandbytes" + _BITS,
+            decoder="bnb-8bit",
+            calibrated=False,
+            plain_title="bitsandbytes 8-bit",
         ),
         Format("int8", "INT{bits}", decoder="int8", plain_title="INT8"),
         Format("torchao", "torchao"),

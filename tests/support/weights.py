@@ -125,7 +125,7 @@ def meta_names(tensors):
     return {renamed(key): tensor for key, tensor in tensors.items()}
 
 
-def _words(fields, bits):
+def packed_words(fields, bits):
     """Pack each row's fields into one long little-endian number, and cut that into words."""
     numbers = (sum(int(v) << bits * i for i, v in enumerate(row)) for row in fields.tolist())
     data = b"".join(number.to_bytes(fields.shape[1] * bits // 8, "little") for number in numbers)
@@ -153,8 +153,8 @@ def gptq(weight, bits=4, group_size=32, *, act_order=False, version=1):
         ]
     levels, zeros, scales, values = _round_in_groups(weight, bits, group_of)
     return {
-        "qweight": _words(levels, bits).T,
-        "qzeros": _words(zeros.T - int(version == 1), bits),
+        "qweight": packed_words(levels, bits).T,
+        "qzeros": packed_words(zeros.T - int(version == 1), bits),
         "scales": scales.T.half(),
         "g_idx": group_of.int(),
     }, values
@@ -167,7 +167,9 @@ def awq(weight, group_size=32):
     )
 
     def pack(fields):
-        return _words(fields.unflatten(1, (-1, 8))[..., [0, 2, 4, 6, 1, 3, 5, 7]].flatten(1), 4)
+        return packed_words(
+            fields.unflatten(1, (-1, 8))[..., [0, 2, 4, 6, 1, 3, 5, 7]].flatten(1), 4
+        )
 
     return {"qweight": pack(levels.T), "qzeros": pack(zeros.T), "scales": scales.T.half()}, values
 

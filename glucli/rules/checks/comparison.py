@@ -115,6 +115,8 @@ def weights_changed(comparison: Comparison) -> Iterator[Problem]:
     ## Why it matters
     A conversion or a quantization should leave each matrix, norm and router within its format's
     error. Training, a merged adapter and the wrong revision of a model all move them further.
+    In a quantized matrix glu also sees changes well under that error, because rounding keeps the
+    weights that share a scale in order.
 
     ## How to fix it
     Compare against the checkpoint that the candidate was made from. If it was meant to change,

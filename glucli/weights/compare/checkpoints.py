@@ -116,7 +116,8 @@ def _compare_bank(context: _Context, bank: LayerPair) -> list[UnitComparison]:
     old, new = (s.constants(unit.stack) for s, unit in zip(context.settings, firsts, strict=True))
     multipliers = compare_constants(old, new, layer)
     around = Surroundings(layer, firsts, sides)
-    inputs = Inputs(around.folds(), around.has_norm, around.divisors(), multipliers)
+    tuned = any(side.tuned_rounding for side in context.settings)
+    inputs = Inputs(around.folds(), around.has_norm, around.divisors(), multipliers, tuned)
     experts = None
     if bank.place.role == "routed":
         bank, experts = line_up_experts(engine, indexes, bank, whole)

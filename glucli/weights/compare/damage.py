@@ -65,6 +65,10 @@ class MatrixChange(Struct, frozen=True):
         return self.error > self.tolerance or self.uneven or scaled
 
     @property
+    def seems_sound(self) -> bool:
+        return not (self.ruin or self.lost or self.misfit or self.moved)
+
+    @property
     def bias_moved(self) -> bool:
         return self.bias_error > _BIAS_ROUNDING
 
@@ -100,34 +104,37 @@ class _Lines(Struct, frozen=True):
 
     def astray(self, error: float) -> Raw:
         before = self.found.before
-        least = np.maximum(error**2 * np.maximum(before, before.mean()), 16 * self.noise)
+        least = np.maximum(
+            error**2 * np.maximum(before, self.found.total_before / len(before)), 16 * self.noise
+        )
         astray: Raw = self.found.change > least
         return astray
 
     def distorted(self, error: float) -> Raw:
         """Mark those that are far off by a factor or a loss. Calibration only adds noise."""
-        found = self.found
+        found, astray = self.found, self.astray(error)
+        if not astray.any():
+            return astray
         # The share of each one's difference that lies along it: noise has 1 / length.
         along = np.square(found.products - found.before) / (found.change * found.before)
         beyond_chance = along > min(0.8, 25 * len(found.before) / found.size)
         shrunk = found.before - found.after > 0.7 * found.change
-        distorted: Raw = self.astray(error) & beyond_chance & (shrunk | (along > 0.8))
+        distorted: Raw = astray & beyond_chance & (shrunk | (along > 0.8))
         return distorted
 
 
 def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
     found, tolerance = pair.measures[name], pair.tolerances[name]
-    biases = pair.reference.biases[name], pair.candidate.biases[name]
-    before, after = (squarable(bias).astype(float) for bias in biases)
     packed = any(side.projections[name].packing for side in (pair.reference, pair.candidate))
     far = max(_LINE_ASTRAY, 1.5 * tolerance)
     far = min(far, 3 * tolerance) if packed else far
-    lines = _lines(pair, name, far, packed=packed) if found.change.any() else []
+    lines = _lines(pair, name, far, packed=packed) if found.total_change else []
     if lines and packed:
         tolerance = _widened(tolerance, lines[0])
     losses = (_lost(name, each, pair.tolerances[name], packed=packed) for each in lines)
     lost = next(filter(None, losses), None)
-    ruin = _ruin(name, found, biases)
+    bias_error, bias_ruin, bias_lost = _bias_change(pair, name, tolerance)
+    ruin = _ruin(name, found) or bias_ruin
     patterned = packed and not ruin and worth_a_look(pair, name) and found.cosine > _RELATED
     misfit = _misfit(pair, name) if patterned else None
     if packed and not (ruin or lost or misfit) and found.error <= tolerance:
@@ -135,19 +142,43 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
     return MatrixChange(
         name,
         found.size,
-        float(found.before.sum()),
-        float(found.change.sum()),
+        found.total_before,
+        found.total_change,
         found.cosine,
         found.gain,
         tolerance,
-        bias_error=relative_error(np.square(after - before).sum(), np.square(before).sum()),
+        bias_error=bias_error,
         ruin=ruin,
-        lost=lost or _lost_bias(name, found, tolerance, before, after),
+        lost=lost or bias_lost,
         reference_non_finite=found.non_finite[0] > 0,
         packed=packed,
         misfit=misfit,
-        uneven=any(packed and each.distorted(far).any() for each in lines),
+        uneven=packed and any(each.distorted(far).any() for each in _spared(pair, name, lines)),
     )
+
+
+def _bias_change(
+    pair: Pair, name: Matrix, tolerance: float
+) -> tuple[float, str | None, str | None]:
+    """Return the bias's error, its ruin and its loss."""
+    old, new = pair.reference.biases[name], pair.candidate.biases[name]
+    if not (old.any() or new.any()):
+        return 0.0, None, None
+    before, after = (squarable(bias).astype(float) for bias in (old, new))
+    spoilt = count_non_finite(new) > count_non_finite(old)
+    return (
+        relative_error(np.square(after - before).sum(), np.square(before).sum()),
+        f"the bias of {name} holds NaN or infinity" if spoilt else None,
+        _lost_bias(name, pair.measures[name], tolerance, before, after),
+    )
+
+
+def _spared(pair: Pair, name: Matrix, lines: list[_Lines]) -> list[_Lines]:
+    """Leave out the inputs if llama.cpp had an importance matrix: it clips the idle ones."""
+    sides = pair.reference, pair.candidate
+    if not any("quantize.imatrix.entries_count" in side.index.metadata for side in sides):
+        return lines
+    return lines[1:] if name == "down" else lines[:1]
 
 
 def _spot(pair: Pair, name: Matrix) -> str | None:
@@ -155,25 +186,25 @@ def _spot(pair: Pair, name: Matrix) -> str | None:
     if not spots.has_large_change(found):
         return None
     packings = (side.projections[name].packing for side in sides)
-    bits = min(int(packing.bits or 4) for packing in packings if packing)
+    bits = min(packing.level_bits for packing in packings if packing)
     before, after = _as_stored(pair, name)
     what = spots.spoilt(pair.engine, before, after, found, bits)
     return what and f"some values of {name} {what}"
 
 
 def _as_stored(pair: Pair, name: Matrix) -> Iterator[Grid]:
-    """Yield both sides as [out, in], along whose rows the groups run."""
-    grids = (side.matrices[name] for side in (pair.reference, pair.candidate))
-    return (grid.transposed() if name == "down" else grid for grid in grids)
+    return (rounding.as_stored(name, s.matrices[name]) for s in (pair.reference, pair.candidate))
 
 
 def _widened(tolerance: float, channels: _Lines) -> float:
     """Allow for outliers in large groups, and for calibration."""
     found = channels.found
-    expected = relative_error(float(np.sum(channels.noise)), float(found.before.sum()))
+    expected = relative_error(float(np.sum(channels.noise)), found.total_before)
+    if not expected:
+        return tolerance
     allowed = max(tolerance, min(_CALIBRATION * expected, _MOST_WIDENING * tolerance))
     typical = relative_error(float(np.median(found.change)), float(found.before.mean()))
-    if expected and typical <= min(allowed, 0.9 * found.error):
+    if typical <= min(allowed, 0.9 * found.error):
         allowed *= _FEW_CHANNELS
     return min(rounding.MOST_QUANTIZATION, allowed)
 
@@ -183,13 +214,13 @@ def _lines(pair: Pair, name: Matrix, far: float, *, packed: bool) -> list[_Lines
     found, tolerance = pair.measures[name], pair.tolerances[name]
     before, after = pair.reference.matrices[name], pair.candidate.matrices[name]
     lines = [_Lines("channels", found)]
-    if found.worst_across > far**2 * found.before.sum() / before.shape[1]:
+    if found.worst_across > far**2 * found.total_before / before.shape[1]:
         across = measure(pair.engine, before.transposed(), after.transposed())
         lines.append(_Lines("rows" if name == "down" else "columns", across))
     marks = (each.distorted(far) | each.found.lost(tolerance) for each in lines)
     if not packed or not (found.error > tolerance or any(each.any() for each in marks)):
         return lines
-    exact = before.transposed() if name == "down" else before
+    exact = rounding.as_stored(name, before)
     first, second = (
         rounding.rounding_noise(pair.engine, side.index, side.projections[name], exact)
         for side in (pair.reference, pair.candidate)
@@ -219,18 +250,18 @@ def _barely_moved(cosine: float, tolerance: float) -> bool:
     return cosine > min(0.99, 1 - tolerance**2)
 
 
-def _ruin(name: Matrix, found: Measure, biases: tuple[Floats, Floats]) -> str | None:
+def _ruin(name: Matrix, found: Measure) -> str | None:
     if found.non_finite[1] > found.non_finite[0]:
         return f"{name} holds NaN or infinity"
-    if count_non_finite(biases[1]) > count_non_finite(biases[0]):
-        return f"the bias of {name} holds NaN or infinity"
-    return f"{name} is all zero" if found.before.any() and not found.after.any() else None
+    return f"{name} is all zero" if found.total_before and not found.total_after else None
 
 
 def _lost(name: Matrix, lines: _Lines, tolerance: float, *, packed: bool) -> str | None:
     """Training can replace a few channels, but then it has moved the others too."""
     found = lines.found
-    lost = found.lost(tolerance) & (found.change > 3 * lines.noise)
+    if not (lost := found.lost(tolerance)).any():
+        return None
+    lost &= found.change > 3 * lines.noise
     if (lost & (found.after == 0)).any():
         return f"some {lines.noun} of {name} are zero"
     if packed:  # Calibration can bury a channel in noise, but the channel is still there.
@@ -249,7 +280,7 @@ def _lost_bias(
     if before.any() and not after.any():
         return f"the bias of {name} is missing or zero"
     # Long training turns any bias into something else, and short training a tiny one.
-    tiny = np.square(before).mean() <= 0.01 * found.before.sum() / found.size
+    tiny = np.square(before).mean() <= 0.01 * found.total_before / found.size
     if tiny or not _barely_moved(found.cosine, tolerance):
         return None
     unlike = (before * after).sum() < np.sqrt(np.square(before).sum() * np.square(after).sum()) / 2

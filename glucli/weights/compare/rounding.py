@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from glucli.ffn.model import Matrix
 from glucli.ffn.quantization import Packing
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.stored import Projection
@@ -43,6 +44,11 @@ def _float_error(sample: Floats) -> float:
     return _FLOAT32 if digits & 0x1FFF else _FLOAT16 if digits & 0xFFFF else _BFLOAT16
 
 
+def as_stored(name: Matrix, channels: Grid) -> Grid:
+    """View a matrix as [out, in], along whose rows the groups run."""
+    return channels.transposed() if name == "down" else channels
+
+
 def rounding_noise(
     engine: Engine, index: TensorIndex, projection: Projection, exact: Grid
 ) -> tuple[Raw, Raw]:
@@ -63,7 +69,7 @@ def rounding_noise(
         peaks[as_slice(down)] = np.maximum.reduceat(sizes, starts, axis=1)
     if shared > width:
         peaks[:] = peaks.max()
-    noise = np.square(2 * peaks / (2 ** int(packing.bits or 4) - 1)) / 12
+    noise = np.square(2 * peaks / (2**packing.level_bits - 1)) / 12
     lengths = np.diff(starts, append=width)
     return noise @ lengths, noise.sum(axis=0).repeat(lengths)
 

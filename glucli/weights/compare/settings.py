@@ -38,6 +38,7 @@ class RunSettings:
         document = reading.document
         data = index.metadata if index and self.gguf else document.data if document else {}
         self._keys = dict(_flattened(data))
+        self.tuned_rounding = any(key.endswith("autoround_version") for key in self._keys)
         literal = self.gguf or bool(document and document.syntax == "json")
         self.text = self._bearing_on_the_ffn() if literal else {}
         self._blocks: dict[tuple[str, int, Role], Block] = {

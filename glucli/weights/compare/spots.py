@@ -15,28 +15,35 @@ _RUN = 16  # The fewest neighbours that share a scale.
 
 
 def has_large_change(found: Measure) -> bool:
-    return bool(found.peak**2 * found.size > _LARGE**2 * found.before.sum())
+    return bool(found.peak**2 * found.size > _LARGE**2 * found.total_before)
 
 
 def spoilt(engine: Engine, before: Grid, after: Grid, found: Measure, bits: float) -> str | None:
     """Name what no rounding, clipping or calibration does to an [out, in] matrix."""
-    rms, width = np.sqrt(found.before.sum() / found.size), before.shape[1]
+    rms, width = np.sqrt(found.total_before / found.size), before.shape[1]
     columns, suspects = np.zeros(width), []
     for rows, across in engine.windows(Grid(before.shape, before.read)):
-        old, new = (squarable(grid.read(rows, across)) for grid in (before, after))
-        change, peaks = np.abs(new - old), np.abs(old).max(axis=1, keepdims=True)
-        columns += engine.row_squares(engine.put(change).T)
+        old, new = before.read(rows, across), after.read(rows, across)
+        if any(found.non_finite):
+            old, new = squarable(old), squarable(new)
+        change = new - old
+        columns += engine.row_squares(engine.put(np.abs(change, out=change)).T)
+        large = change.max(axis=1) > _LARGE * rms
+        old, new, change = old[large], new[large], change[large]
+        peaks = np.abs(old).max(axis=1, keepdims=True)
         far = change > np.maximum(_LARGE * rms, _STEPS * 2 * peaks / (2**bits - 1))
         if not far.any():
             continue
         whole = as_slice(range(width // _RUN * _RUN))
-        zeroed = ~new[:, whole].reshape(len(rows), -1, _RUN).any(axis=2)
+        zeroed = ~new[:, whole].reshape(len(new), -1, _RUN).any(axis=2)
         # A row that is mostly zero shares its scale with far larger ones.
         zeroed &= np.count_nonzero(new, axis=1)[:, None] > width / 4
         if (zeroed & far[:, whole].reshape(*zeroed.shape, _RUN).any(axis=2)).any():
             return "are zero"
         flipped = (old * new < 0) & (np.minimum(np.abs(old), np.abs(new)) > _LARGE * rms)
         at = np.nonzero(far & (flipped | (np.abs(new) > 2 * peaks)))
+        if not len(at[0]):
+            continue
         own, places = np.unique(at[0], return_inverse=True)
         usual = np.quantile(change[own], _TYPICAL, axis=1)[places]  # The damage would raise a mean.
         suspects.append((at[1], np.square(change[at] / usual)))

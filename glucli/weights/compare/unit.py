@@ -1,21 +1,24 @@
 """Compare one unit with its counterpart, undoing whatever rearrangement can be found."""
 
+from itertools import islice
 from math import prod
 
 import numpy as np
 from msgspec import Struct
 
 from glucli.checkpoints.counterparts import Counterpart
+from glucli.ffn.model import Matrix
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.reading.stored import StoredUnit, projections_of
 from glucli.results.diff import Omission
-from glucli.results.places import Place
+from glucli.results.places import Place, grouped
 from glucli.results.scan import Unread
 from glucli.weights import values
 from glucli.weights.arrays import Floats
 from glucli.weights.compare import widths
 from glucli.weights.compare.constants import Multipliers
 from glucli.weights.compare.damage import outcome_of, worth_a_look
+from glucli.weights.compare.levels import Origin, origin_of
 from glucli.weights.compare.matching import rows_recur, sketch
 from glucli.weights.compare.measure import OpenUnit, Pair
 from glucli.weights.compare.record import Indexes, UnitComparison
@@ -32,6 +35,11 @@ from glucli.wording import listed
 
 _SCALE_FREE = ("relu", "identity")
 _CLAMPS_UP = "clamped"
+_BY_SIZE_ALONE: dict[Origin, str] = {
+    "calibrated": "the weights seem calibrated, as by GPTQ or AutoRound, so other noise could "
+    "hide in their error; --run measures its effect",
+    "unknown": "only the size of the error was checked in {}, so a small fine-tune would not show",
+}
 
 
 class Inputs(Struct, frozen=True):
@@ -41,6 +49,8 @@ class Inputs(Struct, frozen=True):
     has_norm: bool
     divisors: Floats | None
     multipliers: Multipliers
+    tuned: bool
+    """A config says that AutoRound chose the levels."""
 
 
 def compare_unit(
@@ -56,13 +66,15 @@ def compare_unit(
     if turned := listed(counterpart.turned):
         what = f"the shape of {turned} is transposed"
         result.fault("matrix-transposed", what, "transpose it back")
+    packed = any(unit.up.packing or unit.down.packing for unit in (reference, candidate))
     try:
-        before, after = _open(indexes[0], reference), _open(indexes[1], candidate)
+        before, after = _open(indexes[0], reference, packed), _open(indexes[1], candidate, packed)
     except values.UndecodedError:
         return _without_values(result, indexes, reference, candidate), None
     if inputs.divisors is not None:
         apply_divisors(before, inputs.divisors)
-    if not widths.same_shapes(before, after) and not _fit_widths(engine, before, after, result):
+    resized = not widths.same_shapes(before, after)
+    if resized and not _fit_widths(engine, before, after, result):
         result.fault("structure-changed", f"{_outline(reference)} became {_outline(candidate)}")
         return result, None
 
@@ -80,7 +92,27 @@ def compare_unit(
     for repair in [*repairs, *rearrange_biases(pair)]:
         _record(result, repair, guess)
     result.outcomes = [outcome_of(pair, name) for name in pair.measures]
+    if not (result.faults or result.omissions):
+        _check_rounding(pair, result, tuned=inputs.tuned, reordered=bool(repairs) or resized)
     return result, fold
+
+
+def _check_rounding(pair: Pair, result: UnitComparison, *, tuned: bool, reordered: bool) -> None:
+    """Look closer at the quantized matrices whose error is small enough to pass."""
+    origins: dict[Matrix, Origin] = {}
+    for outcome in result.outcomes:
+        if outcome.packed and outcome.change and outcome.seems_sound:
+            scattered = reordered and outcome.matrix == "down"  # Its groups are runs no more.
+            name = outcome.matrix
+            origins[name] = "unknown" if scattered else origin_of(pair, name, tuned=tuned)
+    for origin, names in grouped(origins, origins.__getitem__).items():
+        if origin == "moved":
+            result.moved += names
+        elif origin == "misrounded":
+            what = f"weights are truncated or dropped, and not rounded ({listed(names)})"
+            result.fault("weights-damaged", what, "quantize again, to the nearest level")
+        elif origin in _BY_SIZE_ALONE and "moved" not in origins.values():
+            result.notes.append(_BY_SIZE_ALONE[origin].format(listed(names)))
 
 
 def _fit_widths(engine: Engine, before: OpenUnit, after: OpenUnit, result: UnitComparison) -> bool:
@@ -151,10 +183,13 @@ def _without_values(
     return result
 
 
-def _open(index: TensorIndex, unit: StoredUnit) -> OpenUnit:
+def _open(index: TensorIndex, unit: StoredUnit, sampled: bool) -> OpenUnit:
+    """A first window that is kept goes cold, so that pays only if it is `sampled` many times."""
     side = OpenUnit({}, {}, index, projections_of(unit))
     for name, projection in projections_of(unit).items():
-        side.matrices[name] = values.open_channels(index, name, projection).with_head_kept()
+        grid = values.open_channels(index, name, projection)
+        keep = sampled or len(list(islice(grid.windows(), 2))) == 1
+        side.matrices[name] = grid.with_head_kept() if keep else grid
         bias = values.read_bias(index, projection)
         side.biases[name] = np.zeros(projection.shape[0], np.float32) if bias is None else bias
     return side

@@ -27,7 +27,7 @@ DECODERS = {
     "nvfp4": floats.nvfp4,
 }
 # ModelOpt's and torchao's AWQ multiply the layer's inputs by these.
-_INPUT_FACTORS = ("pre_quant_scale", "act_pre_scale")
+INPUT_FACTORS = ("pre_quant_scale", "act_pre_scale")
 
 
 def decode(weight: StoredTensor, companions: Companions, packing: Packing | None) -> Grid:
@@ -37,6 +37,6 @@ def decode(weight: StoredTensor, companions: Companions, packing: Packing | None
     if packing is None or packing.format.decoder is None:
         raise UnsupportedError
     grid = DECODERS[packing.format.decoder](weight, companions, packing)
-    for name in companions.keys() & _INPUT_FACTORS:
+    for name in companions.keys() & INPUT_FACTORS:
         grid = tiled(np.multiply, grid, numbers(companions[name]).reshaped((1, grid.shape[1])))
     return grid
