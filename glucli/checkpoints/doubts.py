@@ -19,6 +19,9 @@ BROKEN = Doubt(
     "some of the FFN's tensors are missing or don't fit", "save or convert the model again"
 )
 _ADD_CONFIG = "put the model's config.json beside the weights"
+MAY_LACK_SHARDS = Doubt(
+    "with no index, nothing shows that the last shard is here", _ADD_CONFIG, about=("layers",)
+)
 _READ_CODE = "check the model's code; docs/extending.md shows how to add its names to glu"
 
 

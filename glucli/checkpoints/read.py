@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from glucli.checkpoints.adapters import is_adapter, read_adapter
 from glucli.checkpoints.banks import Clues
 from glucli.checkpoints.blocks import PlacedBank, place, stack_of
-from glucli.checkpoints.doubts import BROKEN, FROM_CONFIG, doubts_about
+from glucli.checkpoints.doubts import BROKEN, FROM_CONFIG, MAY_LACK_SHARDS, doubts_about
 from glucli.checkpoints.gguf import Metadata
 from glucli.checkpoints.layers import layer_kinds
 from glucli.checkpoints.modules import ModuleReader
@@ -17,6 +17,7 @@ from glucli.checkpoints.totals import Declared, sliced_params, ties_in, total_pa
 from glucli.checkpoints.towers import is_tower, towers_of, with_mtp_marked
 from glucli.checkpoints.true_shapes import with_true_shapes
 from glucli.checkpoints.verify.mismatches import mismatches
+from glucli.checkpoints.verify.storage_faults import unfollowed_settings
 from glucli.checkpoints.weights import Weights
 from glucli.errors import InputError
 from glucli.ffn import words
@@ -66,14 +67,13 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
     if any(remark.rule == "missing-tensor" and remark.severity != "note" for remark in problems):
         doubts.append(BROKEN)
     doubts += unequal_slices(index) if index.sliced else ()
-    widths_declared = config.certain and all(d_ff for _, d_ff in sizes)
-    if (
-        index.may_lack_slices
-        and banks
-        and not (widths_declared or are_all_here(layers, clues.slices))
-    ):
+    if banks and _may_lack_slices(index, layers, config):
         problems += tuple(missing_slices(layers, clues.slices))
         doubts, total = [*doubts, MAY_LACK_SLICES], None
+    elif index.may_lack == "shards":
+        doubts += () if config.certain else (MAY_LACK_SHARDS,)
+        total = total if total == config.total_params else None
+    doubts += unfollowed_settings(quantizer)
     layout = _usual_layout(banks)
     return Reading(
         model,
@@ -89,6 +89,12 @@ def read_tensors(source: Source, declared: Reading | None) -> Reading:
         problems=problems,
         weights=Weights(index, placed, clues.family),
     )
+
+
+def _may_lack_slices(index: TensorIndex, layers: Sequence[LayerModules], config: Reading) -> bool:
+    """A config that gives the widths shows a missing slice as a mismatch."""
+    declared = config.certain and config.model and config.model.params
+    return index.may_lack == "slices" and not (declared or are_all_here(layers, len(index.shards)))
 
 
 def _quantizer(source: Source) -> Quantizer:

@@ -73,7 +73,5 @@ def _unnumbered_shards(folder: Folder, weights: WeightSet, files: list[str]) -> 
     first, second = (read_header(folder.open(file)).shard.tensors for file in series[:2])
     if not first.keys().isdisjoint(second):
         return None
-    note = (
-        f"read {listed(series, most=3)} as one model; with no index, a missing part can't be seen"
-    )
-    return WeightSet(series[0], tuple(series), notes=(note,))
+    note = f"read {listed(series, most=3)} as one model"
+    return WeightSet(series[0], tuple(series), notes=(note,), uncounted="shards")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from glucli.errors import InputError
 from glucli.formats.binary.checkpoint import read_header
-from glucli.formats.binary.tensors import ByteSource, Header, Shard, TensorIndex
+from glucli.formats.binary.tensors import ByteSource, Header, Series, Shard, TensorIndex
 from glucli.limits import MAX_TENSORS
 from glucli.progress import Progress, silent
 from glucli.sources import names
@@ -35,18 +35,18 @@ def read_index(
     if first.format == "gguf":
         _require_whole_split(name, headers)
     index = TensorIndex(name, first.format, tuple(shards), first.metadata, weights.sliced)
-    return replace(index, may_lack_slices=_may_lack_slices(name, weights, first.slices)), notes
+    return replace(index, may_lack=_may_lack(name, weights, first.slices)), notes
 
 
-def _may_lack_slices(name: str, weights: WeightSet, recorded: int | None) -> bool:
-    """A file under another name may have been merged, and have kept its trainer's record."""
+def _may_lack(name: str, weights: WeightSet, recorded: int | None) -> Series | None:
+    """`recorded` is the trainer's count of slices, which a merged file may have kept."""
     found = len(weights.files)
-    if not weights.uncounted:
-        return not weights.sliced and (recorded or 1) > 1
+    if weights.uncounted != "slices":
+        return "slices" if found == 1 and (recorded or 1) > 1 else weights.uncounted
     if recorded and recorded > found:
         cause = f"saved as {recorded:,} tensor-parallel slices, and only {found:,} found"
         raise InputError(name, f"{cause}; copy every rank's files")
-    return recorded != found
+    return None if recorded == found else "slices"
 
 
 def _read_all(folder: Folder, weights: WeightSet, progress: Progress) -> list[Header]:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from glucli.errors import InputError
+from glucli.formats.binary.tensors import Series
 from glucli.formats.failed_downloads import failed_download
 from glucli.limits import MAX_HEADER_BYTES, MAX_SHARDS
 from glucli.sources import names
@@ -39,8 +40,8 @@ class WeightSet(Struct, frozen=True):
     files: tuple[str, ...]
     sliced: bool = False
     notes: tuple[str, ...] = ()
-    uncounted: bool = False
-    """They are numbered by rank, and neither their names nor a list says which is the last."""
+    uncounted: Series | None = None
+    """They are numbered, and neither their names nor a list says which is the last."""
 
 
 class _Index(Struct):
@@ -129,7 +130,7 @@ def _numbered(folder: Folder, file: str) -> WeightSet | None:
     # their count, so there only an index can show that the last shard is missing.
     numbers = range(1, last + 1) if 0 not in by_number else range(last + (last in by_number))
     files = tuple(by_number.get(number, _renumbered(parts, number)) for number in numbers)
-    return WeightSet(files[0], files)
+    return WeightSet(files[0], files, uncounted=None if last in numbers else "shards")
 
 
 def _sliced(folder: Folder, file: str) -> WeightSet | None:
@@ -143,7 +144,9 @@ def _sliced(folder: Folder, file: str) -> WeightSet | None:
     last = _last_slice(folder, parts)
     ranks = range(max(*_siblings(parts, here), last or 0) + 1)
     files = tuple(_renumbered(parts, rank) for rank in ranks)
-    return WeightSet(files[0], files, sliced=len(files) > 1, uncounted=last is None)
+    return WeightSet(
+        files[0], files, sliced=len(files) > 1, uncounted="slices" if last is None else None
+    )
 
 
 def _last_slice(folder: Folder, parts: re.Match[str]) -> int | None:

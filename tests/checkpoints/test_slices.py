@@ -10,6 +10,8 @@ from safetensors.torch import save_file
 import glucli
 from glucli.errors import InputError
 from glucli.sources.resolve import open_source
+from tests.support.checkpoints import write_safetensors
+from tests.support.headers import config, gated, in_layers
 
 D, F, V = 64, 192, 100
 
@@ -92,3 +94,13 @@ def test_deepseeks_names_count_its_slices(tmp_path):
     save_file(meta(2), tmp_path / "model0-mp2.safetensors")
     with pytest.raises(InputError, match=r"missing: model1-mp2\.safetensors"):
         open_source(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["weights.{:02}.safetensors", "model-{:05}-of-00002.safetensors"])
+def test_shards_that_nothing_counts_may_lack_the_last_layers(tmp_path, name):
+    for shard in range(2):
+        write_safetensors(tmp_path / name.format(shard), in_layers(gated(), [shard]))
+    report, _ = audited(tmp_path)
+    assert (report.certain, report.total.params) == (False, None)
+    (tmp_path / "config.json").write_text(json.dumps(config()))
+    assert audited(tmp_path)[0].certain

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import glucli
 from glucli.reading.exclusions import Exclusions
 from tests.support.checkpoints import write_checkpoint
-from tests.support.headers import D, config, gated, in_layers, without
+from tests.support.headers import D, config, gated, in_layers, read, without
 from tests.support.runnable import tiny_model
 
 PLAIN = in_layers(gated(128))
@@ -141,3 +141,13 @@ def test_settings_count_wherever_they_are_kept(tmp_path, place):
     assert any(
         "does not exclude it, in layer 1" in each for each in faults(tmp_path, tensors, declared)
     )
+
+
+@pytest.mark.parametrize(
+    ("keys", "followed"),
+    [({}, True), ({"dynamic": {"-:.*up_proj": {}}}, False), ({"ignore": ["re:(a|b){2}"]}, False)],
+)
+def test_settings_that_glu_cannot_follow_are_among_the_unknowns(tmp_path, keys, followed):
+    settings = config(quantization_config={"quant_method": "gptq", "bits": 4} | keys)
+    doubts = read(tmp_path, in_layers(gated()), settings).doubts
+    assert any("can't follow" in doubt.what for doubt in doubts) != followed

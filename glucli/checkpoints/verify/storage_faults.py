@@ -13,7 +13,7 @@ from glucli.ffn.words import mentions
 from glucli.reading.exclusions import Exclusions
 from glucli.reading.problems import Problem
 from glucli.reading.quantizer import Quantizer
-from glucli.reading.reading import Reading
+from glucli.reading.reading import Doubt, Reading
 from glucli.wording import listed
 
 _RULE: Final = "quant-config-mismatch"
@@ -50,6 +50,16 @@ def storage_faults(
             if config.origin == "transformers" and tower.declared and tower.kind == "text":
                 for problem, layers in _against_config(run, quantizer, exclusions, config):
                     yield problem, tower.name, layers
+
+
+def unfollowed_settings(quantizer: Quantizer) -> Iterator[Doubt]:
+    """Say so where the matrices can't be held against all of the quantizer's settings."""
+    if quantizer.method in _PACKS_ALL and (
+        not _uniform(quantizer) or Exclusions(quantizer.skips).unread
+    ):
+        what = "the quantizer picks modules in a way that glu can't follow"
+        how = "load the model, and look for missing keys"
+        yield Doubt(f"{what}, so some may be packed otherwise than it says", how, assumed=False)
 
 
 def _matrices(run: LayerGroup) -> list[Module]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from glucli.errors import InputError
 from glucli.limits import MAX_DIMENSIONS
 
+Series = Literal["shards", "slices"]
 CheckpointFormat = Literal["safetensors", "gguf", "pytorch"]
 
 
@@ -80,8 +81,8 @@ class TensorIndex(Struct, frozen=True):
     """GGUF keys without the vocabulary, or safetensors' `__metadata__`."""
     sliced: bool = False
     """The shards are tensor-parallel slices, in rank order: each has every name."""
-    may_lack_slices: bool = False
-    """It was saved rank by rank, and nothing records how many ranks there were."""
+    may_lack: Series | None = None
+    """It was saved in numbered files, and nothing records how many there were."""
 
     def find(self, name: str) -> list[tuple[Shard, Tensor]]:
         """Return where a tensor is stored: in one shard, or in all when they are slices."""
