@@ -10,7 +10,7 @@ from msgspec import structs
 
 from glucli.api.forks import own_copy
 from glucli.api.lint_code import Building
-from glucli.api.lint_earlier import EarlierCode
+from glucli.api.lint_earlier import EarlierCode, InstalledCopyError
 from glucli.api.lint_inputs import CONFIG_SUFFIXES, CodeInput
 from glucli.api.subjects import identified
 from glucli.configs.edits import opaque_edits, quantization_edits
@@ -72,6 +72,9 @@ class Baseline:
             return subject, []
         try:
             before = self._built_then(item)
+        except InstalledCopyError as error:
+            why, how = f"{error.file} {error.cause}", "install the project with pip install -e"
+            return subject, self._gaps(name, [Unchecked("--base", why, how)])
         except InputError as error:
             how = "install what that revision needs; if it was broken, ignore not-checked this once"
             gap = Unchecked("--base", f"{name} could not be built there: {error}", how)

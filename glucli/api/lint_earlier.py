@@ -26,6 +26,10 @@ from glucli.sources.installs import Imported
 from glucli.sources.names import split_code
 
 
+class InstalledCopyError(InputError):
+    """Both revisions were built from one install of the project."""
+
+
 class EarlierCode:
     """Builds from a copy of the revision. A model that was there but fails is an InputError."""
 
@@ -122,9 +126,9 @@ class EarlierCode:
                     yield
                 finally:
                     sys.meta_path.remove(self)
-            self._refuse_stale_copies()
         except InputError as error:
             raise InputError(error.file.replace(trees[1], ""), error.cause) from error
+        self._refuse_stale_copies()
 
     def _refuse_stale_copies(self) -> None:
         """A fixed install serves both revisions, which would hide a change to its code."""
@@ -132,8 +136,7 @@ class EarlierCode:
         for then, now in self._revision.edited():
             sides = self._folder / then, root / now
             if any(imported.holds_a_copy(root / name, sides) for name in {then, now}):
-                cause = "has changed, but an installed copy served both revisions; use pip's -e"
-                raise InputError(now, cause)
+                raise InstalledCopyError(now, "has changed, but an installed copy of it was used")
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

@@ -54,7 +54,8 @@ def _may_be_ffns(tour: Tour, number: int, widths: set[int]) -> bool:
         return False
     is_table = number in facts.ran or isinstance(module, nn.Embedding | nn.EmbeddingBag)
     is_large = is_table or slot.size > _MOST_IN_ATTENTION * d_model**2
-    return number in facts.searched or (is_large and _in_a_layer(slot.node))
+    is_embedder = "embedder" in slot.path.lower()  # DiT has one for classes in each layer.
+    return number in facts.searched or (is_large and _in_a_layer(slot.node) and not is_embedder)
 
 
 def _widens_in_groups(kernel: Slot, widths: set[int]) -> bool:

@@ -195,7 +195,7 @@ def test_masks_and_tables_of_positions_cast_no_doubt():
         ffn = pruned()
         ffn.register_buffer("causal", torch.ones(1, 1, D, D))
         ffn.register_buffer("rotary", torch.ones(4096, 16))
-        ffn.distances = nn.Embedding(32, 4)
+        ffn.distances, ffn.class_embedder = nn.Embedding(32, 4), nn.Embedding(1000, D)
         return ffn
 
     model = nn.Sequential(nn.Embedding(1000, D), model_of(make))
