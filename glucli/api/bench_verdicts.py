@@ -8,12 +8,12 @@ from statistics import median
 from glucli.ffn.candidates import Candidate
 from glucli.ffn.deployment import ESSENTIAL_MULTIPLE
 from glucli.ffn.noise import clear_gain
-from glucli.results.bench import Win, Workload, WorkloadVerdict
+from glucli.results.bench import Verdict, Win, Workload
 
 
 def judge(
     workload: Workload, tokens: int, units: Sequence[Candidate], races: Sequence[list[float]]
-) -> WorkloadVerdict:
+) -> Verdict:
     """Compare the samples of the candidates, and of the counterpart, which comes last."""
     *candidates, counterpart = zip(units, races, strict=True)
     wins = []
@@ -25,7 +25,7 @@ def judge(
         [seconds / unit.weights for seconds in samples]
         for unit, samples in sorted((candidates[0], counterpart), key=lambda c: c[0].variant.gated)
     )
-    return WorkloadVerdict(
+    return Verdict(
         workload,
         tokens,
         len(plain),
@@ -35,7 +35,7 @@ def judge(
     )
 
 
-def recommend(verdicts: Iterable[WorkloadVerdict], widths: Iterable[int] = ()) -> int | None:
+def recommend(verdicts: Iterable[Verdict], widths: Iterable[int] = ()) -> int | None:
     """Return the width with the most wins among those that never lose.
 
     One that `lint` would warn of must have beaten every aligned one among `widths`.

@@ -10,7 +10,7 @@ from glucli.ffn.variants import VARIANTS
 from glucli.report.plot import line_plot
 from glucli.report.styles import ACCENT, CAUTION, GOOD, QUIET, Styled
 from glucli.report.terminal import add_row, heading, line, table
-from glucli.results.bench import Bench, Timed, WorkloadVerdict
+from glucli.results.bench import Bench, Timed, Verdict
 from glucli.wording import change, duration, flops, listed, plural, rounded
 
 
@@ -52,7 +52,7 @@ def _recommendation(result: Bench) -> Text:
     )
 
 
-def _timings(result: Bench, verdict: WorkloadVerdict) -> RenderableType:
+def _timings(result: Bench, verdict: Verdict) -> RenderableType:
     grid = table("FFN", "d_ff", "Params", "Time", "Spread", "Compute", "GB/s", "")
     for timed in [*sorted(result.results, key=lambda each: each.d_ff), result.counterpart]:
         timing = timed.timings[verdict.workload]
@@ -70,13 +70,13 @@ def _timings(result: Bench, verdict: WorkloadVerdict) -> RenderableType:
     return grid
 
 
-def _standing(timed: Timed, verdict: WorkloadVerdict) -> Styled:
+def _standing(timed: Timed, verdict: Verdict) -> Styled:
     if any(win.slower == timed.d_ff for win in verdict.wins):
         return "slower", CAUTION
     return ("faster", GOOD) if any(win.faster == timed.d_ff for win in verdict.wins) else ""
 
 
-def _structures(verdict: WorkloadVerdict) -> Text:
+def _structures(verdict: Verdict) -> Text:
     winner = verdict.faster_structure
     unclear = "too few rounds" if verdict.rounds < FEWEST_ROUNDS else "within the noise"
     meaning = f"{winner} is faster" if winner else unclear
@@ -84,7 +84,7 @@ def _structures(verdict: WorkloadVerdict) -> Text:
     return line((f"Gated against plain at equal parameters: {gap} time, {meaning}.", QUIET))
 
 
-def _plot(result: Bench, judged: list[WorkloadVerdict]) -> RenderableType:
+def _plot(result: Bench, judged: list[Verdict]) -> RenderableType:
     ordered = sorted(result.results, key=lambda each: each.d_ff)
     widths = [timed.d_ff for timed in ordered]
     curves = {}

@@ -40,7 +40,7 @@ class Win(Struct, frozen=True):
     """The time saved, as a fraction of the slower one's: per call or per weight, the lesser."""
 
 
-class WorkloadVerdict(Struct, frozen=True):
+class Verdict(Struct, frozen=True):
     workload: Workload
     tokens: int
     rounds: int
@@ -60,7 +60,7 @@ class Bench(Result, kw_only=True):
     """One for each candidate width."""
     counterpart: Timed
     """The other structure (plain, if the candidates are gated), with the first one's parameters."""
-    workloads: list[WorkloadVerdict]
+    workloads: list[Verdict]
     recommended_d_ff: int | None
     """A width that beats another somewhere and is beaten nowhere. Null when noise hides it."""
     notes: list[str]
