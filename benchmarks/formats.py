@@ -1,17 +1,26 @@
-"""`--deep` and `diff` on each quantized format, against bfloat16 and the format's library."""
+"""`--deep` and `diff` on each quantized format, against bfloat16 and the format's library.
+
+The library does the same job: it reads the file, decodes each matrix, and takes the sums that glu
+takes. Each side has one core, and is charged its processor time.
+GPTQ and AWQ get a library only if gptqmodel is installed, which wants a torch of its own.
+"""
 
 import json
 import sys
 import time
 import timeit
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import gguf
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import glucli
 from benchmarks.timing import Row
@@ -19,7 +28,8 @@ from glucli.wording import duration
 
 D, F, LAYERS = 2048, 8192, 2
 Parts = dict[str, torch.Tensor]
-Packed = tuple[Parts, Callable[[], object] | None]
+Decode = Callable[[Parts], torch.Tensor]
+Packed = tuple[Parts, Decode | None]
 """A weight's tensors by suffix, and its library's way to decode them."""
 
 
@@ -35,18 +45,17 @@ def _compressed(layout: str, weight: torch.Tensor, **arguments: object) -> Packe
     overall = {"weight_global_scale": torch.tensor([4096.0])} if "nvfp4" in layout else {}
     scale, zero = calculate_qparams(groups.amin(2), groups.amax(2), args, *overall.values())
     state = {"weight": weight, "weight_scale": scale, "weight_zero_point": zero} | overall
-    parts = compressor.compress(state, scheme)
-    return parts, lambda: compressor.decompress(parts, scheme)
+    return compressor.compress(state, scheme), lambda p: compressor.decompress(p, scheme)["weight"]
 
 
 _int4 = partial(_compressed, "pack-quantized", num_bits=4, group_size=128)
 
 
 def _gptq(weight: torch.Tensor, *, act_order: bool = False) -> Packed:
-    order = torch.arange(weight.shape[1])
-    order = torch.randperm(len(order)) if act_order else order
     from compressed_tensors.compressors.pack_quantized import helpers
 
+    order = torch.arange(weight.shape[1])
+    order = torch.randperm(len(order)) if act_order else order
     own, _ = _int4(weight[:, order.argsort()])
     levels = helpers.unpack_from_int32(own["weight_packed"], 4, weight.shape)[:, order]
     scales = own["weight_scale"].T.half()
@@ -55,7 +64,17 @@ def _gptq(weight: torch.Tensor, *, act_order: bool = False) -> Packed:
         "qzeros": torch.full((len(scales), len(weight) // 8), 0x77777777, dtype=torch.int32),
         "scales": scales,
         "g_idx": order.int() // 128,
-    }, None
+    }, find_spec("gptqmodel") and _decode_gptq
+
+
+def _decode_gptq(parts: Parts) -> torch.Tensor:
+    from gptqmodel.nn_modules.qlinear.torch import TorchLinear
+
+    inputs, outputs = len(parts["g_idx"]), parts["scales"].shape[1]
+    with torch.device("meta"):
+        layer = TorchLinear(4, 128, True, True, inputs, outputs).eval()
+    layer.load_state_dict(parts | {"qzeros": parts["qzeros"] + 0x11111111}, assign=True)
+    return layer.dequantize_weight().T
 
 
 def _awq(weight: torch.Tensor) -> Packed:
@@ -66,25 +85,38 @@ def _awq(weight: torch.Tensor) -> Packed:
     shuffled = levels.unflatten(1, (-1, 8))[..., [0, 2, 4, 6, 1, 3, 5, 7]].flatten(1)
     scales = own["weight_scale"].T.half()
     zeros = helpers.pack_to_int32(torch.zeros_like(scales, dtype=torch.int8), 4)
-    return {"qweight": helpers.pack_to_int32(shuffled, 4), "qzeros": zeros, "scales": scales}, None
+    parts = {"qweight": helpers.pack_to_int32(shuffled, 4), "qzeros": zeros, "scales": scales}
+    return parts, find_spec("gptqmodel") and _decode_awq
+
+
+def _decode_awq(parts: Parts) -> torch.Tensor:
+    from gptqmodel.quantization.awq.utils.packing_utils import dequantize_gemm
+
+    return dequantize_gemm(**parts, bits=4, group_size=128).T
 
 
 def _nf4(weight: torch.Tensor) -> Packed:
-    sys.modules["kernels"] = None  # Or bitsandbytes asks the Hub for a kernel to run.
-    from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+    from bitsandbytes.functional import QuantState, dequantize_4bit, quantize_4bit
+
+    def decode(parts: Parts) -> torch.Tensor:
+        own = {key: part for key, part in parts.items() if key != "weight"}
+        return dequantize_4bit(parts["weight"], QuantState.from_dict(own, "cpu"))
 
     packed, state = quantize_4bit(weight, compress_statistics=True, quant_type="nf4")
     parts = {f"weight.{key}": part for key, part in state.as_dict(packed=True).items()}
-    return {"weight": packed} | parts, lambda: dequantize_4bit(packed, state)
+    return {"weight": packed} | parts, decode
 
 
 def _mlx(weight: torch.Tensor, bits: int) -> Packed:
     import mlx.core as mx
 
-    packed = mx.quantize(mx.array(weight.half().numpy()), bits=bits)
-    parts = (torch.from_numpy(np.array(part)) for part in packed)
-    names = "weight", "scales", "biases"
-    return dict(zip(names, parts, strict=True)), lambda: mx.eval(mx.dequantize(*packed, bits=bits))
+    def decode(parts: Parts) -> torch.Tensor:
+        values = mx.dequantize(*(mx.array(parts[name].numpy()) for name in names), bits=bits)
+        return torch.from_numpy(np.asarray(values))
+
+    names, packed = ("weight", "scales", "biases"), mx.array(weight.half().numpy())
+    parts = (torch.from_numpy(np.array(part)) for part in mx.quantize(packed, bits=bits))
+    return dict(zip(names, parts, strict=True)), decode
 
 
 def _ggml(weight: torch.Tensor, kind: str) -> Packed:
@@ -93,7 +125,8 @@ def _ggml(weight: torch.Tensor, kind: str) -> Packed:
         packed = _k_quant(weight.float().numpy(), kind)
     else:
         packed = gguf.quantize(weight.float().numpy(), code)
-    return {kind: torch.from_numpy(packed)}, lambda: gguf.dequantize(packed, code)
+    parts = {kind: torch.from_numpy(packed)}
+    return parts, lambda own: torch.from_numpy(gguf.dequantize(own[kind].numpy(), code))
 
 
 def _k_quant(weight: np.ndarray, kind: str) -> np.ndarray:
@@ -171,25 +204,77 @@ def _write(folder: Path, matrices: dict[str, Parts]) -> Path:
     return folder
 
 
-def _best(job: Callable[[], object]) -> float:
-    """Processor time, so that neither side gains by its threads."""
-    return min(timeit.repeat(job, timer=time.process_time, number=1, repeat=3))
+def _read(folder: Path) -> list[Parts]:
+    """Map each matrix's tensors, in the order of their layers and names."""
+    matrices: dict[str, Parts] = defaultdict(dict)
+    if (folder / "model.gguf").exists():
+        for each in gguf.GGUFReader(folder / "model.gguf", "c").tensors:
+            matrices[each.name][each.tensor_type.name] = torch.from_numpy(each.data)
+    else:
+        for key, part in load_file(folder / "model.safetensors").items():
+            name, suffix = key.split("_proj.")
+            matrices[name][suffix] = part
+    return [matrices[name] for name in sorted(matrices)]
+
+
+def _row_norms(values: torch.Tensor) -> torch.Tensor:
+    return torch.linalg.vector_norm(values, dim=1)
+
+
+def _scan(folder: Path, decode: Decode) -> None:
+    for values in map(decode, _read(folder)):
+        _row_norms(values), values.amin(), values.amax()
+
+
+def _error(reference: Path, folder: Path, decode: Decode) -> float:
+    norms = []
+    for parts, after in zip(_read(reference), map(decode, _read(folder)), strict=True):
+        before = parts["weight"].to(after.dtype)
+        norms.append(torch.stack([_row_norms(each) for each in (before, after, before - after)]))
+    whole, _, change = _row_norms(torch.hstack(norms).float())
+    return float(change / whole)
+
+
+def _best(*jobs: Callable[[], object]) -> list[float]:
+    """The jobs take turns, so that a busy spell slows them all."""
+    rounds = [
+        [timeit.timeit(job, timer=time.process_time, number=1) for job in jobs] for _ in range(3)
+    ]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def _jobs(reference: Path, path: Path) -> list[Callable[[], object]]:
+    deep = partial(glucli.audit, path, deep=True, device="cpu")
+    return [deep, partial(glucli.diff, reference, path, device="cpu")]
+
+
+def _row(name: str, root: Path, decode: Decode | None) -> Row:
+    reference, path = root / "reference", root / name
+    jobs = [*_jobs(reference, path), *_jobs(reference, root / "bfloat16")]
+    if decode:
+        jobs += [partial(_scan, path, decode), partial(_error, reference, path, decode)]
+        ours, theirs = jobs[1]().weights.error, jobs[-1]()
+        assert abs(ours / theirs - 1) < 0.02, f"{name}: the errors are {ours} and {theirs}"
+    times, cells = _best(*jobs), []
+    for own, plain, *library in (times[0::2], times[1::2]):
+        faster = f"{library[0] / own:.1f}×" if library else ""
+        cells += [duration(own), f"{own / plain:.1f}×", faster]
+    return name, *cells
 
 
 def formats(root: Path) -> Iterator[Row]:
+    sys.modules["kernels"] = None  # Or bitsandbytes asks the Hub for a kernel to run.
     torch.manual_seed(0)
     torch.set_num_threads(1)
     shapes = {"gate": (F, D), "up": (F, D), "down": (D, F)}
     dense = {name: (0.02 * torch.randn(shape)).bfloat16() for name, shape in shapes.items()}
-    reference = _write(root / "reference", {name: {"weight": w} for name, w in dense.items()})
-    yield "Format", "`--deep`", "Against bfloat16", "`diff`", "Against bfloat16", "Its library"
-    first = None
+    _write(root / "reference", {name: {"weight": w} for name, w in dense.items()})
+    against = "Over bfloat16's time", "Faster than its library"
+    yield "Format", "`--deep`", *against, "`diff`", *against
     for name, pack in FORMATS.items():
-        packed = {matrix: pack(weight) for matrix, weight in dense.items()}
-        path = _write(root / name, {matrix: parts for matrix, (parts, _) in packed.items()})
-        deep = _best(partial(glucli.audit, path, deep=True, device="cpu"))
-        diff = _best(partial(glucli.diff, reference, path, device="cpu"))
-        first, decode = first or (deep, diff), packed["up"][1]
-        library = f"{3 * LAYERS * _best(decode) / deep:.1f}×" if decode else ""
-        ratios = f"{deep / first[0]:.1f}×", f"{diff / first[1]:.1f}×"
-        yield name, duration(deep), ratios[0], duration(diff), ratios[1], library
+        with redirect_stdout(sys.stderr):  # Some libraries print a banner.
+            packed = {matrix: pack(weight) for matrix, weight in dense.items()}
+            _write(root / name, {matrix: parts for matrix, (parts, _) in packed.items()})
+            with patch("os.cpu_count", return_value=1):
+                row = _row(name, root, packed["up"][1])
+        yield row
