@@ -36,6 +36,8 @@ class Format(Struct, frozen=True):
     """At 3 bits, the low two bits of 32 fields are stored before their third."""
     calibrated: bool = True
     """Quantizers that write it may move weights to spare the output, as GPTQ does."""
+    even_steps: bool = False
+    """Its levels are whole multiples of a scale, give or take an offset."""
     codebook: bool = False
     """Several weights are rounded together, to an entry of a table."""
     plain_title: str = ""
@@ -77,6 +79,7 @@ def ggml_format(dtype: str) -> Format:
         decoder="ggml",
         error=lambda bits: 4 / 2**bits,
         calibrated=False,
+        even_steps=dtype.startswith("Q"),
         codebook=dtype.startswith(("IQ1", "IQ2", "IQ3")),
     )
 
@@ -88,8 +91,10 @@ def storage_title(name: str) -> str:
 
 
 _BITS = " {bits}-bit"
-_GPTQ = Format("gptq", "GPTQ" + _BITS, "gptq", decoder="gptq", placeholder_biases=True)
-_AWQ = Format("awq", "AWQ" + _BITS, "awq")
+_GPTQ = Format(
+    "gptq", "GPTQ" + _BITS, "gptq", decoder="gptq", even_steps=True, placeholder_biases=True
+)
+_AWQ = Format("awq", "AWQ" + _BITS, "awq", even_steps=True)
 _FP8 = Format("fp8", "FP8", "fp8-block", decoder="fp8", error=lambda bits: 0.08, as_saved=True)
 _FP8_BLOCK = replace(_FP8, config_names=("fp8",), scheme_applies=lambda p: p.block == (128, 128))
 FORMATS = {
@@ -108,6 +113,7 @@ FORMATS = {
             "ct-int",
             lambda p: (p.group_size or 0) > 0,
             decoder="ct-int",
+            even_steps=True,
         ),
         _FP8_BLOCK,
         replace(
@@ -130,7 +136,9 @@ FORMATS = {
             decoder="nvfp4",
             error=lambda bits: 0.19,
         ),
-        Format("mlx", "MLX" + _BITS, "mlx-4bit", lambda p: p.bits == 4, decoder="mlx"),
+        Format(
+            "mlx", "MLX" + _BITS, "mlx-4bit", lambda p: p.bits == 4, decoder="mlx", even_steps=True
+        ),
         Format(
             "bnb-4bit",
             "bitsandbytes {dtype}",
@@ -146,7 +154,7 @@ FORMATS = {
             calibrated=False,
             plain_title="bitsandbytes 8-bit",
         ),
-        Format("int8", "INT{bits}", decoder="int8", plain_title="INT8"),
+        Format("int8", "INT{bits}", decoder="int8", even_steps=True, plain_title="INT8"),
         Format("torchao", "torchao"),
         Format("quanto", "quanto"),
         Format("hqq", "HQQ"),

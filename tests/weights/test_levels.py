@@ -146,3 +146,21 @@ def test_an_importance_matrix_may_clip_an_idle_input(diff, tmp_path, imatrix, ve
         blocks = gguf.quantize(tensors[weights.name(0, matrix)].numpy(), kind)
         writer.add_tensor(f"blk.0.ffn_{matrix}.weight", blocks, raw_dtype=kind)
     assert diff(DENSE, weights.finish_gguf(writer, tmp_path / "a.gguf"))[0] == verdict
+
+
+def test_four_bit_floats_are_rightly_coarse_on_untrained_weights(diff, no_hub_kernels):
+    from bitsandbytes.functional import quantize_4bit
+
+    def fp4(weight):
+        levels, state = quantize_4bit(weight, quant_type="fp4")
+        parts = {f"weight.{key}": part for key, part in state.as_dict(packed=True).items()}
+        return {"weight": levels} | parts, None
+
+    uniform = mapped(lambda weight: (weight / 0.07).erf())
+    assert diff(uniform, weights.quantized(uniform, fp4)) == ("equal",)
+
+
+def test_noise_in_the_later_rows_alone(diff, quantize):
+    key = weights.name(0, "gate")
+    halves = DENSE[key][:192], weights.trained(DENSE, 0.12)[key][192:]
+    assert_changed(diff(DENSE, quantize(DENSE | {key: torch.cat(halves)})), "weights-changed")

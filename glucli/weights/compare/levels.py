@@ -15,7 +15,7 @@ from glucli.ffn.model import Matrix
 from glucli.ffn.quantization import Packing
 from glucli.weights import values
 from glucli.weights.arrays import Floats, Raw
-from glucli.weights.compare.measure import OpenUnit, Pair
+from glucli.weights.compare.measure import Measure, OpenUnit, Pair
 from glucli.weights.compare.rounding import ROUNDED_TWICE, as_stored, rounding_noise
 from glucli.weights.dequantize import INPUT_FACTORS
 from glucli.weights.grids import Grid, as_slice
@@ -29,7 +29,8 @@ _REFITTED = 0.08  # With an importance matrix, llama.cpp fits a scale again afte
 _NEARER = 0.9
 # Shares of the sample. Truncation misses the nearest level for a third of the weights.
 _HARDLY_ANY, _DROPPED, _TRUNCATED = 0.0005, 0.01, 0.15
-_COARSE = 1.6  # Times the error of even steps. Four-bit floats take 1.3, and a lost bit 1.9.
+_COARSE = 1.6  # Times the error that the weights' peaks foretell. A lost bit makes it 1.9.
+_STANDS_OUT = 1.4
 _BEYOND_CHANCE = 25  # No column that should have so many misses has none by luck.
 
 
@@ -43,26 +44,30 @@ class _Runs(Struct, frozen=True):
     slack: Floats
     """How far each weight may be from the one that the quantizer saw, as a share of it."""
 
+    first: int
+    """The row to start from."""
+
     def sample(self) -> list[Floats]:
         """Return some weights, their levels and their slack, each as [run, runs, rows]."""
         columns = self.columns[:, :: max(1, self.columns.shape[1] // _SAMPLED_RUNS)]
-        window = range(min(_ROWS, len(self.slack))), range(self.columns.size)
-        parts = self.weights.read(*window), self.levels.read(*window), self.slack[:_ROWS]
+        rows, span = range(len(self.slack))[self.first :][:_ROWS], range(self.columns.size)
+        weights, levels = self.weights.read(rows, span), self.levels.read(rows, span)
+        parts = weights, levels, self.slack[as_slice(rows)]
         return [part.T[columns[:, :_SAMPLED_RUNS]] for part in parts]
 
     def any_column_rounded(self, missed: float) -> bool:
         """GPTQ passes each column's error on to those that follow, so its first is only rounded."""
         height, width = self.weights.shape
-        height = min(height, int(_BEYOND_CHANCE / max(missed, 1 / height)))
+        end = min(height, self.first + int(_BEYOND_CHANCE / max(missed, 1 / height)))
         own, mates = self.columns.ravel(), np.tile(self.columns, len(self.columns))
-        rows = range(min(height, 4))
+        rows = range(self.first, min(end, self.first + 4))
         while rows and len(own):
             weights, levels = (g.read(rows, range(width)) for g in (self.weights, self.levels))
             others = levels.take(mates, axis=1).swapaxes(0, 1)
             misses = _misses(weights.take(own, axis=1), levels.take(own, axis=1), others)
             kept = ~(misses > self.slack[as_slice(rows), own]).any(axis=0)
             own, mates = own[kept], mates.compress(kept, axis=1)
-            rows = range(rows.stop, min(height, rows.stop + min(2 * rows.stop, 128)))
+            rows = range(rows.stop, min(end, rows.stop + min(3 * len(rows), 128)))
         return bool(len(own))
 
 
@@ -82,7 +87,9 @@ def origin_of(pair: Pair, name: Matrix, *, tuned: bool) -> Origin:
     if dropped > _DROPPED or (in_order and _usual(misses > 2 * _SLACK) > _TRUNCATED):
         return "misrounded" if side is pair.candidate else "moved"
     if in_order:
-        return "moved" if packing.level_bits < 8 and _coarse(pair, name, side, runs) else "rounded"
+        # At 8 bits, calibration can hide within the slack, and would look coarse.
+        foreseeable = packing.format.even_steps and packing.level_bits < 8
+        return "moved" if foreseeable and _coarse(pair, name, side, runs) else "rounded"
     explained = packing.format.calibrated and (
         tuned
         or runs.any_column_rounded(float(np.mean(misses > slack)))
@@ -114,7 +121,16 @@ def _runs(pair: Pair, name: Matrix, packed: list[tuple[OpenUnit, Packing]]) -> _
         found = pair.measures[name]
         slack += 2 * np.abs(found.products - found.before) / np.maximum(found.before, 1e-30)
     every = np.broadcast_to(slack if name == "down" else slack[:, None], levels.shape)
-    return _Runs(weights, levels, orders[0].reshape(-1, run).T, every)
+    first = 0 if name == "down" else _worst_rows(pair.measures[name])
+    return _Runs(weights, levels, orders[0].reshape(-1, run).T, every, first)
+
+
+def _worst_rows(found: Measure) -> int:
+    """Return where rows start that stand out, or else 0: the first rows are decoded already."""
+    starts = np.arange(0, len(found.before), _ROWS)
+    change, before = (np.add.reduceat(sums, starts) for sums in (found.change, found.before))
+    errors = np.nan_to_num(change / before)
+    return int(starts[errors.argmax()]) if errors.max() > _STANDS_OUT * errors[0] else 0
 
 
 def _out_of_order(weights: Floats, levels: Floats, slack: Floats) -> Raw:

@@ -12,6 +12,7 @@ from glucli.weights.dequantize.scaling import (
     UnsupportedError,
     factors,
     in_groups,
+    kept,
     numbers,
     scaled,
     tiled,
@@ -65,4 +66,4 @@ def nvfp4(weight: StoredTensor, companions: Companions, packing: Packing) -> Gri
     for name, operation in (("weight_global_scale", np.divide), ("weight_scale_2", np.multiply)):
         if name in companions:
             groups = tiled(operation, groups, factors(companions[name]))
-    return tiled(np.multiply, _e2m1(weight), groups, (1, 16))
+    return tiled(np.multiply, _e2m1(weight), kept(groups), (1, 16))

@@ -1,7 +1,7 @@
 """GGML's types. The gguf package decodes them all; the commonest are decoded faster here."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -59,11 +59,16 @@ def _half(packed: Raw, at: int, count: int = 1) -> Floats:
 
 def _layers(octets: Raw, bits: int, run: int) -> Raw:
     """Unpack bytes of which each `run` gives all its lowest fields, then the next, and so on."""
-    runs = np.empty((octets.size // run, 8 // bits), f"V{run}")
-    words, mask = octets.reshape(-1).view(np.uint64), (2**bits - 1) * 0x0101010101010101
-    for layer in range(8 // bits):
-        runs[:, layer] = (words >> layer * bits & mask).view(f"V{run}")
-    return runs.view(np.uint8).reshape(len(octets), -1)
+    words = octets.view(f"V{run}").repeat(8 // bits).view(np.uint64)
+    words >>= _shifts(bits, run, len(words))
+    words &= (2**bits - 1) * 0x0101010101010101
+    return words.view(np.uint8).reshape(len(octets), -1)
+
+
+@lru_cache(16)
+def _shifts(bits: int, run: int, words: int) -> Raw:
+    once = np.arange(0, 8, bits, dtype=np.uint64).repeat(run // 8)
+    return np.tile(once, words // len(once))
 
 
 def _values(levels: Raw, zero: int, scales: Floats, offsets: Floats | None = None) -> Floats:
