@@ -58,7 +58,7 @@ def size(
     pp: int | None = None,
     zero: int | None = None,
     kernel: str | None = None,
-    recompute: bool = False,
+    recompute: bool | None = None,
     device: str | None = None,
     bandwidth: float | None = None,
     tp: int | Sequence[int] | None = None,
@@ -119,8 +119,8 @@ def size(
     defaults = next(filter(HABITS.__contains__, (trainer, start.constraints.engine)), None)
     habits = HABITS.get(defaults or "", Habits())
     hardware = choose("device", device, HARDWARE) if device is not None else None
-    asks_memory = gpus or pp or zero is not None or kernel or recompute or hardware
-    setup, unsettled = Setup(pp, zero, recompute or None, tokens, optimizer), dict[str, str]()
+    asks_memory = gpus or pp or kernel or hardware or (zero, recompute) != (None, None)
+    setup, unsettled = Setup(pp, zero, recompute, tokens, optimizer), dict[str, str]()
     if asks_memory and start.draft:
         setup, unsettled = _with_own_setup(setup, start.draft.reading, gpus)
     step = TrainingStep(
@@ -131,10 +131,9 @@ def size(
         bool(setup.recompute),
         habits,
     )
-    stage = habits.zero if setup.zero is None else setup.zero
     costing = Costing(
         step,
-        _parallelisms(start, habits, gpus, setup.pp or 1, stage),
+        _parallelisms(start, habits, gpus, setup),
         start.constraints.targets,
         bandwidth or (hardware.bandwidth if hardware else None),
     )
@@ -168,7 +167,7 @@ def _caution(unsettled: dict[str, str]) -> str:
         f"what {key} saves" if field == "other" else f"--{field} ({key})"
         for field, key in unsettled.items()
     )
-    return f"memory may be overstated, as the file doesn't settle {listed(named)}"
+    return f"memory may differ, as the file doesn't settle {listed(named)}"
 
 
 def _budget(total: float | str | None, active: float | str | None) -> Budget | None:
@@ -194,12 +193,12 @@ def _refuse_beside_config(**flags: object) -> None:
 
 
 def _parallelisms(
-    start: Sizing, habits: Habits, gpus: int | None, pp: int, zero: int
+    start: Sizing, habits: Habits, gpus: int | None, setup: Setup
 ) -> tuple[Parallelism, ...]:
     targets = start.constraints.targets
     if not main_ffn(start.model).routed:
         targets = tuple(replace(target, ep=None, expert_tp=None) for target in targets)
-    return tuple(dict.fromkeys(Parallelism.of(each, habits, gpus, pp, zero) for each in targets))
+    return tuple(dict.fromkeys(Parallelism.of(each, habits, gpus, setup) for each in targets))
 
 
 def _report(start: Sizing, costing: Costing) -> Size:

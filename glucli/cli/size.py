@@ -67,8 +67,8 @@ def command(
     ] = None,
     kernel: Annotated[str | None, _memory(help="eager (default) or fused.")] = None,
     recompute: Annotated[
-        bool, _memory("--recompute", help="Save only each FFN's input for the backward pass.")
-    ] = False,
+        bool | None, _memory(help="Save only each FFN's input for the backward pass.")
+    ] = None,
     tokens: Annotated[
         int | None, _memory(help="Tokens in each microbatch; CONFIG's or 4096 by default.")
     ] = None,

@@ -67,8 +67,12 @@ class Setup(Struct, frozen=True):
     recompute: bool | None = None
     tokens: int | None = None
     optimizer: str | None = None
+    zero_group: int | None = None
 
     def over(self, weaker: "Setup") -> "Setup":
+        """A stage that overrides another is over all devices."""
+        if self.zero is not None:
+            weaker = structs.replace(weaker, zero_group=None)
         pairs = zip(structs.astuple(self), structs.astuple(weaker), strict=True)
         return Setup(*(other if own is None else own for own, other in pairs))
 
@@ -103,20 +107,21 @@ class Parallelism(Struct, frozen=True):
     """The pieces that each routed expert is cut into."""
     pp: int = 1
     zero: int = 0
+    zero_group: int | None = None
+    """The most devices that share one copy of what is sharded, if not all of them do."""
 
     @classmethod
-    def of(
-        cls, target: Target, habits: Habits, gpus: int | None, pp: int, zero: int
-    ) -> "Parallelism":
+    def of(cls, target: Target, habits: Habits, gpus: int | None, setup: Setup) -> "Parallelism":
         """Without `gpus`, take the fewest that these ranks need."""
-        ranks = target.ranks
+        ranks, pp = target.ranks, setup.pp or 1
+        zero = habits.zero if setup.zero is None else setup.zero
         expert_tp = ranks.expert_tp if habits.cuts_experts or ranks.ep == 1 else 1
         fewest = lcm(ranks.tp, ranks.ep * expert_tp) * pp
         if gpus and gpus % fewest:
             named = {"tp": ranks.tp, "ep": ranks.ep, "pp": pp}
             split = ", ".join(f"{name} {count}" for name, count in named.items() if count > 1)
             raise UsageError(f"--gpus must be a multiple of {fewest} for {split}, not {gpus}")
-        return cls(gpus or fewest, ranks.tp, ranks.ep, expert_tp, pp, zero)
+        return cls(gpus or fewest, ranks.tp, ranks.ep, expert_tp, pp, zero, setup.zero_group)
 
 
 class DeviceBytes(Struct, frozen=True):
@@ -144,7 +149,7 @@ def fullest_device(model: Model, step: TrainingStep, spread: Parallelism) -> Dev
 def other_state(params: int, step: TrainingStep, spread: Parallelism) -> DeviceBytes:
     """Return a device's share of parameters outside the FFNs, as if they split evenly."""
     holders = spread.tp * spread.pp
-    parts = _state(params / holders, 0, step, spread.zero, spread.gpus // holders)
+    parts = _state(params / holders, 0, step, spread, spread.gpus // holders)
     return DeviceBytes(*map(ceil, parts))
 
 
@@ -161,8 +166,10 @@ def _stages(model: Model, pp: int) -> list[list[_Held]]:
     kind = model.stacks[0].kind
     depths = {s.name: max(s.layers, default=-1) + 1 for s in model.stacks if s.kind == kind}
     depth = sum(depths.values())
-    if pp > depth:
-        raise UsageError(f"--pp {pp} is more stages than the model has layers ({depth})")
+    spare = 2 if depth > 1 else 0  # BLOOM gave its embedding and its head a stage each.
+    if pp > depth + spare:
+        cause = f"pp {pp} is more stages than the model has layers ({depth})"
+        raise UsageError(f"{cause}; give a smaller --pp")
     stages: list[list[_Held]] = [[] for _ in range(pp)]
     for stack, block in model.blocks():
         if stack.kind != kind:
@@ -199,7 +206,7 @@ def _layer_state(
     units = ceil((block.per_layer or 0) / holders)
     piece = structs.replace(block.unit, d_ff=ceil((block.unit.d_ff or 0) / pieces))
     replicas = spread.gpus // (holders * pieces * spread.pp)
-    return _state(units * (piece.params or 0), units * _factors(piece), step, spread.zero, replicas)
+    return _state(units * (piece.params or 0), units * _factors(piece), step, spread, replicas)
 
 
 def _factors(unit: Unit) -> int:
@@ -209,9 +216,10 @@ def _factors(unit: Unit) -> int:
 
 
 def _state(
-    params: float, factors: int, step: TrainingStep, zero: int, replicas: int
+    params: float, factors: int, step: TrainingStep, spread: Parallelism, replicas: int
 ) -> tuple[float, float, float]:
     """Return the bytes of weights, gradients and optimizer. Each ZeRO stage shards one more."""
+    zero, replicas = spread.zero, min(replicas, spread.zero_group or replicas)
     optimizer, weight_bits = OPTIMIZERS[step.optimizer], BITS[step.weights_dtype]
     master = params if weight_bits < 32 else 0
     values = master + optimizer.moments * params + optimizer.factored * factors

@@ -49,9 +49,10 @@ def memory_bars(size: Size) -> Iterator[RenderableType]:
     many = parallelism.gpus > 1
     where = f"the fullest of {parallelism.gpus:,} devices" if many else "one device"
     yield heading(f"Training memory on {where}")
+    groups = f" in groups of {parallelism.zero_group:,}" if parallelism.zero_group else ""
     setup = [
         spread_over(parallelism),
-        f"ZeRO-{parallelism.zero}" if parallelism.zero and many else "",
+        f"ZeRO-{parallelism.zero}{groups}" if parallelism.zero and many else "",
         size.dtype,
         "recomputed" if memory.recompute else memory.kernel,
         plural(size.tokens, "token"),

@@ -286,9 +286,37 @@ def test_a_trainers_file_sets_its_own_step(tmp_path, config, expected):
     assert not [each for each in size.cautions if "settle" in each]
 
 
+@pytest.mark.parametrize(
+    ("trainer", "keys", "is_settled"),
+    [
+        ("llm-foundry", {"fsdp_config": {"data_parallel_shard_degree": 8}}, True),
+        ("llm-foundry", {"fsdp_config": {"sharding_strategy": "HYBRID_SHARD"}}, False),
+        ("olmo", {"fsdp": {"sharding_strategy": "HYBRID_SHARD"}}, False),
+        ("lingua", {"distributed": {"fsdp_type": "full_shard", "dp_shard": 8}}, True),
+        ("maxtext", {"ici_fsdp_parallelism": 8, "ici_data_parallelism": -1}, True),
+    ],
+)
+def test_more_groups_that_each_hold_a_copy_save_nothing(tmp_path, trainer, keys, is_settled):
+    file = saved(tmp_path, OWN_SETUPS[trainer][0] | keys)
+    one, many = (glucli.size(source=file, gpus=gpus) for gpus in (8, 64))
+    assert many.per_device == one.per_device
+    assert any("settle" in each for each in many.cautions) != is_settled
+    assert (
+        glucli.size(source=file, gpus=64, zero=3).per_device.weights * 8 == one.per_device.weights
+    )
+
+
+def test_the_embedding_and_the_head_may_have_stages_of_their_own(tmp_path):
+    script = saved(tmp_path, f"{SCRIPT}{STAGES} 82")
+    one_layer = glucli.size(source=script, device="h100", pp=80).per_device.weights
+    assert glucli.size(source=script, device="h100").per_device.weights == one_layer
+
+
 def test_flags_override_the_file(tmp_path):
-    script = saved(tmp_path, f"{SCRIPT}{STAGES} $PP --use-distributed-optimizer")
-    size = glucli.size(source=script, gpus=64, pp=2, zero=0, tokens=8)
+    flags = f"{STAGES} $PP --use-distributed-optimizer --recompute-granularity full"
+    script = saved(tmp_path, SCRIPT + flags)
+    size = glucli.size(source=script, gpus=64, pp=2, zero=0, tokens=8, recompute=False)
+    assert not size.memory.recompute
     assert (size.parallelism.pp, size.parallelism.zero, size.tokens) == (2, 0, 8)
     assert size.cautions == []
 

@@ -17,6 +17,7 @@ from glucli.formats.text.unresolved import MORE_FLAGS, Unresolved
 from glucli.limits import MAX_LAYERS, MAX_WIDTH
 
 _DEEPEST = 4
+_USUAL_NODE = 8
 _OFF = {"none", "null", "false", "no", "off", "0", "", "[]", "{}"}
 # These save memory in ways that glu doesn't count.
 _SAVES = re.compile(
@@ -84,6 +85,15 @@ class _Run:
             self.unsettled.setdefault("zero", name)
         return stages.get(word, default)
 
+    def group(self, name: str) -> int | None:
+        """Return a number of devices, unless it is -1, for all that are left."""
+        return None if self.word("zero", name) == "-1" else self.count("zero", name)
+
+    def node(self, name: str) -> int:
+        """This key confines sharding to a part of the devices, which is most often one node."""
+        self.unsettled.setdefault("zero", name)
+        return _USUAL_NODE
+
     def optimizer(self, *names: str, default: str = "adamw") -> str:
         word = self.word("optimizer", *names) or default
         if known := next((_OPTIMIZERS[mark] for mark in _OPTIMIZERS if mark in word), None):
@@ -123,6 +133,7 @@ def _megatron(run: _Run) -> Setup:
     elif run.word("zero", "deepspeed"):  # Its own JSON file decides, and may offload too.
         zero = run.count("zero", "zero_stage", least=0, most=3) or zero
         run.unsettled["zero"] = "deepspeed_config"
+    is_partial = zero and (run.count("zero", "num_distributed_optimizer_instances") or 1) > 1
     is_old = run.word("recompute", "checkpoint_activations")
     return Setup(
         run.stages("pipeline_model_parallel_size"),
@@ -130,13 +141,14 @@ def _megatron(run: _Run) -> Setup:
         bool(is_old) or _recomputes_in_core(run, "recompute"),
         run.tokens("micro_batch_size", "model.seq_length", "seq_length", "encoder_seq_length"),
         run.optimizer("optimizer.optimizer", "optimizer"),
+        run.node("num_distributed_optimizer_instances") if is_partial else None,
     )
 
 
 def _nemo(run: _Run) -> Setup:
     zero = int("distributed" in run.word("zero", "optim.name"))
     if run.word("zero", "fsdp"):
-        zero = run.stage("fsdp_sharding_strategy", {"full": 3, "hybrid": 3, "grad": 2}, 3)
+        zero = run.stage("fsdp_sharding_strategy", {"full": 3, "grad": 2}, 3)
     return Setup(
         run.stages("pipeline_model_parallel_size"),
         zero,
@@ -169,11 +181,13 @@ def _nanotron(run: _Run) -> Setup:
 
 def _olmo(run: _Run) -> Setup:
     is_sharded = run.word("zero", "distributed_strategy") in ("", "fsdp")
+    is_hybrid = is_sharded and "hybrid" in run.word("zero", "fsdp.sharding_strategy")
     return Setup(
         zero=run.stage("fsdp.sharding_strategy", _FSDP, 3) if is_sharded else 0,
         recompute=run.recomputes("activation_checkpointing", "whole_layer"),
         tokens=run.tokens("device_train_microbatch_size", "model.max_sequence_length"),
         optimizer=run.optimizer("optimizer.name", default="lionw"),
+        zero_group=run.node("fsdp.sharding_strategy") if is_hybrid else None,
     )
 
 
@@ -187,14 +201,27 @@ def _foundry(run: _Run) -> Setup:
         recompute=recompute,
         tokens=run.tokens("device_train_microbatch_size", "model.max_seq_len", "max_seq_len"),
         optimizer=run.optimizer("optimizer.name"),
+        zero_group=_composer_group(run),
     )
 
 
+def _composer_group(run: _Run) -> int | None:
+    """Without a degree, a hybrid strategy shards within each node."""
+    if group := run.group("fsdp_config.data_parallel_shard_degree"):
+        return group
+    is_hybrid = "hybrid" in run.word("zero", "fsdp_config.sharding_strategy")
+    is_replicated = (run.group("fsdp_config.data_parallel_replicate_degree") or 1) > 1
+    return run.node("data_parallel_shard_degree") if is_hybrid or is_replicated else None
+
+
 def _lingua(run: _Run) -> Setup:
+    """With a dp_shard of 1, it shards over all devices."""
+    group = run.group("distributed.dp_shard")
     return Setup(
         zero=run.stage("distributed.fsdp_type", _FSDP, 0),
         recompute=run.recomputes("selective_activation_checkpointing"),
         tokens=run.tokens("data.batch_size", "data.seq_len"),
+        zero_group=None if group == 1 else group,
     )
 
 
@@ -216,6 +243,7 @@ def _maxtext(run: _Run) -> Setup:
     ]
     sizes = [run.word("zero", axis) for axis in axes]
     is_sharded = sizes[0] != "1" or not {"", "1"}.issuperset(sizes)
+    is_fixed = is_sharded and sizes[0] and "-1" not in sizes
     batch = as_number(run.value("tokens", "per_device_batch_size")) or 12
     batch *= prod(run.count("tokens", f"{net}_tensor_parallelism") or 1 for net in ("ici", "dcn"))
     if (pp := run.stages("ici_pipeline_parallelism", "dcn_pipeline_parallelism")) > 1:
@@ -226,6 +254,7 @@ def _maxtext(run: _Run) -> Setup:
         "remat_policy" not in run.places or run.recomputes("remat_policy", "full"),
         ceil(min(max(batch, 0), MAX_WIDTH) * (run.count("tokens", "max_target_length") or 2048)),
         run.optimizer("opt_type"),
+        prod(run.group(axis) or 1 for axis in axes) if is_fixed else None,
     )
 
 
