@@ -45,6 +45,8 @@ _DOUBTFUL = (
     "experts.e_score_correction_bias",
 )
 """Buffers in some families, and parameters in others."""
+_LAGUNA_GATE = "self_attn.g_proj.weight"
+"""Laguna's router bias is a parameter under the name of DeepSeek's buffer. Few others have this."""
 _PARAMETER_NAMES = """weight bias gamma beta alpha lambd token emb proj scale kernel gate
     query latents probe sinks a_log ssm_ rel_pos newline original time_ lora_ esm_s_combine"""
 _PARAMETER_WORDS = tuple(_PARAMETER_NAMES.split())
@@ -124,6 +126,8 @@ def _counted(layers: Sequence[LayerModules], declared: Declared) -> Iterator[_Co
         kind, special = contents.kind, _statistics(contents)
         if not kind.prefix:
             special |= _tables(contents, _copy(declared, layers))
+        if not declared.family and _LAGUNA_GATE in kind.tensors:
+            special |= {n: "unknown" for n in kind.tensors if n.endswith(words.SELECTION_BIASES)}
         placed = {module.name for bank in contents.banks for module in bank.modules.values()}
         for module in contents.modules:
             copies = len(kind.heads) * (len(module.group.experts) or 1)
@@ -187,7 +191,8 @@ def _by_values(
 
 def _is_sinusoid(index: TensorIndex, name: str) -> bool:
     """A fixed table begins with sin 0, and may be a buffer or a frozen parameter."""
-    return bool(index.find(name)) and not any(index.sample(name, 2, middle=False))
+    sizes = (4 if tensor.dtype == "F32" else 2 for _, tensor in index.find(name))
+    return any(not any(index.sample(name, size, middle=False)) for size in sizes)
 
 
 def _is_familiar(name: str, declared: Declared) -> bool:

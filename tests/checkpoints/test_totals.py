@@ -147,7 +147,15 @@ def test_a_buffer_of_other_code_is_never_counted(tmp_path, name):
     assert glucli.audit(tmp_path).models[0].total.params in (None, model.num_parameters())
 
 
-def test_a_learnt_table_of_positions_counts(tmp_path):
+def test_lagunas_router_bias_is_not_taken_for_deepseeks_buffer(tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "moe_intermediate_size": 16}
+    settings = transformers.LagunaConfig(num_hidden_layers=2, num_experts=8, vocab_size=99, **sizes)
+    model = transformers.LagunaForCausalLM(settings)
+    assert total_of_copies(tmp_path, model) in (None, model.num_parameters())
+
+
+@pytest.mark.parametrize("value", [0.01, 0.25], ids=["float32", "widened from bfloat16"])
+def test_a_learnt_table_of_positions_counts(tmp_path, value):
     model = tiny_model("llama")
-    model.pos_embed = torch.nn.Parameter(torch.full((8, 8), 0.01))
+    model.pos_embed = torch.nn.Parameter(torch.full((8, 8), value))
     assert total_of_copies(tmp_path, model) == model.num_parameters()
