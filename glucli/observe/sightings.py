@@ -89,7 +89,7 @@ def _look_into(tree: Tree, attempt: Attempt, down: Operation, facts: Observation
     first = projection_of(found.ups[0])
     seen = _sighting(tree, attempt, down, found) if isinstance(found, Circuit) else found
     if isinstance(seen, Oddity):
-        if first.d_in == last.d_out and (
+        if last.d_out in _starts(found.ups[0]) and (
             last.d_in != last.d_out or tree.slots[slot].size > last.d_in**2
         ):
             facts.puzzles[slot] = Puzzle(seen.reason, seen.mixes_tokens, last.d_in > last.d_out)
@@ -98,7 +98,9 @@ def _look_into(tree: Tree, attempt: Attempt, down: Operation, facts: Observation
     # A low-rank pair, or one that attention's heads enter group by group.
     if is_linear and (last.d_in <= last.d_out or first.d_out < last.d_in):
         return
-    if seen.unit.d_out is None:
+    if not is_linear and _is_factorised(found.ups[0], down):
+        facts.puzzles[slot] = Puzzle("a projection of it is a low-rank pair", widens=True)
+    elif seen.unit.d_out is None:
         facts.units[slot] = seen
         facts.explained |= {slot + at: True for at in (0, *seen.ups)}
     elif last.d_in > last.d_out and not is_linear:
@@ -106,6 +108,28 @@ def _look_into(tree: Tree, attempt: Attempt, down: Operation, facts: Observation
         if returns or first.d_in < last.d_out:
             reason = f"it takes {first.d_in} features and gives {last.d_out}"
             facts.puzzles[slot] = Puzzle(reason, widens=returns)
+
+
+def _is_factorised(up: Operation, down: Operation) -> bool:
+    """With the matrices just before and after them, these two would be an FFN's."""
+    after = reach(down.children, "children", _shifts)
+    widths = _starts(up).intersection(s.projection.d_out for s in after if s.projection)
+    # An adapter's pair stands beside a whole down projection.
+    beside = reach(up.children, "children", lambda step: step.kind == "plain")
+    widths -= {s.projection.d_out for s in beside if s.projection}
+    return any(d_model < projection_of(down).d_in for d_model in widths)
+
+
+def _starts(up: Operation) -> set[int]:
+    """Return the width that it takes, alone or as the second of a low-rank pair."""
+    before = reach(up.parents, "parents", _shifts)
+    return {step.projection.d_in for step in (up, *before) if step.projection}
+
+
+def _shifts(step: Operation) -> bool:
+    """It passes its values on, at most with a bias."""
+    constants = sum(parent.kind != "constant" for parent in step.parents) == 1
+    return is_view(step) or (step.name == "add" and constants)
 
 
 def _unrecognised(down: Operation) -> Oddity | None:
@@ -116,7 +140,7 @@ def _unrecognised(down: Operation) -> Oddity | None:
     if any(step.outputs[0].is_floating_point() for step in mixing):
         return None
     sizes = ((step, step.projection) for step in before if step.projection)
-    ups = tuple(s for s, up in sizes if up.d_in == last.d_out and up.d_out >= last.d_in)
+    ups = tuple(s for s, up in sizes if last.d_out in _starts(s) and up.d_out >= last.d_in)
     return Oddity(ups, "it is no function of single channels") if ups else None
 
 
@@ -213,11 +237,7 @@ def _follow_results(
 
 
 def _activations_after(attempt: Attempt, down: Operation) -> Iterator[str]:
-    def shifts(step: Operation) -> bool:
-        constants = sum(parent.kind != "constant" for parent in step.parents) == 1
-        return is_view(step) or (step.name == "add" and constants)
-
-    return (s.name for s in reach(down.children, "children", shifts) if s.name in NONLINEAR)
+    return (s.name for s in reach(down.children, "children", _shifts) if s.name in NONLINEAR)
 
 
 def _fate(

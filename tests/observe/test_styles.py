@@ -149,6 +149,31 @@ def of_three_matrices():
     return nn.Sequential(nn.Linear(*UP), *middle, nn.Linear(*DOWN))
 
 
+def low_rank(d_in, d_out):
+    return nn.Sequential(nn.Linear(d_in, 16), nn.Linear(16, d_out))
+
+
+def factorised():
+    return nn.Sequential(low_rank(*UP), nn.GELU(), low_rank(*DOWN))
+
+
+def with_a_factorised_down():
+    return nn.Sequential(nn.Linear(*UP), nn.GELU(), low_rank(*DOWN))
+
+
+def with_a_factorised_gate_and_up():
+    ups = {"a": low_rank(*UP), "b": low_rank(*UP)}
+    return Ffn(lambda m, x: m.c(F.silu(m.a(x)) * m.b(x)), c=DOWN, **ups)
+
+
+def test_an_adapter_beside_down_is_no_factorised_ffn():
+    def compute(m, x):
+        return m.b(hidden := F.gelu(m.a(x))) + m.adapter(hidden)
+
+    report = audited(model_of(lambda: Ffn(compute, a=UP, b=DOWN, adapter=low_rank(*DOWN))))
+    assert (units(report), report.certain) == ([(False, "gelu", D, WIDE, 2)], True)
+
+
 def in_turn(first, second):
     return Ffn(lambda m, x: (y := m.first(x)) + m.second(y), first=first, second=second)
 
@@ -168,7 +193,8 @@ def in_turn(first, second):
     [
         *(outside_torch, wide_kernels, half_of_its_width, above_a_threshold, with_a_softmax),
         *(of_lookups, a_memory, a_bare_memory, of_grouped_convolutions, of_three_matrices),
-        *(of_buffers, of_fixed_integers),
+        *(of_buffers, of_fixed_integers, factorised, with_a_factorised_down),
+        with_a_factorised_gate_and_up,
     ],
 )
 def test_what_cannot_be_counted_is_not_certain(make, place):
@@ -180,6 +206,7 @@ def test_what_cannot_be_counted_is_not_certain(make, place):
     [
         ("head", lambda: model_of(gated), False),
         ("classifier", lambda: model_of(of_buffers), False),
+        ("head", lambda: model_of(factorised), False),
         ("lm_head", lambda: plain(F.gelu), True),
         ("resampler", lambda: model_of(gated), True),
     ],
