@@ -50,7 +50,6 @@ def diff(
     names = fspath(reference), fspath(candidate)
     subjects = [open_named(n, build=build, verbose=verbose, progress=progress) for n in names]
     before, after = map(required_reading, subjects)
-    refuse_without("weights to compare", before.weights or after.weights, device=device != "auto")
     notes = [
         f"{subject.name}: {note}"
         for subject in subjects

@@ -87,8 +87,7 @@ def size(
     arms = dict.fromkeys(variant_named(name) for names in lists for name in names.split(","))
     if multiple_of and not arms and (d_ff or (source is not None and not budget)):
         raise UsageError("--multiple-of has no width to round: that is given; drop one of them")
-    refuse_without("two or more --gpus to shard over", (gpus or 1) > 1, zero=zero or None)
-    refuse_beside("--recompute, which keeps only the input", kernel=kernel if recompute else None)
+    refuse_without("--gpus, the devices to shard over", gpus, zero=zero or None)
     refuse_without("--build, whose output it shows", build, verbose=verbose)
     trainer = choose("framework", framework, {n: n for n in sorted(HOMES)}) if framework else None
     flags = Flags(targets=make_targets(tp, ep, quant, group_size, engine))

@@ -95,7 +95,18 @@ def command(
     """
     given = job_arguments(locals(), but=_OWN)
     named = paths or ["-" if stdin_filename else "."]
-    _refuse_idle(locals())
+    # GLU_FORMAT stands for many runs, as a setting does, so it conflicts with nothing.
+    typed = output_format not in ("text", os.environ.get("GLU_FORMAT"))
+    report = {"base": base, "statistics": statistics, "output": output}
+    if show_settings:
+        other = typed and output_format != "json"
+        refuse_beside("--show-settings", show_files=show_files, format=other, **report)
+    elif show_files:
+        refuse_beside("--show-files", format=typed, **report)
+    elif statistics and output_format not in ("text", "concise", "json"):
+        raise UsageError(f"--statistics has no {output_format} form; use text, concise or json")
+    if quiet and not build:
+        refuse_beside("--quiet, which hides every note", verbose=verbose)
     from glucli.api.lint import lint
     from glucli.cli import lint_output
 
@@ -109,29 +120,6 @@ def command(
         view = lint_output.View(output_format, statistics, quiet, verbose, color)
         lint_output.print_result(result, view, output, named)
     raise Exit(2 if result.errors else int(result.failed and not exit_zero and not show_files))
-
-
-def _refuse_idle(flags: dict[str, Any]) -> None:
-    def among(names: str) -> dict[str, Any]:
-        return {name: flags[name] for name in names.split()}
-
-    form, colored = flags["output_format"], flags["color"] == "always"
-    # GLU_FORMAT stands for many runs, as a setting does, so it conflicts with nothing.
-    typed = None if form in ("text", os.environ.get("GLU_FORMAT")) else form
-    report = among("base exit_zero output statistics quiet") | {"color": colored}
-    if flags["show_settings"]:
-        files = among("show_files build verbose allow_empty force_exclude")
-        report |= {"no_respect_gitignore": flags["no_gitignore"]}
-        refuse_beside("--show-settings", **files, **report, format=typed not in (None, "json"))
-    elif flags["show_files"]:
-        checks = among("tp ep quant group_size engine select extend_select ignore fail_on")
-        refuse_beside("--show-files", **checks, **report, format=typed)
-    elif flags["statistics"] and form not in ("text", "concise", "json"):
-        raise UsageError(f"--statistics has no {form} form; use text, concise or json")
-    elif typed and colored:
-        raise UsageError(f"--color always can't be used with --format {form}, which has no colour")
-    if flags["quiet"] and not flags["build"]:
-        refuse_beside("--quiet, which hides every note", verbose=flags["verbose"])
 
 
 def _settings_of(path: str, given: dict[str, Any]) -> "Settings":

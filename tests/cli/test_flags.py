@@ -61,19 +61,13 @@ def test_a_command_and_its_job_have_the_same_defaults(name):
         ("lint CONFIG --select width-unaligned --ignore width-unaligned", "--ignore"),
         ("lint CONFIG --show-settings --base HEAD", "--base"),
         ("lint CONFIG --show-settings --format sarif", "--format"),
-        ("lint CONFIG --show-settings --no-respect-gitignore", "--no-respect-gitignore"),
         ("lint CONFIG --show-files --format json", "--format"),
-        ("lint CONFIG --show-files --tp 2", "--tp"),
-        ("lint CONFIG --format json --color always", "--color"),
         ("lint CONFIG --quiet --verbose", "--verbose"),
-        ("diff CONFIG CONFIG --device cpu", "--device"),
         ("diff CONFIG CONFIG --text a.txt", "--run"),
         ("diff CONFIG CONFIG --verbose", "--build"),
         ("forward --d 64 --verbose", "--build"),
         ("size CONFIG --verbose", "--build"),
         ("size CONFIG --ep 4", "--ep"),
-        ("size --d 512 --gpus 1 --zero 2", "--gpus"),
-        ("size --d 512 --recompute --kernel fused", "--kernel"),
         ("size --d 512 --group-size 64", "--quant"),
         ("size --d 512 --ep 4", "--experts"),
         ("size --d 512 --build", "--build"),
@@ -106,3 +100,15 @@ def test_a_seed_is_refused_where_nothing_is_random(glu, tmp_path):
     weights.save(tmp_path / "model", weights.dense(layers=1))
     outcome = glu("forward", tmp_path / "model", "--input", "x.npy", "--seed", 1)
     assert (outcome.status, outcome.err.split()[1]) == (2, "--seed")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["size --d 512 --gpus 1 --zero 2", "size --d 512 --recompute --kernel fused"],
+)
+def test_a_real_setup_is_accepted_though_one_flag_changes_no_figure(glu, line):
+    *without, _, _ = words = line.split()
+    assert (
+        glu(*words, "--format", "json").json["per_device"]
+        == (glu(*without, "--format", "json").json["per_device"])
+    )

@@ -179,7 +179,7 @@ def test_whatever_size_proposes_passes_lint(
         ("--d 4096 --experts 8 --dense-layers 1", "needs --layers"),
         ("--d 4096 --experts 8 --layers 2 --dense-layers 2", "--dense-layers must be at most 1"),
         ("--d 4096 --d-ff 64 --multiple-of 8", "no width to round"),
-        ("--d 4096 --zero 3", "two or more --gpus"),
+        ("--d 4096 --zero 3", "needs --gpus"),
         ("--d 4096 --gpus 8 --zero 4", "--zero must be at most 3"),
         ("--d 4096 --layers 8 --gpus 12 --tp 4 --pp 2", "a multiple of 8 for tp 4, pp 2"),
         ("--d 4096 --pp 2", "more stages than"),
