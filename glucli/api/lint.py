@@ -14,7 +14,7 @@ from glucli.api.subjects import identified, require_groups, required_reading
 from glucli.errors import InputError, UsageError, refuse_beside
 from glucli.ffn.targets import make_targets
 from glucli.formats.text.document import Document
-from glucli.reading.reading import Reading
+from glucli.reading.reading import Reading, Unusable
 from glucli.results.common import FailOn, Finding, fails
 from glucli.results.lint import CheckedFile, Lint, Notice
 from glucli.rules.catalogue import judge, met_needs, run_rules, unmet_needs
@@ -272,7 +272,7 @@ class _Run:
         self._subjects.append((subject, settings))
         kept = self._keep(findings, settings, subject)
         # Every in-house reading is inferred; of any other, say what a failure rests on.
-        guess = next((doubt for doubt in reading.doubts if doubt.assumed), None)
+        guess = next((d for d in reading.doubts if d.assumed and not isinstance(d, Unusable)), None)
         matters = not open_ends if reading.origin == "built" else fails(kept, "warning")
         if guess and reading.origin != "in-house" and matters:
             self._notices.append(Notice(subject.name, f"{guess.what}; {guess.how_to_know}"))

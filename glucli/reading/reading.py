@@ -29,6 +29,10 @@ class OtherCode(Doubt, frozen=True):
     """Those that are the sign, if it is keys that the framework lacks."""
 
 
+class Unusable(Doubt, frozen=True):
+    """A value was refused, which a finding reports."""
+
+
 class MayShrink(Doubt, frozen=True):
     """The code seems to take two thirds of the ratio that the file gives."""
 

@@ -15,7 +15,7 @@ from glucli.configs.transformers.registry import family_named
 from glucli.errors import InputError
 from glucli.ffn.model import Block, Stack, StackKind, Unit, fold
 from glucli.limits import MAX_NESTED_CONFIGS
-from glucli.reading.reading import Doubt
+from glucli.reading.reading import Doubt, Unusable
 from glucli.wording import listed
 
 ASK_THE_WEIGHTS = "audit the checkpoint, whose tensors show the structure"
@@ -69,7 +69,7 @@ def _own_tower(model_type: str, family: Family, config: Config) -> BuiltConfig:
         unusable = listed(dotted((*config.keys.path, name)) for name in builder.unusable)
         counted = any(facts != {"activation"} for facts in builder.unusable.values())
         how = "write one that the model accepts"
-        doubts.append(Doubt(f"no usable value for {unusable}", how, assumed=counted, about=()))
+        doubts.append(Unusable(f"no usable value for {unusable}", how, assumed=counted, about=()))
     names = tuple(stack.name for stack in stacks)
     return BuiltConfig(model_type, family, config, stacks, tuple(doubts), names)
 
