@@ -6,9 +6,12 @@ their names and their contents.
 
 import filecmp
 import os
+import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
+
+from glucli.sources.own_code import source_of
 
 
 class Imported:
@@ -27,15 +30,30 @@ class Imported:
         # A build may rename the package, so equal contents count under any path.
         twins = (each for each in self._files.values() if each.name == file.name)
         copies = [each for each in twins if any(_is_equal(each, other) for other in versions)]
+        copies += (each for each in self._namesakes(file) if _is_akin(each, versions))
+        return any(copy.resolve() != file for copy in copies)
+
+    def _namesakes(self, file: Path) -> Iterator[Path]:
+        """Yield what is imported under a name that an install could give the file."""
         is_code, module = file.suffix == ".py", file.with_suffix("")
         for top in (each for each in file.parents if not (each / "__init__.py").is_file()):
             steps = (module if is_code else file.parent).relative_to(top).parts
             if is_code:
                 name = ".".join(steps).removesuffix(".__init__")
-                copies += filter(None, [self._files.get(name)])
+                yield from filter(None, [self._files.get(name)])
             elif steps and (package := self._files.get(steps[0])):
-                copies.append(package.parent.joinpath(*steps[1:], file.name))
-        return any(copy.is_file() and copy.resolve() != file for copy in copies)
+                yield package.parent.joinpath(*steps[1:], file.name)
+
+
+def _is_akin(copy: Path, versions: Collection[Path]) -> bool:
+    """An older release shares most of its words. The library behind scripts/yaml.py doesn't."""
+    words = _words(copy)
+    shared = words & set().union(*map(_words, versions))
+    return copy.is_file() and 3 * len(shared) >= len(words)
+
+
+def _words(file: Path) -> set[bytes]:
+    return set(re.findall(rb"[A-Za-z_]\w*", source_of(file)))
 
 
 def _is_equal(copy: Path, file: Path) -> bool:

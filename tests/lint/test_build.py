@@ -135,8 +135,9 @@ def test_an_editable_install_does_not_stand_in_for_the_base(monkeypatch, install
         ("lib/parts/unused.py", PLAIN_FFN, False),
         ("lib/parts/torch/__init__.py", PLAIN_FFN, False),
         ("tools/random.py", PLAIN_FFN, False),
+        ("tools/pytest.py", PLAIN_FFN, False),
     ],
-    ids=["fresh", "stale", "older", "renamed", "data", "unused", "inner package", "python's"],
+    ids=["fresh", "stale", "older", "renamed", "data", "unused", "inner", "python's", "namesake"],
 )
 def test_a_fixed_install_does_not_hide_a_change(
     monkeypatch, tmp_path_factory, edited, installed, is_hidden
