@@ -31,6 +31,7 @@ _DROPS_TOKENS = re.compile("(?<!to)(?<!buffer)capacity|tokendrop(?!out)|droptoke
 _NOT_OF_THE_FFN = ("tp", "ep", "dtype", "heads")
 _PROVENANCE = re.compile(r"meta|producer|\w+_version|model_name_or_path|model_file_base_name")
 _MOST_REREADINGS = 64
+_MOST_ITEMS = 3
 _MOST_SETTINGS = 8
 """MLX has settings for each module, and a few show what happened."""
 
@@ -136,10 +137,31 @@ def quantization_edits(before: Quantizer, after: Quantizer) -> dict[str, tuple[s
         pairs.append((before.overruled or before.section, after.overruled or after.section))
     for old, new in (map(leaves, pair) for pair in pairs):
         for key in old | new:
-            if old.get(key) != new.get(key) and not _PROVENANCE.fullmatch(str(key[0])):
-                was, now = (shown(side[key]) if key in side else _ABSENT for side in (old, new))
-                edits[f"quantization {dotted(key)}"] = was, now
+            if not (_is_same(old.get(key), new.get(key)) or _PROVENANCE.fullmatch(str(key[0]))):
+                edits[f"quantization {dotted(key)}"] = _told(key, old, new), _told(key, new, old)
     return dict(islice(edits.items(), _MOST_SETTINGS))
+
+
+def _names(value: object) -> set[str] | None:
+    """A list of modules, in which the order means nothing."""
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return set(value)
+    return None
+
+
+def _is_same(old: object, new: object) -> bool:
+    if _names(old):
+        return _names(old) == _names(new)
+    return old == new or str(old) == str(new)
+
+
+def _told(key: KeyPath, side: Mapping[KeyPath, object], other: Mapping[KeyPath, object]) -> str:
+    """Show a value, and of a list of names, those that the other side lacks."""
+    if not isinstance(value := side.get(key), list):
+        return shown(value) if key in side else _ABSENT
+    common = _names(other.get(key)) or set()
+    own = [shown(each) for each in value if str(each) not in common][:_MOST_ITEMS]
+    return f"[{', '.join(own + ['…'] * (len(own) < len(value)))}]"
 
 
 def _went(key: KeyPath, old: _Side, new: _Side) -> str:

@@ -264,11 +264,23 @@ def quantized(section=..., **own_file):
     return files | {f"{name}.json": json.dumps(keys) for name, keys in own_file.items()}
 
 
+def test_a_quantizers_settings_may_be_respelt():
+    same = GPTQ | {"damp_percent": float("nan")}
+    commit(quantized(same | {"ignore": ["a", "b"]}))
+    write(quantized(same | {"ignore": ["b", "a"], "bits": "4"}))
+    assert lint(base="HEAD").changes == []
+
+
 @pytest.mark.parametrize(
     ("before", "after", "summary"),
     [
         (quantized(GPTQ), quantized(GPTQ | {"bits": 8}), "quantization bits 4 to 8"),
         (quantized(), quantized(quantize_config=GPTQ), "quantization off to gptq"),
+        (
+            quantized(GPTQ | {"ignore": ["lm_head"]}),
+            quantized(GPTQ | {"ignore": ["lm_head", "down_proj"]}),
+            'quantization ignore […] to ["down_proj", …]',
+        ),
         (
             quantized(quantize_config=GPTQ),
             quantized(quantize_config=GPTQ | {"group_size": 64}),
