@@ -37,7 +37,8 @@ def definitions(source: bytes, names: str) -> list[bytes]:
 @lru_cache
 def _defining(root: Path, tails: tuple[str, ...], names: str) -> list[Path]:
     """A package may be renamed, or lie in src or a submodule. An environment's lie deeper."""
-    paths = (p for depth in (1, 2, 3) for tail in tails for p in root.glob("*/" * depth + tail))
+    folders = (folder for depth in (1, 2, 3) for folder in root.glob("*/" * depth))
+    paths = filter(os.path.isfile, (folder / tail for folder in folders for tail in tails))
     return sorted(path for path in paths if definitions(source_of(path), names))
 
 

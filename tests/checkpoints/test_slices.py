@@ -90,6 +90,12 @@ def test_a_trainers_own_record_counts_its_slices(tmp_path, name, record):
     assert audited(save(tmp_path / "merged", merged, 1, "model.pt"))[0].certain
 
 
+def test_a_record_of_absurdly_many_slices_gets_a_message(tmp_path):
+    saved = {"mp_world_size": 1 << 20_000, "model": megatron(1)}
+    with pytest.raises(InputError, match="and only 1 found"):
+        open_source(save(tmp_path, saved, 1, "mp_rank_{:02}_model_states.pt"))
+
+
 def test_deepseeks_names_count_its_slices(tmp_path):
     save_file(meta(2), tmp_path / "model0-mp2.safetensors")
     with pytest.raises(InputError, match=r"missing: model1-mp2\.safetensors"):

@@ -8,6 +8,7 @@ from glucli.formats.binary.safetensors_header import DTYPE_BITS
 from glucli.formats.binary.tensors import ByteSource, Header, Shard, Tensor, is_shape
 from glucli.formats.binary.torch_archive import Archive, read_archive, storage_of
 from glucli.formats.binary.torch_weights import model_tensors
+from glucli.limits import MAX_SHARDS
 
 TORCH_DTYPES = {
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
@@ -45,9 +46,9 @@ def _slices(saved: object) -> int | None:
     """Megatron saves its arguments with each slice, and DeepSpeed the size of its group."""
     match saved:
         case {"args": Call(state={"tensor_model_parallel_size": int(count)})}:
-            return count
+            return min(count, MAX_SHARDS)
         case {"mp_world_size": int(count)}:
-            return count
+            return min(count, MAX_SHARDS)
     return None
 
 
