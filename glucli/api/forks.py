@@ -33,16 +33,18 @@ _FFN_CODE = {
     "llm-foundry": ("models/layers/ffn.py", "MPTMLP|MPTGLU"),
     "maxtext": ("layers/linears.py", "MlpBlock"),
 }
+_ACTIVATIONS = r"\w*(?:[GE]LU|eLU|iLU|Activation)\w*"
 
 
 def own_copy(reading: Reading) -> tuple[list[Path], str]:
-    """Return the project's files that hold the trainer's FFN, and a pattern for its classes."""
+    """Return the project's files that hold the trainer's FFN, and a pattern for its parts."""
     if not (reading.document and reading.model and reading.origin in _FFN_CODE):
         return [], ""
     from glucli.sources.own_code import classes_beside
 
     tails, classes = _FFN_CODE[reading.origin]
-    return classes_beside(reading.document.file, tuple(tails.split()), classes), classes
+    files = classes_beside(reading.document.file, tuple(tails.split()), classes)
+    return files, f"{classes}|{_ACTIVATIONS}"
 
 
 def doubting_own_copy(reading: Reading) -> Reading:

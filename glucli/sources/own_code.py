@@ -28,7 +28,8 @@ def classes_beside(file: str, tails: tuple[str, ...], names: str) -> list[Path]:
 
 
 def definitions(source: bytes, names: str) -> list[bytes]:
-    """Return the lines of the classes whose names match, without blank ones and comments."""
+    """Return the lines of the classes whose names match, less blanks, comments and docstrings."""
+    source = re.sub(rb'(?s):\r?\n\s*r?""".*?"""', b":", source)
     bodies = re.findall(rf"(?m)^class (?:{names})\b.*(?:\n(?![A-Za-z_@]).*)*".encode(), source)
     lines = (line.rstrip() for body in bodies for line in body.splitlines())
     return [line for line in lines if line and not line.lstrip().startswith(b"#")]

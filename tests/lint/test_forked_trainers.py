@@ -52,3 +52,11 @@ def test_an_edit_to_that_code_is_not_passed_over(old, new, changed):
     result = glucli.lint(base="HEAD")
     assert found(result) == [("a.sh", "not-checked")] * changed
     assert result.uncompared == ["a.sh", "b.sh"] * changed
+
+
+@pytest.mark.parametrize(("old", "new", "gaps"), [("silu", "relu", 1), ("halves", "parts", 0)])
+def test_an_activations_code_counts_and_its_docstring_does_not(old, new, gaps):
+    code = CODE + 'class SwiGLU(Module):\n    """Gate two halves."""\n    act = F.silu\n'
+    commit({"run.sh": SCRIPT, "megatron/model/transformer.py": code})
+    write({"megatron/model/transformer.py": code.replace(old, new)})
+    assert found(glucli.lint(base="HEAD")) == [("run.sh", "not-checked")] * gaps
