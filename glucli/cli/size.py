@@ -91,6 +91,6 @@ def command(
     """
     size = run_job("size", locals())
     # --device alone may be asking only for the decoding floor.
-    trains = gpus or pp or kernel or recompute
+    trains = gpus or pp or kernel or recompute is not None
     overflows = trains and (size.memory.room or 0) < 0
     raise Exit(int(bool(size.obstacles or overflows)))

@@ -196,7 +196,8 @@ def test_torchtitans_selective_checkpointing_may_yet_make_room():
 
 
 @pytest.mark.parametrize(
-    ("flags", "status"), [("--gpus 8", 1), ("--gpus 8 --zero 3", 0), ("--recompute", 1), ("", 0)]
+    ("flags", "status"),
+    [("--gpus 8", 1), ("--gpus 8 --zero 3", 0), ("--recompute", 1), ("--no-recompute", 1), ("", 0)],
 )
 def test_training_that_was_asked_about_and_does_not_fit_fails(glu, flags, status):
     outcome = glu("size", "--d", 4096, "--layers", 64, "--device", "h100", *flags.split())
