@@ -3,6 +3,7 @@
 glu can't count one of those, so it finds the tensors that are large enough to be one.
 """
 
+import re
 from collections.abc import Iterator
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from glucli.observe.tour import Tour
 from glucli.observe.tree import Node, Slot, layer_of
 
+_BY_POSITION = re.compile(r"(?<![a-z])(cos|sin|freqs|rope|rotary|cached?)(?![a-z])")
 _MOST_IN_ATTENTION = 6
 """Times d_model²: queries, keys and values in one matrix, with heads twice the usual size."""
 
@@ -75,7 +77,8 @@ def _fixed_matrices(node: Node, widths: set[int]) -> Iterator[tuple[int, ...]]:
 
 
 def _fixed(node: Node) -> Iterator[Tensor]:
-    """Yield the tensors that it holds and doesn't learn, less masks and indices."""
-    held = (*node.module._buffers.values(), *vars(node.module).values())
-    tensors = (t for t in held if isinstance(t, Tensor) and not nn.parameter.is_lazy(t))
-    return (t for t in tensors if t.dtype not in (torch.bool, torch.int64))
+    """Yield the tensors that it holds and doesn't learn, less masks, indices and caches."""
+    held = (*node.module._buffers.items(), *vars(node.module).items())
+    tensors = (t for name, t in held if isinstance(t, Tensor) and not _BY_POSITION.search(name))
+    real = (t for t in tensors if not nn.parameter.is_lazy(t))
+    return (t for t in real if t.dtype not in (torch.bool, torch.int64))

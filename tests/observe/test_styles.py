@@ -222,6 +222,8 @@ def test_masks_and_tables_of_positions_cast_no_doubt():
         ffn = pruned()
         ffn.register_buffer("causal", torch.ones(1, 1, D, D))
         ffn.register_buffer("rotary", torch.ones(4096, 16))
+        for name in ("cos", "sin_cached", "k_cache"):  # As many positions as features, in 4 heads.
+            ffn.register_buffer(name, torch.ones(D, D // 4))
         ffn.distances, ffn.class_embedder = nn.Embedding(32, 4), nn.Embedding(1000, D)
         return ffn
 
