@@ -148,16 +148,63 @@ def test_an_importance_matrix_may_clip_an_idle_input(diff, tmp_path, imatrix, ve
     assert diff(DENSE, weights.finish_gguf(writer, tmp_path / "a.gguf"))[0] == verdict
 
 
-def test_four_bit_floats_are_rightly_coarse_on_untrained_weights(diff, no_hub_kernels):
+def bitsandbytes(weight, **settings):
     from bitsandbytes.functional import quantize_4bit
 
-    def fp4(weight):
-        levels, state = quantize_4bit(weight, quant_type="fp4")
-        parts = {f"weight.{key}": part for key, part in state.as_dict(packed=True).items()}
-        return {"weight": levels} | parts, None
+    levels, state = quantize_4bit(weight, **settings)
+    parts = {f"weight.{key}": part for key, part in state.as_dict(packed=True).items()}
+    return {"weight": levels} | parts, None
 
+
+def test_four_bit_floats_are_rightly_coarse_on_untrained_weights(diff, no_hub_kernels):
     uniform = mapped(lambda weight: (weight / 0.07).erf())
-    assert diff(uniform, weights.quantized(uniform, fp4)) == ("equal",)
+    assert diff(uniform, weights.quantized(uniform, bitsandbytes, quant_type="fp4")) == ("equal",)
+
+
+def faded(tensors, channels, factor):
+    factors = torch.ones(384)
+    factors[channels] = factor
+    return {k: w * (factors if "down" in k else factors[:, None]) for k, w in tensors.items()}
+
+
+@pytest.mark.parametrize("channels", [slice(64), slice(128, 192), torch.arange(384) % 4 > 0])
+@pytest.mark.parametrize("factor", [1e-3, 1e-5, 1e-12])
+def test_faint_channels_lose_their_scales_harmlessly(
+    diff, tmp_path, no_hub_kernels, channels, factor
+):
+    tensors = faded(DENSE, channels, factor)
+    for kind in ("Q4_1", "Q5_0", "Q8_0"):
+        assert diff(tensors, weights.save_gguf(tmp_path / "a.gguf", tensors, kind)) == ("equal",)
+    nested = weights.quantized(tensors, bitsandbytes, quant_type="nf4", compress_statistics=True)
+    assert diff(tensors, nested) == ("equal",)
+    assert diff(tensors, weights.cast(tensors, torch.float16)) == ("equal",)
+
+
+def test_a_dead_column_is_no_sign_of_calibration(diff):
+    key = weights.name(0, "down")
+    tuned = faded(DENSE | {key: weights.trained(DENSE, 0.1)[key]}, 7, 0)
+    assert diff(faded(DENSE, 7, 0), weights.quantized(tuned, weights.awq))[0] == "changed"
+
+
+@pytest.mark.parametrize("kind", ["TQ2_0", "Q4_0", "Q5_0"])
+def test_ternary_weights(diff, tmp_path, kind):
+    def verdict(tensors, step):
+        levels = {key: (w / 0.04).round().clamp(-1, 1) * step for key, w in tensors.items()}
+        return diff(reference, weights.save_gguf(tmp_path / "a.gguf", levels, kind))[0]
+
+    master = weights.dense(1, 256, 256)
+    reference = {key: (w / 0.04).round().clamp(-1, 1) * 0.04 for key, w in master.items()}
+    assert verdict(master, 0.04) == "equal"
+    assert verdict(weights.trained(master, 0.01), 0.04) == "changed"
+    assert "equal" not in {verdict(master, 0.036), verdict(master, 0.044)}
+
+
+def test_the_rescaled_side_may_be_the_reference(diff):
+    factors = torch.rand(384, generator=torch.Generator().manual_seed(0)) + 0.5
+    up, down = weights.name(0, "up"), weights.name(0, "down")
+    rescaled = DENSE | {up: DENSE[up] / factors[:, None], down: DENSE[down] * factors}
+    nested = weights.quantized(rescaled, weights.awq)
+    assert diff(nested, DENSE) == diff(DENSE, nested) == ("equal",)
 
 
 def test_noise_in_the_later_rows_alone(diff, quantize):

@@ -29,7 +29,7 @@ _CALIBRATION = 1.8  # GPTQ moves weights further than rounding would, to spare t
 _FEW_CHANNELS = 1.5
 _MOST_WIDENING = 8
 _USUAL_SHARE = 0.35  # Of its tolerance, that plain rounding takes in a bell-shaped matrix.
-_SAMPLE = (32, 256)
+_SAMPLE, _GLANCE = (32, 256), (8, 64)
 
 
 class MatrixChange(Struct, frozen=True):
@@ -53,6 +53,8 @@ class MatrixChange(Struct, frozen=True):
     """Wrong scales or zero points, in words that fit any matrix."""
     uneven: bool = False
     """Some row or column moved further than storage explains, even if the whole did not."""
+    ternary: bool = False
+    """Its weights take three values, so the errors of rounding them have a pattern."""
 
     @property
     def error(self) -> float:
@@ -61,7 +63,11 @@ class MatrixChange(Struct, frozen=True):
     @property
     def moved(self) -> bool:
         enlarged = self.gain - 1 > max(0.02, 0.4 * self.error)  # Which no rounding does.
-        scaled = self.packed and (enlarged or off_by_a_factor(self.gain, self.error))
+        scaled = (
+            self.packed
+            and not self.ternary
+            and (enlarged or off_by_a_factor(self.gain, self.error))
+        )
         return self.error > self.tolerance or self.uneven or scaled
 
     @property
@@ -136,7 +142,8 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
     bias_error, bias_ruin, bias_lost = _bias_change(pair, name, tolerance)
     ruin = _ruin(name, found) or bias_ruin
     patterned = packed and not ruin and worth_a_look(pair, name) and found.cosine > _RELATED
-    misfit = _misfit(pair, name) if patterned else None
+    ternary = packed and _ternary_within_a_step(pair, name)
+    misfit = _misfit(pair, name) if patterned and not ternary else None
     if packed and not (ruin or lost or misfit) and found.error <= tolerance:
         lost = _spot(pair, name)
     return MatrixChange(
@@ -154,6 +161,7 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
         packed=packed,
         misfit=misfit,
         uneven=packed and any(each.distorted(far).any() for each in _spared(pair, name, lines)),
+        ternary=ternary,
     )
 
 
@@ -182,14 +190,25 @@ def _spared(pair: Pair, name: Matrix, lines: list[_Lines]) -> list[_Lines]:
 
 
 def _spot(pair: Pair, name: Matrix) -> str | None:
-    found, sides = pair.measures[name], (pair.reference, pair.candidate)
+    found = pair.measures[name]
     if not spots.has_large_change(found):
         return None
-    packings = (side.projections[name].packing for side in sides)
-    bits = min(packing.level_bits for packing in packings if packing)
     before, after = _as_stored(pair, name)
-    what = spots.spoilt(pair.engine, before, after, found, bits)
+    what = spots.spoilt(pair.engine, before, after, found, _fewest_bits(pair, name))
     return what and f"some values of {name} {what}"
+
+
+def _fewest_bits(pair: Pair, name: Matrix) -> int:
+    packings = (side.projections[name].packing for side in (pair.reference, pair.candidate))
+    return min(packing.level_bits for packing in packings if packing)
+
+
+def _ternary_within_a_step(pair: Pair, name: Matrix) -> bool:
+    """Q4_0 has a level more on one side of zero, so half of BitNet's weights fall one short."""
+    found, bits = pair.measures[name], _fewest_bits(pair, name)
+    step = 2 / 2**bits
+    near = bits > 2 and found.error < 0.75 * step and 0 <= 1 - found.gain < 0.55 * step
+    return near and rounding.ternary(next(_as_stored(pair, name)).corner(*_GLANCE))
 
 
 def _as_stored(pair: Pair, name: Matrix) -> Iterator[Grid]:
@@ -232,7 +251,9 @@ def _lines(pair: Pair, name: Matrix, far: float, *, packed: bool) -> list[_Lines
 def _misfit(pair: Pair, name: Matrix) -> str | None:
     """Name a pattern in the difference that comes of wrong scales or zero points."""
     found, sides = pair.measures[name], (pair.reference, pair.candidate)
-    before, after = (squarable(grid.corner(*_SAMPLE)) for grid in _as_stored(pair, name))
+    first = 0 if name == "down" else int(np.argmax(found.before >= found.before.mean() / 2))
+    grids = (grid.take_rows(slice(first, None)) for grid in _as_stored(pair, name))
+    before, after = (squarable(grid.corner(*_SAMPLE)) for grid in grids)
     if rounding.off_one_way(before, after):
         packings = (side.projections[name].packing for side in sides)
         gptq = any(each and each.format.name.startswith("gptq") for each in packings)
@@ -240,8 +261,8 @@ def _misfit(pair: Pair, name: Matrix) -> str | None:
         return f"the zero points are {cause}: all weights are off one way"
     if found.cosine > 0.99 and off_by_a_factor(found.gain, found.error):
         return f"the scales are off by a factor of {factor(found.gain)}"
-    row_gains = found.products / found.before if name == "up" else None
-    if rounding.rescaled_in_runs(before, after, row_gains):
+    row_gains = (found.products / found.before)[first:] if name == "up" else None
+    if rounding.rescaled_in_runs(before, after, row_gains, found.faint):
         return "the scales don't belong to the values"
     return None
 

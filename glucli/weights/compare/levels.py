@@ -16,7 +16,7 @@ from glucli.ffn.quantization import Packing
 from glucli.weights import values
 from glucli.weights.arrays import Floats, Raw
 from glucli.weights.compare.measure import Measure, OpenUnit, Pair
-from glucli.weights.compare.rounding import ROUNDED_TWICE, as_stored, rounding_noise
+from glucli.weights.compare.rounding import ROUNDED_TWICE, as_stored, rounding_noise, ternary
 from glucli.weights.dequantize import INPUT_FACTORS
 from glucli.weights.grids import Grid, as_slice
 
@@ -31,6 +31,7 @@ _NEARER = 0.9
 _HARDLY_ANY, _DROPPED, _TRUNCATED = 0.0005, 0.01, 0.15
 _COARSE = 1.6  # Times the error that the weights' peaks foretell. A lost bit makes it 1.9.
 _STANDS_OUT = 1.4
+_DEAD = 0.001  # Of the usual weight. Such a column rounds to zero, whatever else was done.
 _BEYOND_CHANCE = 25  # No column that should have so many misses has none by luck.
 
 
@@ -43,17 +44,18 @@ class _Runs(Struct, frozen=True):
     """[run, runs]. The columns of a run share their levels."""
     slack: Floats
     """How far each weight may be from the one that the quantizer saw, as a share of it."""
-
     first: int
     """The row to start from."""
 
-    def sample(self) -> list[Floats]:
-        """Return some weights, their levels and their slack, each as [run, runs, rows]."""
+    def sample(self, faint: float) -> list[Floats]:
+        """Return weights that aren't `faint`, their levels and slack, each as [run, runs, rows]."""
         columns = self.columns[:, :: max(1, self.columns.shape[1] // _SAMPLED_RUNS)]
         rows, span = range(len(self.slack))[self.first :][:_ROWS], range(self.columns.size)
         weights, levels = self.weights.read(rows, span), self.levels.read(rows, span)
-        parts = weights, levels, self.slack[as_slice(rows)]
-        return [part.T[columns[:, :_SAMPLED_RUNS]] for part in parts]
+        parts = [weights, levels, self.slack[as_slice(rows)]]
+        parts = [part.T[columns[:, :_SAMPLED_RUNS]] for part in parts]
+        telling = np.square(parts[0]).mean(axis=(0, 1)) > faint
+        return parts if telling.all() else [part[..., telling] for part in parts]
 
     def any_column_rounded(self, missed: float) -> bool:
         """GPTQ passes each column's error on to those that follow, so its first is only rounded."""
@@ -66,6 +68,8 @@ class _Runs(Struct, frozen=True):
             others = levels.take(mates, axis=1).swapaxes(0, 1)
             misses = _misses(weights.take(own, axis=1), levels.take(own, axis=1), others)
             kept = ~(misses > self.slack[as_slice(rows), own]).any(axis=0)
+            sizes = np.abs(weights)
+            kept &= sizes.max(axis=0)[own] >= _DEAD * sizes.mean()
             own, mates = own[kept], mates.compress(kept, axis=1)
             rows = range(rows.stop, min(end, rows.stop + min(3 * len(rows), 128)))
         return bool(len(own))
@@ -77,7 +81,9 @@ def origin_of(pair: Pair, name: Matrix, *, tuned: bool) -> Origin:
     packed = [(side, packing) for side in sides if (packing := side.projections[name].packing)]
     if (runs := _runs(pair, name, packed)) is None:
         return "unknown"
-    weights, levels, slack = runs.sample()
+    weights, levels, slack = runs.sample(pair.measures[name].faint)
+    if not weights.size:
+        return "unknown"
     in_order = _out_of_order(weights, levels, slack).mean() <= _HARDLY_ANY
     if len(packed) > 1:  # Both round a third matrix, so neither need be nearest to the other.
         calibrated = any(packing.format.calibrated for _, packing in packed)
@@ -86,6 +92,8 @@ def origin_of(pair: Pair, name: Matrix, *, tuned: bool) -> Origin:
     dropped = _dropped(weights, levels, misses > _REFITTED)
     if dropped > _DROPPED or (in_order and _usual(misses > 2 * _SLACK) > _TRUNCATED):
         return "misrounded" if side is pair.candidate else "moved"
+    if in_order and ternary(weights[:, 0].T):  # Equal weights have no order to spoil.
+        return "moved" if np.mean(misses > _REFITTED) > _HARDLY_ANY else "rounded"
     if in_order:
         # At 8 bits, calibration can hide within the slack, and would look coarse.
         foreseeable = packing.format.even_steps and packing.level_bits < 8
@@ -129,7 +137,7 @@ def _worst_rows(found: Measure) -> int:
     """Return where rows start that stand out, or else 0: the first rows are decoded already."""
     starts = np.arange(0, len(found.before), _ROWS)
     change, before = (np.add.reduceat(sums, starts) for sums in (found.change, found.before))
-    errors = np.nan_to_num(change / before)
+    errors = change / np.maximum(before, before.mean() / 2)  # So that faint rows never do.
     return int(starts[errors.argmax()]) if errors.max() > _STANDS_OUT * errors[0] else 0
 
 

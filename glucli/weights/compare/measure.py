@@ -15,6 +15,7 @@ from glucli.weights.engine import DeviceArray, Engine, count_non_finite, squarab
 from glucli.weights.grids import Grid, as_slice
 
 _NEGLIGIBLE = 0.05
+_FAINT = 0.2
 _LARGEST_SUM = np.finfo(np.float32).max / 4  # Of squares, so that the difference's is finite too.
 
 
@@ -64,6 +65,11 @@ class Measure(Struct, frozen=True):
     def error(self) -> float:
         return relative_error(self.total_change, self.total_before)
 
+    @property
+    def faint(self) -> float:
+        """The mean square of weights too small to judge by: their scales are rounded coarsely."""
+        return _FAINT**2 * self.total_before / self.size
+
     def lost(self, tolerance: float) -> Raw:
         """Mark the channels that bear no likeness to the reference's.
 
@@ -73,7 +79,8 @@ class Measure(Struct, frozen=True):
         if not astray.any():
             return astray
         astray &= self.cosines < 0.5
-        lost: Raw = astray & (self.before > np.median(self.before) * min(0.8, 2 * tolerance) ** 2)
+        usual = max(np.median(self.before), _FAINT**2 * self.before.mean())  # Most may be faint.
+        lost: Raw = astray & (self.before > usual * min(0.8, 2 * tolerance) ** 2)
         return lost
 
 

@@ -83,30 +83,36 @@ def _sharing_a_scale(index: TensorIndex, projection: Projection, packing: Packin
     return prod(projection.shape) if scales == 1 else projection.shape[1]
 
 
+def ternary(rows: Floats) -> bool:
+    sizes = np.abs(rows)
+    return bool(sizes.any() and ((sizes == 0) | (sizes == sizes.max(axis=1, keepdims=True))).all())
+
+
 def off_one_way(before: Floats, after: Floats) -> bool:
     change = after - before
     return bool(abs(change.mean()) > _ONE_WAY * np.sqrt(np.square(change).mean()))
 
 
-def rescaled_in_runs(before: Floats, after: Floats, row_gains: Raw | None) -> bool:
+def rescaled_in_runs(before: Floats, after: Floats, row_gains: Raw | None, faint: float) -> bool:
     """Say whether runs along [out, in] samples are right but for a factor of their own.
 
     Clipping shrinks many runs, but nothing enlarges more than a few. `row_gains` is for a matrix
     whose whole rows may be rescaled, as AWQ does to up's.
     """
-    factors = _run_factors(before, after)
+    factors = _run_factors(before, after, faint)
     if 2 * np.count_nonzero(factors != 1) > len(factors):
         return True
     if row_gains is not None:
-        factors = _run_factors(before * np.nan_to_num(row_gains[: len(before), None]), after)
+        factors = _run_factors(before * np.nan_to_num(row_gains[: len(before), None]), after, faint)
     return bool(np.count_nonzero(factors > 1) > max(2, _ENLARGED * len(factors)))
 
 
-def _run_factors(before: Floats, after: Floats) -> Raw:
-    """Return the factor that explains most of each run's difference, or 1 if none does."""
+def _run_factors(before: Floats, after: Floats, faint: float) -> Raw:
+    """Return the factor that explains most of each run's difference, or 1. Skip `faint` runs."""
     length = before.shape[1] // _RUN * _RUN
     old, new = (side[:, :length].reshape(-1, _RUN).astype(float) for side in (before, after))
     aa, ab, bb = np.vecdot(old, old), np.vecdot(old, new), np.vecdot(new, new)
     explained = np.square(ab - aa) > _RESCALED * aa * (aa + bb - 2 * ab)
     alike = np.square(ab) > 0.8 * aa * bb
-    return np.where(explained & alike & (np.abs(ab - aa) > 0.02 * aa), ab / aa, 1)
+    factors = np.where(explained & alike & (np.abs(ab - aa) > 0.02 * aa), ab / aa, 1)
+    return factors.compress(aa > faint * _RUN)

@@ -14,7 +14,7 @@ from glucli.results.diff import Omission
 from glucli.results.places import Place, grouped
 from glucli.results.scan import Unread
 from glucli.weights import values
-from glucli.weights.arrays import Floats
+from glucli.weights.arrays import Floats, Raw
 from glucli.weights.compare import widths
 from glucli.weights.compare.constants import Multipliers
 from glucli.weights.compare.damage import outcome_of, worth_a_look
@@ -35,6 +35,7 @@ from glucli.wording import listed
 
 _SCALE_FREE = ("relu", "identity")
 _CLAMPS_UP = "clamped"
+_VANISHING = 0.001  # Of the usual channel's size.
 _BY_SIZE_ALONE: dict[Origin, str] = {
     "calibrated": "the weights seem calibrated, as by GPTQ or AutoRound, so other noise could "
     "hide in their error; --run measures its effect",
@@ -71,6 +72,7 @@ def compare_unit(
         before, after = _open(indexes[0], reference, packed), _open(indexes[1], candidate, packed)
     except values.UndecodedError:
         return _without_values(result, indexes, reference, candidate), None
+    as_opened = dict(before.matrices)
     if inputs.divisors is not None:
         apply_divisors(before, inputs.divisors)
     resized = not widths.same_shapes(before, after)
@@ -93,18 +95,26 @@ def compare_unit(
         _record(result, repair, guess)
     result.outcomes = [outcome_of(pair, name) for name in pair.measures]
     if not (result.faults or result.omissions):
-        _check_rounding(pair, result, tuned=inputs.tuned, reordered=bool(repairs) or resized)
+        rescaled = (name for name, grid in as_opened.items() if grid is not before.matrices[name])
+        hidden = {name for name in rescaled if before.projections[name].packing}
+        if repairs or resized:
+            hidden.add("down")
+        _check_rounding(pair, result, hidden, tuned=inputs.tuned)
     return result, fold
 
 
-def _check_rounding(pair: Pair, result: UnitComparison, *, tuned: bool, reordered: bool) -> None:
-    """Look closer at the quantized matrices whose error is small enough to pass."""
+def _check_rounding(
+    pair: Pair, result: UnitComparison, hidden: set[Matrix], *, tuned: bool
+) -> None:
+    """Look closer at the quantized matrices whose error is small enough to pass.
+
+    In the `hidden` ones, which were rescaled or reordered, neighbours no longer share their levels.
+    """
     origins: dict[Matrix, Origin] = {}
     for outcome in result.outcomes:
         if outcome.packed and outcome.change and outcome.seems_sound:
-            scattered = reordered and outcome.matrix == "down"  # Its groups are runs no more.
             name = outcome.matrix
-            origins[name] = "unknown" if scattered else origin_of(pair, name, tuned=tuned)
+            origins[name] = "unknown" if name in hidden else origin_of(pair, name, tuned=tuned)
     for origin, names in grouped(origins, origins.__getitem__).items():
         if origin == "moved":
             result.moved += names
@@ -140,12 +150,21 @@ def _drop_masked_channels(pair: Pair, result: UnitComparison) -> None:
     measures = list(pair.measures.values())
     masked = np.logical_and.reduce([(each.after == 0) & (each.before > 0) for each in measures])
     was_idle = np.logical_and.reduce([each.before == 0 for each in measures])
-    if masked.any() and not masked.all() and not was_idle.any():
+    if masked.any() and not masked.all() and not was_idle.any() and not _underflowed(pair, masked):
         kept = np.flatnonzero(~masked)
         result.remodelled(f"{len(kept):,} of {len(masked):,} channels kept, and the others zeroed")
         pair.reference.keep(kept)
         pair.candidate.keep(kept)
         pair.measures = pair.measured(pair.candidate.matrices)
+
+
+def _underflowed(pair: Pair, channels: Raw) -> bool:
+    """Say whether channels were so near to zero that storage alone would take them there."""
+    return all(
+        each.before[channels].max()
+        < min(pair.tolerances[name], _VANISHING) ** 2 * each.before.mean()
+        for name, each in pair.measures.items()
+    )
 
 
 def _undo_rescaling(pair: Pair, unit: StoredUnit, inputs: Inputs, result: UnitComparison) -> None:
