@@ -167,7 +167,8 @@ class _Extent:
             first += span.start * step
             length += (len(span) - 1) * step
         if length <= 2 * prod(shape) * size + _GAP_WORTH_READING:
-            return np.ndarray(shape, self._type, self._rows([first], length), 0, steps)
+            values: Raw = np.ndarray(shape, self._type, self._rows([first], length), 0, steps)
+            return values.copy() if 0 in steps else values  # An expanded tensor shares its values.
         reaches = [(count - 1) * step for count, step in zip(shape, steps, strict=True)]
         outer = reaches.index(max(reaches))
         step = steps[outer]

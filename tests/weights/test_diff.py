@@ -423,3 +423,15 @@ def test_a_mix_up_is_named_under_a_harmless_permutation(diff, alternating):
         candidate[name(1, "gate", suffix)], candidate[name(1, "up", suffix)] = mixed
     what = "fused as alternating rows" if alternating else "exchanged; exchange gate and up"
     weights.assert_broken(diff(reference, candidate), "gate-up-swapped: in layer 1", what)
+
+
+def test_an_expanded_tensor_is_not_written_over(tmp_path):
+    tensors, key = weights.dense(1, 512, 2048), weights.name(0, "up")
+    tensors[key] = tensors[key][:1].expand_as(tensors[key])
+    torch.save(tensors, tmp_path / "model.pt")
+    candidate = weights.save(tmp_path / "candidate", weights.trained(tensors, 0.03))
+    errors = [
+        glucli.diff(reference, candidate).weights.error
+        for reference in (tmp_path / "model.pt", weights.save(tmp_path / "copy", tensors))
+    ]
+    assert errors[0] == pytest.approx(errors[1], rel=1e-5)

@@ -167,7 +167,7 @@ def faded(tensors, channels, factor):
     return {k: w * (factors if "down" in k else factors[:, None]) for k, w in tensors.items()}
 
 
-@pytest.mark.parametrize("channels", [slice(64), slice(128, 192), torch.arange(384) % 4 > 0])
+@pytest.mark.parametrize("channels", [slice(256), slice(128, 192), torch.arange(384) % 4 > 0])
 @pytest.mark.parametrize("factor", [1e-3, 1e-5, 1e-12])
 def test_faint_channels_lose_their_scales_harmlessly(
     diff, tmp_path, no_hub_kernels, channels, factor
@@ -178,6 +178,11 @@ def test_faint_channels_lose_their_scales_harmlessly(
     nested = weights.quantized(tensors, bitsandbytes, quant_type="nf4", compress_statistics=True)
     assert diff(tensors, nested) == ("equal",)
     assert diff(tensors, weights.cast(tensors, torch.float16)) == ("equal",)
+
+
+def test_a_unit_of_zeros_stays_equal(diff):
+    tensors = weights.dense(2, 256, 384) | mapped(torch.zeros_like)
+    assert diff(tensors, weights.quantized(tensors, weights.awq)) == ("equal",)
 
 
 def test_a_dead_column_is_no_sign_of_calibration(diff):

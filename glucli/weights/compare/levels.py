@@ -50,12 +50,15 @@ class _Runs(Struct, frozen=True):
     def sample(self, faint: float) -> list[Floats]:
         """Return weights that aren't `faint`, their levels and slack, each as [run, runs, rows]."""
         columns = self.columns[:, :: max(1, self.columns.shape[1] // _SAMPLED_RUNS)]
-        rows, span = range(len(self.slack))[self.first :][:_ROWS], range(self.columns.size)
-        weights, levels = self.weights.read(rows, span), self.levels.read(rows, span)
-        parts = [weights, levels, self.slack[as_slice(rows)]]
+        window = range(len(self.slack))[self.first :][:_ROWS], range(self.columns.size)
+        weights, levels = self.weights.read(*window), self.levels.read(*window)
+        parts = [weights, levels, self.slack[as_slice(window[0])]]
         parts = [part.T[columns[:, :_SAMPLED_RUNS]] for part in parts]
-        telling = np.square(parts[0]).mean(axis=(0, 1)) > faint
-        return parts if telling.all() else [part[..., telling] for part in parts]
+        sizes = np.square(parts[0]).mean(axis=0)
+        if sizes.min() > faint:
+            return parts
+        runs, rows = (sizes.mean(axis=axis) > faint for axis in (1, 0))
+        return [part[:, runs][..., rows] for part in parts]
 
     def any_column_rounded(self, missed: float) -> bool:
         """GPTQ passes each column's error on to those that follow, so its first is only rounded."""

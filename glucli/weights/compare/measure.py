@@ -59,7 +59,7 @@ class Measure(Struct, frozen=True):
     @property
     def gain(self) -> float:
         """The factor that brings the reference closest to the candidate."""
-        return self._total_product / (self.total_before or 1)
+        return self._total_product / self.total_before if self.total_before else 1
 
     @property
     def error(self) -> float:
