@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from glucli.errors import GluError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "GluError",
     "audit",
