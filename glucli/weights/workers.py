@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent import futures
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
 from glucli.errors import GluError
@@ -65,21 +65,34 @@ class Workers:
         self, job: Callable[[int], R], items: int, weights: int
     ) -> tuple[futures.Executor, Callable[[int], R]]:
         count = min(self.count, items)
-        if not (self._may_fork and count > 1 and weights >= _WORTH_FORKING and _can_fork()):
-            return futures.ThreadPoolExecutor(self.count), job
+        if self._may_fork and count > 1 and weights >= _WORTH_FORKING and _can_fork():
+            # A system may limit processes, or lack the semaphores that a pool needs.
+            with suppress(OSError, ImportError):
+                return self._forked(job, count), _do_inherited
+        return futures.ThreadPoolExecutor(self.count), job
+
+    def _forked(self, job: Callable[[int], R], count: int) -> futures.Executor:
         import multiprocessing
 
-        forking = multiprocessing.get_context("fork")
+        forking, others = multiprocessing.get_context("fork"), multiprocessing.active_children()
         self.lock = forking.Lock()
-        return futures.ProcessPoolExecutor(count, forking, _start_worker, (job,)), _do_inherited
+        pool = futures.ProcessPoolExecutor(count, forking, _start_worker, (job,))
+        try:
+            pool.submit(int)  # The first job starts them all.
+        except BaseException:  # The pool would leave those that did start waiting for ever.
+            for child in set(multiprocessing.active_children()).difference(others):
+                child.kill()
+                child.join()
+            raise
+        return pool
 
 
 def _can_fork() -> bool:
-    """Another thread may hold a lock that no child could ever take. Pools keep theirs in shm."""
+    """Another thread may hold a lock that no child could ever take."""
     import multiprocessing
 
     alone = threading.active_count() == 1 and not multiprocessing.current_process().daemon
-    return sys.platform == "linux" and alone and os.access("/dev/shm", os.W_OK)
+    return sys.platform == "linux" and alone
 
 
 def _start_worker(job: Callable[[int], Any]) -> None:

@@ -83,6 +83,21 @@ def test_nothing_is_forked_beside_a_thread_or_within_a_pool():
     assert printed(code) == ["True", "False", "False"]
 
 
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_threads_take_over_if_a_fork_is_refused(allowed):
+    code = f"""
+    import multiprocessing
+    forks = [os.fork] * {allowed}
+    def rationed():
+        if not forks:
+            raise BlockingIOError(11, "Resource temporarily unavailable")
+        return forks.pop()()
+    os.fork = rationed
+    print(forked(), forks, multiprocessing.active_children())
+    """
+    assert printed(code) == ["False [] []"]
+
+
 def test_blas_has_one_thread_in_a_worker_and_its_own_again_afterwards():
     code = """
     import threadpoolctl
