@@ -1,3 +1,5 @@
+import signal
+import sys
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -21,4 +23,6 @@ def command(
 
     Example: glu pad ./model -o ./padded --tp 8 --quant awq
     """
+    # A job that is cancelled must not leave half a model behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     raise Exit(int(run_job("pad", locals()).failed))

@@ -1,6 +1,8 @@
 """Padded models, loaded and run by transformers."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -118,6 +120,17 @@ def test_a_copy_that_stops_leaves_nothing(ragged, stop):
 
     with pytest.raises((glucli.GluError, KeyboardInterrupt)):
         glucli.pad(ragged, ragged.parent / "out", d_ff=1280, progress=progress)
+    assert list(ragged.parent.iterdir()) == [ragged]
+
+
+def test_a_terminated_command_leaves_nothing(ragged):
+    code = (
+        "import signal, glucli.api.pad, glucli.__main__; "
+        "glucli.api.pad._verify = lambda *_: signal.raise_signal(signal.SIGTERM); "
+        "glucli.__main__.main()"
+    )
+    line = [sys.executable, "-c", code, "pad", ragged, "-o", ragged.parent / "out", "--d-ff=1280"]
+    assert subprocess.run(line, check=False).returncode == 143
     assert list(ragged.parent.iterdir()) == [ragged]
 
 
