@@ -134,10 +134,19 @@ def test_a_note_names_the_matrix_whose_groups_a_permutation_hides(tmp_path):
     assert (verdict, "only the size of the error was checked in down," in notes) == ("equal", True)
 
 
-@pytest.mark.parametrize(("imatrix", "verdict"), [(True, "equal"), (False, "changed")])
-def test_an_importance_matrix_may_clip_an_idle_input(diff, tmp_path, imatrix, verdict):
+@pytest.mark.parametrize(
+    ("imatrix", "matrix", "factor", "verdict"),
+    [
+        (True, "down", 0.85, "equal"),
+        (False, "down", 0.85, "changed"),
+        *((True, each, factor, "changed") for each in ("down", "gate") for factor in (0.5, 1.5)),
+    ],
+)
+def test_an_importance_matrix_may_clip_an_idle_input(
+    diff, tmp_path, imatrix, matrix, factor, verdict
+):
     tensors = mapped(torch.clone)
-    tensors[weights.name(0, "down")][:, 5] *= 0.85
+    tensors[weights.name(0, matrix)][:, 21 if matrix == "gate" else 5] *= factor
     writer = gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
     if imatrix:
         writer.add_uint32("quantize.imatrix.entries_count", 3)

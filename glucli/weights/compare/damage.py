@@ -28,6 +28,7 @@ _CALIBRATION = 1.8  # GPTQ moves weights further than rounding would, to spare t
 # A few channels most of all: in SmolLM2 at 4 bits, a matrix by 32% but its median channel by 24%.
 _FEW_CHANNELS = 1.5
 _MOST_WIDENING = 8
+_CLIPPING = 0.2  # Q6_K takes 13% off one input of GPT-2. Coarser formats take more.
 _USUAL_SHARE = 0.35  # Of its tolerance, that plain rounding takes in a bell-shaped matrix.
 _SAMPLE, _GLANCE = (32, 256), (8, 64)
 
@@ -160,7 +161,7 @@ def outcome_of(pair: Pair, name: Matrix) -> MatrixChange:
         reference_non_finite=found.non_finite[0] > 0,
         packed=packed,
         misfit=misfit,
-        uneven=packed and any(each.distorted(far).any() for each in _spared(pair, name, lines)),
+        uneven=packed and _uneven(pair, name, lines, far),
         ternary=ternary,
     )
 
@@ -181,12 +182,26 @@ def _bias_change(
     )
 
 
-def _spared(pair: Pair, name: Matrix, lines: list[_Lines]) -> list[_Lines]:
-    """Leave out the inputs if llama.cpp had an importance matrix: it clips the idle ones."""
-    sides = pair.reference, pair.candidate
-    if not any("quantize.imatrix.entries_count" in side.index.metadata for side in sides):
-        return lines
-    return lines[1:] if name == "down" else lines[:1]
+def _uneven(pair: Pair, name: Matrix, lines: list[_Lines], far: float) -> bool:
+    """Say whether some row or column is distorted, by more than an idle input may be clipped."""
+    inputs = "channels" if name == "down" else "columns"
+    for each in lines:
+        distorted = each.distorted(far)
+        if distorted.any() and each.noun == inputs:
+            distorted &= ~_clipped(pair, name, each.found)
+        if distorted.any():
+            return True
+    return False
+
+
+def _clipped(pair: Pair, name: Matrix, found: Measure) -> Raw:
+    """Mark what llama.cpp may have shrunk, on a side that it gave an importance matrix."""
+    clipped = np.zeros(len(found.before), bool)
+    least = 1 - max(_CLIPPING, 2 * pair.tolerances[name])
+    for side, other in ((pair.candidate, found.before), (pair.reference, found.after)):
+        if "quantize.imatrix.entries_count" in side.index.metadata:
+            clipped |= (least * other <= found.products) & (found.products <= other)
+    return clipped
 
 
 def _spot(pair: Pair, name: Matrix) -> str | None:
