@@ -28,9 +28,8 @@ from glucli.settings.discovery import Discovery
 from glucli.settings.globs import absolute
 from glucli.settings.resolved import Settings
 from glucli.sources.git import Revision
-from glucli.sources.names import quantizer_configs_for, settings_path
+from glucli.sources.names import settings_path
 from glucli.sources.own_code import definitions, source_of
-from glucli.sources.source import Source
 from glucli.sources.walk import NEVER_WALKED
 
 _NOTHING = Model(())
@@ -55,7 +54,6 @@ class Baseline:
         """Return a config as it read then. One that could not be read was no model."""
         with suppress(InputError):
             if earlier := self.revision.holds(file) and self.revision.earlier_self(file):
-                earlier = structs.replace(earlier, quantization_config=_quantizer_file(earlier))
                 if self._building:
                     return self._building.config(earlier, settings)[0].declared
                 return identified(earlier, settings).declared
@@ -193,13 +191,6 @@ class Baseline:
         if gaps:
             self.uncompared[file] = None
         return gaps
-
-
-def _quantizer_file(source: Source) -> Document | None:
-    assert source.config
-    assert source.open_relative
-    files = quantizer_configs_for(source.config.file)
-    return next(filter(None, (source.open_relative(source.config, file) for file in files)), None)
 
 
 def _change(before: Reading | None, after: Reading) -> Change:

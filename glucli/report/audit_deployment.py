@@ -26,7 +26,9 @@ def deployment_rules(cells: list[Deployment]) -> str:
 
 def deployment_grid(cells: list[Deployment]) -> TextTable:
     """A row for each quantization and a column for each tp. Equal ones are merged."""
-    drawn = {(_row_name(cell, cells), cell.tp): _deployment_cell(cell) for cell in cells}
+    stored = any("quantization" in cell.causes for cell in cells)
+    plain = "as stored" if stored else "unquantized"
+    drawn = {(cell.quant or plain, cell.tp): _deployment_cell(cell) for cell in cells}
     names, ranks = dict.fromkeys(name for name, _ in drawn), sorted({tp for _, tp in drawn})
 
     def column(tp: int) -> list[Styled]:
@@ -45,11 +47,6 @@ def deployment_grid(cells: list[Deployment]) -> TextTable:
         for label in _packed(alike, ", ", room)
     ]
     return TextTable(["", *columns], merged, 1 + len(columns))
-
-
-def _row_name(cell: Deployment, cells: list[Deployment]) -> str:
-    stored = any("quantization" in other.causes for other in cells)
-    return cell.quant or ("as stored" if stored else "unquantized")
 
 
 def _packed(parts: list[str], joint: str, room: int) -> list[str]:

@@ -99,7 +99,7 @@ class Revision(ExitStack):
         document = self._document(name) if name else None
         if document is None:
             return None
-        return Source(document.file, document, open_relative=self._open_relative)
+        return Source.of_config(document, self._open_relative)
 
     def _open_relative(self, document: Document, relative: str) -> Document | None:
         name = os.path.normpath(Path(document.file).parent / relative)

@@ -10,6 +10,8 @@ from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from glucli.errors import InputError, reading
 from glucli.formats.text.document import Document
 from glucli.formats.text.parsing import parse_document
@@ -117,14 +119,8 @@ def open_relative(document: Document, relative: str) -> Document | None:
 
 def config_source(config: Document) -> Source:
     """Return a config that was named by itself, with what lies beside it."""
-    beside = (open_relative(config, file) for file in names.quantizer_configs_for(config.file))
-    return Source(
-        config.file,
-        config,
-        quantization_config=next(filter(None, beside), None),
-        has_weights=has_weights_beside(config.file),
-        open_relative=open_relative,
-    )
+    source = Source.of_config(config, open_relative)
+    return replace(source, has_weights=has_weights_beside(config.file))
 
 
 def has_weights_beside(path: str | Path) -> bool:

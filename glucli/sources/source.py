@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from glucli.formats.binary.tensors import TensorIndex
 from glucli.formats.text.document import Document
+from glucli.sources.names import quantizer_configs_for
 
 
 class Source(Struct, frozen=True):
@@ -24,6 +25,15 @@ class Source(Struct, frozen=True):
     """Choices made on the user's behalf, such as which of two copies of the weights was read."""
     open_relative: Callable[[Document, str], Document | None] | None = None
     """Open a config that another names by a relative path, as one that inherits does."""
+
+    @classmethod
+    def of_config(
+        cls, config: Document, open_relative: Callable[[Document, str], Document | None]
+    ) -> "Source":
+        """Return a config with the quantizer's file that lies beside it."""
+        beside = (open_relative(config, file) for file in quantizer_configs_for(config.file))
+        own = next(filter(None, beside), None)
+        return cls(config.file, config, quantization_config=own, open_relative=open_relative)
 
     @property
     def files(self) -> list[str]:

@@ -16,13 +16,18 @@ from glucli.ffn.quantization import Packing
 from glucli.weights import values
 from glucli.weights.arrays import Floats, Raw
 from glucli.weights.compare.measure import Measure, OpenUnit, Pair
-from glucli.weights.compare.rounding import ROUNDED_TWICE, as_stored, rounding_noise, ternary
+from glucli.weights.compare.rounding import (
+    ROUNDED_TWICE,
+    SHORTEST_RUN,
+    as_stored,
+    rounding_noise,
+    ternary,
+)
 from glucli.weights.dequantize import INPUT_FACTORS
 from glucli.weights.grids import Grid, as_slice
 
 Origin = Literal["rounded", "misrounded", "calibrated", "moved", "unknown"]
 
-_RUN = 16  # The fewest neighbours that share a scale, in nearly every format.
 _ROWS, _SAMPLED_RUNS = 32, 8
 _SLACK = 0.01  # Of a weight. Quantizers compute in bfloat16, and round their scales afterwards.
 _REFITTED = 0.08  # With an importance matrix, llama.cpp fits a scale again after rounding.
@@ -114,7 +119,7 @@ def _runs(pair: Pair, name: Matrix, packed: list[tuple[OpenUnit, Packing]]) -> _
     rounded = packed[-1][0]
     exact = pair.candidate if rounded is pair.reference else pair.reference
     weights, levels = (as_stored(name, side.matrices[name]) for side in (exact, rounded))
-    run, orders = gcd(_RUN, levels.shape[1]), []
+    run, orders = gcd(SHORTEST_RUN, levels.shape[1]), []
     for side, packing in packed:
         stored = side.projections[name]
         turned = stored.transposed or stored.last_inputs

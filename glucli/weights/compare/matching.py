@@ -33,8 +33,8 @@ def sketch(grid: Grid) -> Floats:
 def likeness(before: Floats, after: Floats) -> Raw:
     """Return the cosine of each pair of unit rows. Two empty rows are alike."""
     cosines: Raw = np.einsum("ij,ij->i", before, after)
-    unlike = np.flatnonzero(cosines == 0)
-    cosines[unlike] = ~(before[unlike].any(axis=1) | after[unlike].any(axis=1))
+    zero = np.flatnonzero(cosines == 0)
+    cosines[zero] = ~(before[zero].any(axis=1) | after[zero].any(axis=1))
     return cosines
 
 

@@ -19,6 +19,8 @@ ROUNDED_TWICE = 0.007
 # Each is about twice the relative RMS error of rounding normally distributed weights.
 _FLOAT32, _FLOAT16, _BFLOAT16 = 2e-6, 5e-4, 3.5e-3
 _FLOAT16_STEP = 2.0**-24  # Between its smallest values.
+SHORTEST_RUN = 16
+"""The fewest neighbours that share a scale."""
 _RUN = 32  # Neighbours that share a scale in nearly every format.
 _ONE_WAY = 0.7  # An offset of one step is 0.96 of the RMS difference, and rounding's is near 0.
 _RESCALED = 0.5  # The share of a run's difference that one factor explains. Rounding's is 1/32.

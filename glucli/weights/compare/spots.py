@@ -3,6 +3,7 @@
 import numpy as np
 
 from glucli.weights.compare.measure import Measure
+from glucli.weights.compare.rounding import SHORTEST_RUN
 from glucli.weights.engine import Engine, squarable
 from glucli.weights.grids import Grid, as_slice
 
@@ -11,7 +12,6 @@ _STEPS = 3  # Rounding moves a value by half a step, and calibration by a few.
 _BEYOND_ITS_LINES = 8  # Times what its row and column suggest. GPTQ stays under 6 in SmolLM2.
 _TYPICAL = 0.75  # The quantile of a row's differences that is a little over their RMS.
 _FEWEST = 3
-_RUN = 16  # The fewest neighbours that share a scale.
 
 
 def has_large_change(found: Measure) -> bool:
@@ -34,11 +34,11 @@ def spoilt(engine: Engine, before: Grid, after: Grid, found: Measure, bits: floa
         far = change > np.maximum(_LARGE * rms, _STEPS * 2 * peaks / (2**bits - 1))
         if not far.any():
             continue
-        whole = as_slice(range(width // _RUN * _RUN))
-        zeroed = ~new[:, whole].reshape(len(new), -1, _RUN).any(axis=2)
+        whole = as_slice(range(width // SHORTEST_RUN * SHORTEST_RUN))
+        zeroed = ~new[:, whole].reshape(len(new), -1, SHORTEST_RUN).any(axis=2)
         # A row that is mostly zero shares its scale with far larger ones.
         zeroed &= np.count_nonzero(new, axis=1)[:, None] > width / 4
-        if (zeroed & far[:, whole].reshape(*zeroed.shape, _RUN).any(axis=2)).any():
+        if (zeroed & far[:, whole].reshape(*zeroed.shape, SHORTEST_RUN).any(axis=2)).any():
             return "are zero"
         flipped = (old * new < 0) & (np.minimum(np.abs(old), np.abs(new)) > _LARGE * rms)
         at = np.nonzero(far & (flipped | (np.abs(new) > 2 * peaks)))
