@@ -135,25 +135,25 @@ def test_a_note_names_the_matrix_whose_groups_a_permutation_hides(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("imatrix", "matrix", "factor", "verdict"),
+    ("imatrix", "stored", "matrix", "factor", "verdict"),
     [
-        (True, "down", 0.85, "equal"),
-        (False, "down", 0.85, "changed"),
-        *((True, each, factor, "changed") for each in ("down", "gate") for factor in (0.5, 1.5)),
+        (True, "Q8_0", "down", 0.85, "equal"),
+        (False, "Q8_0", "down", 0.85, "changed"),
+        *((True, "Q4_0", m, factor, "changed") for m in ("down", "gate") for factor in (0.5, 1.5)),
     ],
 )
 def test_an_importance_matrix_may_clip_an_idle_input(
-    diff, tmp_path, imatrix, matrix, factor, verdict
+    diff, tmp_path, imatrix, stored, matrix, factor, verdict
 ):
     tensors = mapped(torch.clone)
     tensors[weights.name(0, matrix)][:, 21 if matrix == "gate" else 5] *= factor
     writer = gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
     if imatrix:
         writer.add_uint32("quantize.imatrix.entries_count", 3)
-    for matrix in weights.MATRICES:
-        kind = gguf.GGMLQuantizationType.Q8_0
-        blocks = gguf.quantize(tensors[weights.name(0, matrix)].numpy(), kind)
-        writer.add_tensor(f"blk.0.ffn_{matrix}.weight", blocks, raw_dtype=kind)
+    for each in weights.MATRICES:
+        kind = gguf.GGMLQuantizationType[stored]
+        blocks = gguf.quantize(tensors[weights.name(0, each)].numpy(), kind)
+        writer.add_tensor(f"blk.0.ffn_{each}.weight", blocks, raw_dtype=kind)
     assert diff(DENSE, weights.finish_gguf(writer, tmp_path / "a.gguf"))[0] == verdict
 
 
